@@ -3,12 +3,15 @@
 import dataclasses
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from emwem.coding.limits import MAX_UNITS
 from emwem.coding.ordered import Columns, Modelled, OrderedColumn, anchor_of, with_anchors
+from emwem.coding.scale import Scale
 from emwem.coding.text import Flags, Integers
 from emwem.sql import Box, Condition, tree
 from emwem.sql.condition import is_shift_invariant
@@ -18,7 +21,7 @@ UnitRange = tuple[Integers, Integers]
 
 _MAX_CELLS_LISTED = 50_000
 _FAR = 2**60
-_GAP, _ORIGIN = "\0gap", "\0origin"
+_GAP = "\0gap"
 
 
 def bound_to(condition: Condition, labels: Mapping[str, Collection[str]]) -> Condition:
@@ -82,7 +85,8 @@ class Region:
     """A condition, judged on codes. A row's verdict depends on its own codes alone, and no codes make it raise."""
 
     def __init__(self, condition: Condition | None, columns: Columns) -> None:
-        self._parts = [_Part(part, columns) for part in (condition.conjuncts() if condition else ())]
+        root = _rewritten(condition.root, functools.partial(_on_gaps, columns)) if condition else tree.And(())
+        self._parts = [_Part(part, columns) for part in Condition(_with_ranges(root, columns), "").conjuncts()]
         self.names = list(dict.fromkeys(name for part in self._parts for name in part.names))
 
     @property
@@ -103,8 +107,7 @@ class _Part:
     """One conjunct of a region's condition."""
 
     def __init__(self, condition: Condition, columns: Columns) -> None:
-        self._columns = columns
-        self._condition = Condition(_rewritten(condition.root, self._on_gaps), condition.text)
+        self._condition, self._columns = condition, columns
         self._values = with_anchors((name for name in self._condition.columns if name in self._columns), self._columns)
         self._gaps = [name for name in self._columns if name + _GAP in self._condition.columns]
         self.names = list(dict.fromkeys(self._values + self._gaps))
@@ -145,22 +148,66 @@ class _Part:
         for name in self._gaps:
             column, mine = self._columns[name], codes[name]
             low, high = (end[mine] for end in reach(column, open_ended))
-            boxes[name + _GAP], boxes[name + _ORIGIN] = column.box(low, high, mine >= column.ordered), Box(0, 0)
+            boxes[name + _GAP] = column.box(low, high, mine >= column.ordered)
         return boxes
 
-    def _on_gaps(self, item: object) -> tree.Node | None:
-        """A comparison of a date with its anchor, rewritten as one of their gap. None for any other item.
 
-        Then `discharged - admitted <= 3` is settled by the gap's code, however wide the bins of `admitted` are.
-        """
-        if not isinstance(item, tree.Compare) or len(pair := tree.columns_in(item)) != 2:
-            return None
-        for later, earlier in (pair, pair[::-1]):
-            if anchor_of(self._columns[later.name]) == earlier.name and is_shift_invariant(item):
-                gap, origin = (tree.Column(later.name + part, later.kind) for part in (_GAP, _ORIGIN))
-                compared: tree.Node = _rewritten(item, {later: gap, earlier: origin}.get)
-                return compared
+def _on_gaps(columns: Columns, item: object) -> tree.Node | None:
+    """A comparison of a date with its anchor, rewritten as one of their gap. None for any other item.
+
+    Then `discharged - admitted <= 3` is settled by the gap's code, however wide the bins of `admitted` are.
+    """
+    if not isinstance(item, tree.Compare) or len(pair := tree.columns_in(item)) != 2:
         return None
+    for later, earlier in (pair, pair[::-1]):
+        if anchor_of(columns[later.name]) == earlier.name and is_shift_invariant(item):
+            gap = tree.Column(later.name + _GAP, later.kind)
+            compared: tree.Node = _rewritten(item, {later: gap, earlier: tree.Constant(0)}.get)
+            return compared
+    return None
+
+
+def _with_ranges(node: tree.Node, columns: Columns) -> tree.Node:
+    """The condition with the comparisons of each ordered column merged into ranges, which settle more bins.
+
+    Neither half of `age = 18 OR age = 19` is sure in a bin of both ages, but `age BETWEEN 18 AND 19` is.
+    """
+    if isinstance(node, tree.Not | tree.IsTrue):
+        return type(node)(_with_ranges(node.part, columns))
+    if not isinstance(node, tree.And | tree.Or):
+        return node
+    parts, by_column = [], defaultdict(list)
+    for part in _flattened(node):
+        tested = tree.columns_in(part)
+        if len(tested) == 1 and not any(isinstance(each, tree.IsBlank | tree.IsTrue) for each in tree.walk(part)):
+            by_column[tested[0]].append(part)
+        else:
+            parts.append(_with_ranges(part, columns))
+    for tested_column, tests in by_column.items():
+        column = columns.get(tested_column.name.removesuffix(_GAP))
+        joined = type(node)(tuple(tests))
+        parts.append(_as_ranges(joined, tested_column, column.scale) if isinstance(column, OrderedColumn) else joined)
+    return type(node)(tuple(parts))
+
+
+def _flattened(node: tree.And | tree.Or) -> list[tree.Node]:
+    return [each for part in node.parts for each in (_flattened(part) if isinstance(part, type(node)) else [part])]
+
+
+def _as_ranges(node: tree.Node, column: tree.Column, scale: Scale) -> tree.Node:
+    """Comparisons of one column as the runs of units in which they hold. They can change only next to a constant."""
+    condition = Condition(node, "")
+    turns = scale.rounded(condition.constants(column.name))
+    if len(turns) < 2 or np.abs(turns).max() >= MAX_UNITS:
+        return node
+    values = scale.values(np.unique(np.add.outer(turns, [-1, 0, 1])))
+    holds = condition.outcomes({column.name: Box(values, values)}).can_be_true
+    lows, highs = [-math.inf, *values[1:].tolist()], [*values[:-1].tolist(), math.inf]
+    changes = np.flatnonzero(np.diff(holds, prepend=False, append=False)).reshape(-1, 2)
+    runs = [(tree.Constant(lows[first]), tree.Constant(highs[after - 1])) for first, after in changes]
+    ranges = (tree.And((tree.Compare(low, "<=", column), tree.Compare(column, "<=", high))) for low, high in runs)
+    # A condition that holds between two units only may still be true of real values, which can be finer.
+    return tree.Or(tuple(ranges)) if runs else node
 
 
 def _rewritten(item: Any, replacement: Callable[[Any], object]) -> Any:
