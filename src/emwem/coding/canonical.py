@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emwem.coding.text import scalar, strings
+from emwem.coding.text import scalar, strings, undefused
 
 # Unicode's white space, and the invisible marks that come along when text is pasted.
 SPACES = "".join(
@@ -140,8 +140,8 @@ def _text_of_floats(values: pa.Array) -> pa.Array:
 
 
 def name_key(name: str) -> str:
-    """A key that is equal for names that differ only in spaces, letter case or the way an accent is stored."""
-    return unicodedata.normalize("NFC", " ".join(name.strip(SPACES).split())).casefold()
+    """A key that ignores spaces, letter case, the way an accent is stored, and the apostrophe of `defused`."""
+    return unicodedata.normalize("NFC", " ".join(undefused(name.strip(SPACES)).split())).casefold()
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from emwem.coding.text import (
     take,
     to_arrow,
     to_numpy,
+    undefused,
 )
 from emwem.marginals import MAX_CODES
 from emwem.sql import TRUTH_WORDS, Box
@@ -262,7 +263,10 @@ def _keys(labels: tuple[str, ...]) -> tuple[pa.Array, pa.Array, pa.Array, pa.Arr
         return keys.take(to_arrow(np.arange(len(keys)), shared))
 
     exact = strings(labels)
-    return exact, defused(exact), unshared(fold(exact)), unshared(_as_number(fold(exact)))
+    # Labels that were learned from emwem's own output have the apostrophe already.
+    written = defused(exact).to_pylist()
+    other = strings([undefused(text) if text == label else text for label, text in zip(labels, written, strict=True)])
+    return exact, other, unshared(fold(exact)), unshared(_as_number(fold(exact)))
 
 
 def find_labels(cells: pa.Array, labels: tuple[str, ...]) -> Integers:

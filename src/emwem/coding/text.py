@@ -110,6 +110,7 @@ def is_blank(cells: pa.Array, missing_values: Sequence[str] = ()) -> Flags:
     """Whether each cell is empty, or is one of `missing_values` in any spelling."""
     blank = ~to_numpy(pc.binary_length(cells)).astype(np.bool_)
     if tokens := [token for token in missing_values if token]:
+        tokens += [f"'{token}" for token in tokens if undefused(f"'{token}") == token]
         blank = blank | (positions(fold(cells), fold(strings(tokens))) >= 0)
     return blank
 
@@ -124,3 +125,8 @@ def defused(cells: pa.Array) -> pa.Array:
     formula = pc.match_substring_regex(cells, r"^(?s:[=+\-@\t\r].)")
     harmless = pc.match_substring_regex(cells, r"^(?:[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|-+)$")
     return pc.if_else(pc.and_not(formula, harmless), pc.binary_join_element_wise(scalar("'"), cells, scalar("")), cells)
+
+
+def undefused(text: str) -> str:
+    """The text without the apostrophe that `defused` gave it, for reading emwem's own output back."""
+    return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text

@@ -11,8 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from emwem._checks import nearest_hint, user_path
-from emwem.coding.canonical import name_key
-from emwem.coding.text import defused, strings
 from emwem.diagnostics.comparing.distances import Distances, distances, pair_summary
 from emwem.diagnostics.comparing.numbers import correlations, moments, tails
 from emwem.diagnostics.comparing.page import comparison_html
@@ -151,12 +149,7 @@ def _with_rows(real: Any, synthetic: Any) -> Paired:
     first = open_table(real)
     second = open_table(synthetic, expected_columns=first.names)
     real_text = read_columns(first.batches(), first.names, "real")
-    synthetic_text = read_columns(second.batches(), second.names, "synthetic")
-    # `synthetic.csv` has an apostrophe before a name that a spreadsheet would run.
-    lacking = [name for name in first.names if name not in synthetic_text]
-    written = dict(zip(map(name_key, defused(strings(lacking)).to_pylist()), lacking, strict=True))
-    names = [name if name in real_text else written.pop(name_key(name), name) for name in synthetic_text]
-    return by_real_values(real_text, dict(zip(names, synthetic_text.values(), strict=True)))
+    return by_real_values(real_text, read_columns(second.batches(), second.names, "synthetic"))
 
 
 def _with_release(real: Any, contents: Contents) -> Paired:
