@@ -11,7 +11,9 @@ row more or less may bring on a refusal, but must not move the header.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from emwem.coding.canonical import name_key
@@ -24,12 +26,24 @@ SAMPLE_LINES = 300
 
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]+,\d+ ?[%€]?")
 
+_SURVEYMONKEY_WORDS = ("Response", "Open-Ended Response")
+_QUALTRICS_LABELS = {
+    "StartDate": "Start Date",
+    "EndDate": "End Date",
+    "RecordedDate": "Recorded Date",
+    "ResponseId": "Response ID",
+    "V1": "ResponseID",
+}
+_QUALTRICS_IMPORT_ID = r"""\{["']ImportId["'].*"""
+
 
 def find_header(lines: Lines, expected: Sequence[str] | None) -> Line:
     if expected and (header := matching_header(lines, expected)):
         _check_match(lines, header, expected)
         return header
+    _check_one_header_row(lines)
     header = first_below_titles(lines)
+    _check_not_all_titles(lines, header)
     titles = skipped_lines(lines, header)
     _check_titles(lines, header, titles)
     if _likeness(lines, header).like_data:
@@ -96,7 +110,59 @@ def first_below_titles(lines: Lines) -> Line:
         if lead < (3 if lines.count < SAMPLE_LINES else 4):
             raise _unclear(line, wider[0])
         line = wider[0]
-    raise RefusedError(f"The header is not within the limit of {MAX_TITLE_ROWS} lines of titles. Delete the titles.")
+    raise _too_many_titles()
+
+
+def _check_not_all_titles(lines: Lines, header: Line) -> None:
+    """Refuses a header that is the first of more titles than `lines` holds, if later lines show a wider table."""
+    if lines.count < SAMPLE_LINES or (_is_sheet(lines) and header.width > 1):
+        return
+    later = lines.later()
+    wider, _ = _wider_lines(later, replace(header, number=-1, height=1))
+    # Under several names, rows that are merely too long have a stop of their own.
+    others = [line for line in wider if header.width == 1 or line.separator != header.separator]
+    shapes = Counter((line.separator, len(line.cells)) for line in others)
+    if 2 * max(shapes.values(), default=0) > later.count and len(_wider_lines(lines, header)[0]) <= 3:
+        raise _too_many_titles()
+
+
+def _too_many_titles() -> RefusedError:
+    return RefusedError(f"The header is not within the limit of {MAX_TITLE_ROWS} lines of titles. Delete the titles.")
+
+
+def further_header_rows(header: Line) -> list[dict[int, str]]:
+    """The two rows that Qualtrics writes under the names, as patterns for the cells at some positions.
+
+    They follow from the header alone, and each row is matched by itself, so no row decides whether another is read.
+    """
+    named = {at: name for at, name in enumerate(header.cells) if name}
+    labels = {at: _QUALTRICS_LABELS[name] for at, name in named.items() if name in _QUALTRICS_LABELS}
+    return [patterns for patterns in (labels, dict.fromkeys(named, _QUALTRICS_IMPORT_ID)) if patterns]
+
+
+def _check_one_header_row(lines: Lines) -> None:
+    """Refuses questions with their options in the row below. That row could be a person's, so it must name nothing."""
+    first = next((lines.own(number) for number in range(lines.count) if lines.own(number).named > 1), None)
+    if first is None or first.number > MAX_TITLE_ROWS or first.end >= lines.count:
+        return
+    second = lines.cut(first.end, first.separator)
+    named = {at for at, name in enumerate(first.cells) if name}
+    if not any(cell for at, cell in enumerate(second.cells) if at > min(named) and at not in named):
+        return
+    rows = _rows(lines, second)
+    words = Counter(
+        cell
+        for at, cell in enumerate(second.cells)
+        if at in named and cell and not is_value(cell) and not any(row[at : at + 1] == [cell] for row in rows)
+    )
+    # In other languages the word for a response is known by its repeating, beside the blank under the respondent's ID.
+    repeats = max(words.values(), default=0) > 1 and not second.cells[0]
+    if repeats or any(word in words for word in _SURVEYMONKEY_WORDS):
+        raise RefusedError(
+            f"Line {second.number + 1} looks like a second header row, as in a survey export, and line "
+            f"{first.number + 1} leaves columns without a name. Names are published, so they come from one line only: "
+            f"give every column a name of its own in line {first.number + 1}, and delete line {second.number + 1}."
+        )
 
 
 def _wider_lines(lines: Lines, header: Line) -> tuple[list[Line], int]:
@@ -196,7 +262,10 @@ def _like_data(line: Line) -> RefusedError:
 
 def _unclear(line: Line, wider: Line | None = None) -> RefusedError:
     if wider and len(line.cells) >= wider.width > line.named:
-        remedy = "If it is the header, give every column a name in that one line. If it is a title, delete it. Or"
+        remedy = (
+            "If it is the header, give every column a name in that one line, and delete any second header row. If it "
+            "is a title, delete it. Or"
+        )
     elif wider and line.named == wider.width - 1:
         remedy = (
             "If it lacks a name for the first column, as R writes it, add one. If it is a title, delete it. Or quote "
@@ -225,11 +294,16 @@ def _rows(lines: Lines, header: Line) -> list[list[str]]:
 
 
 def _likeness(lines: Lines, header: Line) -> Likeness:
-    rows = _rows(lines, header)
+    further = further_header_rows(header)
+    rows = [row for row in _rows(lines, header) if not any(_matches(row, patterns) for patterns in further)]
     others = [row for row in rows if row != header.cells]
     # Joined files repeat their header now and then. A line that comes back often is a common row.
     rare = len(others) > 1 and len(rows) - len(others) <= max(1, len(rows) // 50)
     return Likeness.of(header.cells, others if rare and header.named > 2 else rows)
+
+
+def _matches(row: list[str], patterns: dict[int, str]) -> bool:
+    return all(at < len(row) and re.fullmatch(pattern, row[at]) for at, pattern in patterns.items())
 
 
 def _is_sheet(lines: Lines) -> bool:

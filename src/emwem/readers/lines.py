@@ -11,13 +11,19 @@ from itertools import islice
 from emwem.coding.canonical import SPACES, decode
 from emwem.errors import RefusedError
 
+LATER_LINES = 40
+
 _SEPARATORS = ("\t", ";", "|", ",")
 _DECLARATION = re.compile(r'"?sep=([\t -~])"?[,;\t ]*', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+")
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _OTHER_FORMAT = re.compile(
-    rb'\s*(\{\s*"|\[\s*[\[{]|<\?xml|<!doctype|<html|<table|%PDF-|(?s:ORC.{0,60}[\x00-\x08]))', re.IGNORECASE
+    rb'\s*(\{\s*"|\[\s*[\[{]|<\?xml|<!doctype|<html|<table|<stata_dta>|%PDF-|\{\\rtf|HEADER RECORD\*{7}|RD[ABX]\d\n'
+    rb"|(?s:ORC.{0,60}[\x00-\x08]))",
+    re.IGNORECASE,
 )
+_BINARY_LINES = 100
+_END_BYTES = 2**17
 _MAX_RECORD_LINES = 200
 """A spreadsheet writes a name that wraps in its cell as several lines."""
 
@@ -54,14 +60,18 @@ class Lines:
     cut: Callable[[int, str | None], Line]
     own: Callable[[int], Line]
     """A line cut at its likeliest separator, judging by that line alone."""
+    later: Callable[[], "Lines"]
+    """A few lines from further down. They can only bring on a refusal."""
 
     def cells(self, number: int, separator: str | None) -> list[str]:
         return self.cut(number, separator).cells
 
     @classmethod
-    def of_sheet(cls, rows: list[list[str]]) -> "Lines":
+    def of_sheet(cls, rows: list[list[str]], later: Callable[[], list[list[str]]] = list) -> "Lines":
         lines = [Line(number, None, row) for number, row in enumerate(rows)]
-        return cls(len(lines), (None,), lambda number, _: lines[number], lines.__getitem__)
+        return cls(
+            len(lines), (None,), lambda number, _: lines[number], lines.__getitem__, lambda: cls.of_sheet(later())
+        )
 
 
 class TextLines:
@@ -70,7 +80,7 @@ class TextLines:
     def __init__(self, shown: str, text: bytes, max_lines: int | None = None) -> None:
         self._mark = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
         self._raw = [line[0] for line in islice(_LINE.finditer(text, self._mark), max_lines)]
-        if self._raw and (_BINARY.search(self._raw[0]) or _OTHER_FORMAT.match(text, self._mark)):
+        if self._raw and (_is_binary(self._raw) or _OTHER_FORMAT.match(text, self._mark)):
             raise RefusedError(f"{shown} is not a table that can be read. Save it as CSV, Excel (.xlsx) or Parquet.")
         self._text = [decode(line) for line in self._raw]
         declared = _DECLARATION.fullmatch(self._text[0].rstrip("\r\n")) if self._text else None
@@ -78,10 +88,16 @@ class TextLines:
         if declared:
             self._text[0] = "\n"
         self._cut = functools.cache(self._parse)
+        self._shown, self._end = shown, text[-_END_BYTES:]
 
     def lines(self) -> Lines:
         separators = (self.declared,) if self.declared else (*_SEPARATORS, None)
-        return Lines(len(self._text), separators, self._cut, self._own)
+        return Lines(len(self._text), separators, self._cut, self._own, self._last_lines)
+
+    def _last_lines(self) -> Lines:
+        # The first line comes along, as it may declare the separator.
+        last = _LINE.findall(self._end)[1:][-LATER_LINES:]
+        return TextLines(self._shown, b"".join([self._raw[0], *last])).lines()
 
     def offset_after(self, line: Line) -> int:
         return self._mark + sum(map(len, self._raw[: line.end]))
@@ -117,6 +133,12 @@ class TextLines:
             except csv.Error:
                 cells = _leniently(text, delimiter)
         return Line(number, separator, [cell.strip(SPACES) for cell in cells], height)
+
+
+def _is_binary(lines: list[bytes]) -> bool:
+    """Whether the first line holds a control byte, or half of the lines hold a variety. Text may be padded with one."""
+    found = [set(_BINARY.findall(line)) for line in lines[:_BINARY_LINES]]
+    return bool(found[0]) or (2 * sum(map(bool, found)) >= len(found) and len(set().union(*found)) > 3)
 
 
 def _leniently(line: str, delimiter: str) -> list[str]:

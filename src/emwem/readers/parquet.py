@@ -54,11 +54,16 @@ class ParquetColumns:
     def _pieces(self, parts: list[Part]) -> Iterator[list[pa.Array]]:
         file, cells = parts[0].file, parts[0].constants
         size = CELLS_PER_BATCH // len(self.storage)
-        with file.reading(), pq.ParquetFile(file.path, pre_buffer=False, buffer_size=2**16) as reader:
+        with file.reading(), _opened(file) as reader:
             for rows in reader.iter_batches(size, [part.group for part in parts], use_threads=False):
                 constants = {name: pa.repeat(strings([cell])[0], len(rows)) for name, cell in cells.items()}
                 columns = constants | dict(zip(rows.schema.names, rows.columns, strict=True))
                 yield [columns[stored] for stored in self.stored_names.values()]
+
+
+def _opened(file: File) -> pq.ParquetFile:
+    # Spark, Hive and Impala write INT96 timestamps. In nanoseconds, the default, a year past 2262 wraps around.
+    return pq.ParquetFile(file.path, pre_buffer=False, buffer_size=2**16, coerce_int96_timestamp_unit="us")
 
 
 def open_parquet(root: Path, expected: Sequence[str] | None) -> tuple[ParquetColumns, list[Part]]:
@@ -68,7 +73,7 @@ def open_parquet(root: Path, expected: Sequence[str] | None) -> tuple[ParquetCol
     by_duckdb = False
     partitions: dict[tuple[tuple[str, str], ...], list[File]] = defaultdict(list)
     for file, constants in _files(root):
-        with file.reading(), pq.ParquetFile(file.path) as reader:
+        with file.reading(), _opened(file) as reader:
             fields = [field for field in reader.schema_arrow if not field.name.startswith("__index_level_")]
             parts += [Part(file, group, constants) for group in range(reader.num_row_groups)]
             by_duckdb |= (reader.metadata.created_by or "").startswith("DuckDB")

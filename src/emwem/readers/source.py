@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from emwem._kernels import overlapped
 from emwem.coding.canonical import BLANK, NESTED, SPACES, UNKNOWN, canonical_text, is_nested, name_key
-from emwem.coding.text import dictionary, is_blank, occurrences, strings, to_arrow, to_numpy
+from emwem.coding.text import Flags, dictionary, is_blank, matches, occurrences, scalar, strings, to_arrow, to_numpy
 from emwem.errors import RefusedError
-from emwem.readers.header import share_of_names, skipped_lines
+from emwem.readers.header import further_header_rows, share_of_names, skipped_lines
 from emwem.readers.lines import Line, Lines
 from emwem.readers.table import MAX_CELL_CHARACTERS, HeaderPlace, Inference, Irregularities
 
@@ -178,13 +178,32 @@ class ColumnLayout:
         return self._without_headers(text_batch(list(self.positions), named, found))
 
     def _without_headers(self, batch: Batch) -> Batch:
-        """Drops the repeated headers of joined files, unless the header is so narrow or numeric as to be a real row."""
-        names = [self.header.cells[position] for position in self.positions.values()]
-        if len(names) < 3 or all(name.isdecimal() for name in names):
+        """Drops a survey's further header rows, and the repeated headers of joined files."""
+        columns = dict(zip(self.positions.values(), batch.columns.columns, strict=True))
+        headers = further_header_rows(self.header)
+        names = {position: self.header.cells[position] for position in columns}
+        # A header that is narrow or numeric could as well be a real row.
+        repeats = len(names) >= 3 and not all(name.isdecimal() for name in names.values())
+        dropped = _rows_with(columns, names, _equal) if repeats else np.zeros(batch.columns.num_rows, np.bool_)
+        for patterns in headers:
+            dropped |= _rows_with(columns, patterns, matches)
+        if not dropped.any():
             return batch
-        repeats = np.ones(batch.columns.num_rows, np.bool_)
-        for column, name in zip(batch.columns.columns, strings(names), strict=True):
-            repeats &= to_numpy(pc.equal(column.dictionary, name))[to_numpy(column.indices)]
-            if not repeats.any():
-                return batch
-        return Batch(batch.columns, replace(batch.irregularities, repeated_headers=int(repeats.sum()))).only(~repeats)
+        return Batch(batch.columns, replace(batch.irregularities, repeated_headers=int(dropped.sum()))).only(~dropped)
+
+
+def _equal(cells: pa.Array, text: str) -> Flags:
+    return to_numpy(pc.equal(cells, scalar(text)))
+
+
+def _rows_with(
+    columns: dict[int, pa.DictionaryArray], texts: dict[int, str], test: Callable[[pa.Array, str], Flags]
+) -> Flags:
+    """The rows in which each cell passes the test against the text for its position. The cheapest column goes first."""
+    rows = np.ones(len(next(iter(columns.values()))), np.bool_)
+    for position in sorted(texts, key=lambda position: len(columns[position].dictionary)):
+        passed = test(columns[position].dictionary, texts[position])
+        if not passed.any():
+            return np.zeros_like(rows)
+        rows &= passed[to_numpy(columns[position].indices)]
+    return rows

@@ -24,7 +24,7 @@ _MEANINGS = {
     "last_blanks": "Blank rows just above the last row of a sheet of one column",
     "unreadable_rows": "Rows with a date or a duration far out of range, read as empty",
     "empty_rows": "Rows of separators alone, skipped (write NA in one cell to keep such a row)",
-    "repeated_headers": "Rows that repeat the header, skipped",
+    "repeated_headers": "Rows that repeat or continue the header, skipped",
     "unnamed_cells": "Cells in columns that have no name, ignored",
     "other_sheets": "Other sheets of the workbook, not read",
     "long_cells": f"Cells of more than {MAX_CELL_CHARACTERS:,} characters, read as blank",

@@ -5,7 +5,8 @@ import re
 import sys
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -25,7 +26,7 @@ from emwem.readers.header import (
     share_of_names,
     skipped_lines,
 )
-from emwem.readers.lines import Lines
+from emwem.readers.lines import LATER_LINES, Lines
 from emwem.readers.source import CELLS_PER_BATCH, Batch, ColumnLayout, Source, held
 from emwem.readers.table import Irregularities
 
@@ -33,6 +34,8 @@ MAX_WORKBOOK_BYTES = 2**30
 """A workbook's size once unzipped."""
 MAX_SHEET_CELLS = 30_000_000
 """The cells in the rectangle around a sheet's content, which the workbook library allocates whole."""
+
+_LATER_ROW = 10_000
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -70,10 +73,15 @@ class Sheet:
                 yield row
 
     def top(self) -> Lines:
-        """The first rows, from column A to each one's last filled cell."""
+        return Lines.of_sheet(
+            self._texts(islice(self.rows(), SAMPLE_LINES)),
+            lambda: self._texts(deque(islice(self.rows(), _LATER_ROW), LATER_LINES)),
+        )
+
+    def _texts(self, rows: Iterable[list[Any] | None]) -> list[list[str]]:
+        """From column A to each row's last filled cell."""
         margin = [""] * self.first_column
-        rows = (margin + [_text(value) for value in _trimmed(row or [])] for row in islice(self.rows(), SAMPLE_LINES))
-        return Lines.of_sheet([row or [""] for row in rows])
+        return [margin + [_text(value) for value in _trimmed(row or [])] or [""] for row in rows]
 
 
 def open_workbook(file: File, expected: Sequence[str] | None) -> Source:
