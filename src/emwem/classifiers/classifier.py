@@ -187,7 +187,7 @@ class Classifier:
         column = self._codebook.modelled[name]
         if split.low == column.blank_code:
             return f"{name} is blank"
-        if not isinstance(column, OrderedColumn):
+        if not isinstance(column, OrderedColumn) or split.low > column.value_codes:
             return f"{name} is {column.code_labels[split.low]!r}"
         highs = column.scale.format_units(column.bins.ranges()[1]).to_pylist()
         return f"{name} > {highs[split.low - 1]}" if split.low else f"{name} <= {highs[split.high]}"

@@ -212,7 +212,8 @@ def _classes(found: Discovery, target: str) -> tuple[LabelColumn, tuple[int, ...
 
 def _splits(feature: int, column: Modelled) -> list[CodeRange]:
     if not isinstance(column, LabelColumn):
-        return ordered_splits(feature, column.ordered, column.missing)
+        words = [CodeRange(feature, code, code) for code in range(column.value_codes + 1, column.size)]
+        return ordered_splits(feature, column.ordered, column.missing) + words
     # Of two codes, one is the other's negation.
     return [CodeRange(feature, code, code) for code in range(column.size <= 2, column.size)]
 

@@ -106,6 +106,8 @@ class Coded(Published):
     missing: bool
     fallback: Annotated[int, Field(ge=0)] = 0
     """The code of a cell that fits no other, where there is no blank code."""
+    hidden: Annotated[float, Field(ge=0, le=1e18)] = 0.0
+    """An upper limit on the rows with blanks or rare labels that noise hid, and that so have the fallback code."""
 
     @property
     def value_codes(self) -> int:
@@ -140,6 +142,10 @@ class Coded(Published):
     @property
     def pooled_code(self) -> int | None:
         return None
+
+    def is_null(self, codes: Integers) -> Flags:
+        """Which codes stand for no value."""
+        return codes >= self.value_codes
 
     @property
     def unfit_code(self) -> int:
@@ -207,6 +213,9 @@ class LabelColumn(Coded):
 
     def draw(self, codes: Integers, rng: np.random.Generator) -> Drawn:
         return Drawn(codes.copy(), codes == self.value_codes)
+
+    def codes_of(self, drawn: Drawn) -> Integers:
+        return np.where(drawn.blank, self.value_codes, drawn.units)
 
     def unit_ranges(self) -> tuple[Integers, Integers]:
         return np.arange(self.size), np.arange(self.size)

@@ -9,14 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
-from emwem.coding.columns import BLANK_LABEL, Coded, Drawn, LabelColumn, Reading, Verdict, format_blank
+from emwem.coding import calendar
+from emwem.coding.columns import BLANK_LABEL, Coded, Drawn, LabelColumn, Reading, Verdict, find_labels, format_blank
 from emwem.coding.limits import MAX_UNITS
 from emwem.coding.scale import Frozen, Scale
-from emwem.coding.text import Flags, Floats, Integers
+from emwem.coding.text import Flags, Floats, Integers, defused, positions, scalar, strings, to_arrow, to_numpy
 from emwem.sql import Box
 
 Units = Annotated[int, Field(ge=-MAX_UNITS, le=MAX_UNITS)]
 Weight = Annotated[float, Field(ge=0, le=1e18)]
+
+_FIRST_WORD = 4 * MAX_UNITS
+"""The units of a column's first word. They are far beyond those of any value."""
 
 
 class Bins(Frozen):
@@ -32,6 +36,8 @@ class Bins(Frozen):
     """Round numbers: for each step, ascending, the share of values that are drawn as multiples of it or a later one."""
     hours: tuple[Weight, ...] = ()
     """For datetimes, the weight of each hour of the day, which cells of several days do not show."""
+    days: tuple[tuple[str, Weight], ...] = ()
+    """For dates and datetimes: some of `calendar.PATTERNS`, each with the weight that it gives its days."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -45,6 +51,8 @@ class Bins(Frozen):
             raise ValueError("a bin is empty")
         if self.hours and (len(self.hours) != 24 or not any(self.hours)):
             raise ValueError("the hours need 24 weights")
+        if any(name not in calendar.PATTERNS for name, _ in self.days):
+            raise ValueError("a pattern of days is unknown")
         return self
 
     def __len__(self) -> int:
@@ -58,8 +66,8 @@ class Bins(Frozen):
         """The bin of each value. Those beyond the ends count in the end bins."""
         return np.searchsorted(self.ranges()[1][:-1], units)
 
-    def draw(self, bins: Integers | None, count: int, rng: np.random.Generator, hour: int = 0) -> Integers:
-        """A value from each of `bins`, or from all the cells. `hour` is the number of units in an hour."""
+    def draw(self, bins: Integers | None, count: int, rng: np.random.Generator, day: int = 1) -> Integers:
+        """A value from each of `bins`, or from all the cells. `day` is the number of units in a day."""
         if not self.lows:
             return np.zeros(count, np.int64)
         weights, edges = np.array(self.weights), np.array((*self.starts, len(self.lows)))
@@ -77,13 +85,20 @@ class Bins(Frozen):
         for size, share in self.steps:
             step[(roundness < share) & (high // size * size >= low)] = size
         units = np.asarray(rng.integers(-(-low // step), high // step, endpoint=True) * step)
-        return self.at_usual_hours(units, low, high, rng, hour)
+        return self.at_usual_times(units, low, high, rng, day)
 
-    def at_usual_hours(
-        self, units: Integers, low: Integers, high: Integers, rng: np.random.Generator, hour: int
+    def at_usual_times(
+        self, units: Integers, low: Integers, high: Integers, rng: np.random.Generator, day: int
     ) -> Integers:
-        """The datetimes, each moved to an hour drawn by `hours` if it then stays between `low` and `high`."""
-        if self.hours and hour:
+        """The dates, each moved to a day drawn by `days` and an hour drawn by `hours`, if one is within its ends."""
+        if self.days and units.size:
+            clock = units % day
+            first, last = -(-(low - clock) // day), (high - clock) // day
+            origin, below = calendar.weights_below(first, last, self.days)
+            start, end = below[first - origin], below[last - origin + 1]
+            chosen = origin - 1 + np.searchsorted(below, start + (end - start) * rng.random(len(units)), side="right")
+            units = np.where(end > start, np.minimum(chosen, last) * day + clock, units)
+        if self.hours and (hour := day // 24):
             chosen = rng.choice(24, len(units), p=np.array(self.hours) / sum(self.hours))
             moved = units + (chosen - units // hour % 24) * hour
             units = np.where((low <= moved) & (moved <= high), moved, units)
@@ -102,6 +117,7 @@ class OrderedColumn(Coded):
     """A column of numbers or times in bins.
 
     With an `anchor`, the bins hold the gap from that column, and one more code is for a value whose anchor is blank.
+    The codes of any `words` come after the blank one.
     """
 
     role: Literal["ordered"] = "ordered"
@@ -110,6 +126,10 @@ class OrderedColumn(Coded):
     high: Units
     bins: Bins
     anchor: Anchor | None = None
+    words: tuple[str, ...] = ()
+    """Text that stands among the values, such as "<18". It is written as it is, and is null to rules and queries."""
+    unplaced: tuple[int, ...] = ()
+    """Bins whose rows were seen, but too faintly to tell where in the bin they lie. They are drawn as blanks."""
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
@@ -117,6 +137,8 @@ class OrderedColumn(Coded):
         inner = (*self.bins.lows[:1], *self.bins.highs[-1:]) if self.anchor is None else ()
         if not least <= self.low <= self.high <= greatest or any(not self.low <= end <= self.high for end in inner):
             raise ValueError("the bounds are out of range")
+        if (self.words or self.unplaced) and not self.missing:
+            raise ValueError("words and unplaced bins need a blank code")
         return self
 
     @property
@@ -129,7 +151,7 @@ class OrderedColumn(Coded):
 
     @property
     def arrow_type(self) -> pa.DataType:
-        return self.scale.arrow_type
+        return pa.string() if self.words else self.scale.arrow_type
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -148,6 +170,10 @@ class OrderedColumn(Coded):
         return self.ordered + (self.unanchored_code is not None)
 
     @property
+    def size(self) -> int:
+        return self.value_codes + self.missing + len(self.words)
+
+    @property
     def code_labels(self) -> tuple[str, ...]:
         if self.anchor is None:
             ends, unit = [self.scale.format_units(end).to_pylist() for end in self.bins.ranges()], ""
@@ -159,12 +185,12 @@ class OrderedColumn(Coded):
             labels.append(f"without {self.anchor.name}")
         if self.missing:
             labels.append(BLANK_LABEL)
-        return tuple(labels)
+        return (*labels, *self.words)
 
     def read(self, *cells: pa.Array) -> Reading:
         values, blank = self.scale.read(cells[0])
         units, unread = self.scale.rounded(values), np.isnan(values)
-        fraction = (units != values) & (np.abs(values) < MAX_UNITS) & (self.kind == "integer")
+        fraction = (self.scale.values(units) != values) & (np.abs(values) < MAX_UNITS) & (self.kind == "integer")
         cases = [blank, unread | fraction, (units < self.low) | (units > self.high)]
         verdicts = np.select(cases, [Verdict.BLANK, Verdict.UNFIT, Verdict.CLAMPED], Verdict.FITS)
         if self.anchor is None:
@@ -172,15 +198,34 @@ class OrderedColumn(Coded):
         else:
             gaps = self.scale.rounded(values - self.anchor.scale.read(cells[1])[0])
             codes = np.where(np.isnan(gaps), self.unanchored_code or self.fallback, self.bins.find(gaps))
-        return Reading(np.where(unread, self.unfit_code, codes), verdicts)
+        codes = np.where(unread, self.unfit_code, codes)
+        if self.words:
+            word = np.where(unread, find_labels(cells[0], self.words), -1)
+            codes, verdicts = codes + (word + 1), np.where(word < 0, verdicts, Verdict.FITS)
+        return Reading(codes, verdicts)
 
     def draw(self, codes: Integers, rng: np.random.Generator) -> Drawn:
         """Units for the codes; gaps, if there is an anchor. Rows with no bin get one too, for later gaps to add to."""
         units, binned = np.empty(len(codes), np.int64), codes < self.ordered
-        hour = self.scale.units_per_day // 24
-        units[binned] = self.bins.draw(codes[binned], int(binned.sum()), rng, hour)
-        units[~binned] = self.bins.draw(None, int((~binned).sum()), rng, hour)
-        return Drawn(units, codes == self.value_codes)
+        day = self.scale.units_per_day
+        units[binned] = self.bins.draw(codes[binned], int(binned.sum()), rng, day)
+        units[~binned] = self.bins.draw(None, int((~binned).sum()), rng, day)
+        return self.drawn(codes, units)
+
+    def drawn(self, codes: Integers, units: Integers) -> Drawn:
+        """The rows that have these codes, and these units where they have a value."""
+        word = codes - self.value_codes - 1
+        return Drawn(np.where(word < 0, units, _FIRST_WORD + word), self.is_null(codes) | np.isin(codes, self.unplaced))
+
+    def codes_of(self, drawn: Drawn) -> Integers:
+        """The inverse of `draw`."""
+        nulls = self.value_codes + 1 + self._words_of(drawn)
+        return np.where(drawn.blank, nulls, self.bins.find(drawn.units.astype(np.float64)))
+
+    def _words_of(self, drawn: Drawn) -> Integers:
+        """Each row's position in `words`, or -1."""
+        word = drawn.units - _FIRST_WORD
+        return np.where(drawn.blank & (word >= 0) & (word < len(self.words)), word, -1)
 
     def unit_ranges(self) -> tuple[Integers, Integers]:
         """The lowest and highest units that `draw` gives for each code."""
@@ -196,10 +241,29 @@ class OrderedColumn(Coded):
         return Box(self.scale.values(low), self.scale.values(high), blank)
 
     def typed(self, drawn: Drawn) -> pa.Array:
-        return self.scale.typed(drawn.units, drawn.blank)
+        """A column with words is text throughout."""
+        if not self.words:
+            return self.scale.typed(drawn.units, drawn.blank)
+        text, word = self.scale.format_units(np.where(drawn.blank, self.low, drawn.units)), self._words_of(drawn)
+        return pc.if_else(to_arrow(drawn.blank), strings(self.words).take(to_arrow(word, word < 0)), text)
+
+    def untyped(self, values: pa.Array) -> Drawn:
+        """The inverse of `typed`, with 0 for a blank's units."""
+        if not self.words:
+            return Drawn(self.scale.untyped(values), to_numpy(values.is_null()))
+        text = values.cast(pa.string()).fill_null(scalar(""))
+        units, word = self.scale.rounded(self.scale.read(text)[0]), positions(text, strings(self.words))
+        return Drawn(np.where(word < 0, np.nan_to_num(units).astype(np.int64), _FIRST_WORD + word), np.isnan(units))
+
+    def without_words(self, values: pa.Array) -> pa.Array:
+        """Typed values as rules and queries see them."""
+        if not self.words:
+            return values
+        units, blank = self.untyped(values)
+        return self.scale.typed(np.where(blank, self.low, units), blank)
 
     def format(self, values: pa.Array) -> pa.Array:
-        text = self.scale.format_units(self.scale.untyped(values))
+        text = defused(values) if self.words else self.scale.format_units(self.scale.untyped(values))
         return pc.if_else(values.is_null(), format_blank(self.missing_values), text)
 
     def facts(self) -> dict[str, Any]:
@@ -215,6 +279,10 @@ class OrderedColumn(Coded):
             facts["decimal_mark"] = ","
         if self.missing_values:
             facts["missing_values"] = list(self.missing_values)
+        if self.words:
+            facts["words"] = list(self.words)
+        if self.scale.step > 1 or "step" in self.declared:
+            facts["step"] = self.scale.as_json(1)
         if self.anchor is not None:
             facts["gap_from"] = self.anchor.name
         return self._marked(facts)

@@ -78,7 +78,7 @@ def unit_ranges(
 
 def boxes_of(ranges: Mapping[str, UnitRange], codes: CodesByName, columns: Columns) -> dict[str, Box]:
     """The `unit_ranges` of `codes` as boxes of values, on which a condition can be evaluated."""
-    return {name: columns[name].box(*ends, codes[name] == columns[name].value_codes) for name, ends in ranges.items()}
+    return {name: columns[name].box(*ends, columns[name].is_null(codes[name])) for name, ends in ranges.items()}
 
 
 class Region:

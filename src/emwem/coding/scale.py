@@ -54,6 +54,8 @@ class Scale(Frozen):
 
     kind: OrderedKind
     decimals: int = Field(0, ge=0, le=MAX_DECIMALS)
+    step: int = Field(1, ge=1, le=MAX_UNITS)
+    """A number's unit, counted in its last decimal place."""
     decimal_marks: Literal[".", ",", ".,"] = "."
     """The marks that are decimal ones in `1.234` and `1,234`."""
     format: str = dates.ISO_DATE
@@ -79,8 +81,8 @@ class Scale(Frozen):
 
     @property
     def tick(self) -> int:
-        """The seconds in one unit of a datetime, and 1 for other kinds."""
-        return dates.resolution(self.format) if self.kind == "datetime" else 1
+        """The seconds in one unit of a datetime, and otherwise the step."""
+        return dates.resolution(self.format) if self.kind == "datetime" else self.step
 
     @property
     def units_per_day(self) -> int:
@@ -90,7 +92,7 @@ class Scale(Frozen):
     def limits(self) -> tuple[int, int]:
         if self.is_calendar:
             return dates.FIRST_DAY * self.units_per_day, (dates.LAST_DAY + 1) * self.units_per_day - 1
-        return -MAX_UNITS, MAX_UNITS
+        return -(MAX_UNITS // self.step), MAX_UNITS // self.step
 
     def read(self, cells: pa.Array) -> tuple[Floats, Flags]:
         """Each cell's value (NaN if it has none), and whether it is blank."""
@@ -113,7 +115,7 @@ class Scale(Frozen):
 
     def values(self, units: ArrayLike) -> Floats:
         """The inverse of `rounded`: what rules compare."""
-        return np.asarray(np.asarray(units) / 10.0**self.decimals * self.tick)
+        return np.asarray(np.asarray(units) * float(self.tick) / 10.0**self.decimals)
 
     def typed(self, units: Integers, blank: Flags | None = None) -> pa.Array:
         if self.kind == "number":
@@ -132,7 +134,7 @@ class Scale(Frozen):
     def format_units(self, units: Integers) -> pa.Array:
         if self.is_calendar:
             return dates.format_seconds(units * (dates.DAY // self.units_per_day), self.format)
-        return format_numbers(units, self.decimals)
+        return format_numbers(units * self.step, self.decimals)
 
     def as_json(self, units: int) -> Any:
         value = self.typed(np.array([units]))[0].as_py()

@@ -150,7 +150,7 @@ def _measure(
     cuts: list[int] = []
     if quantity.anchor is None:
         kept = np.clip([scale.units_of(spike) for spike in spec.spikes], *spec.bounds(scale)).astype(int).tolist()
-        cuts = cuts_for(discovery.rules, discovery.name, scale)
+        cuts = sorted({*cuts_for(discovery.rules, discovery.name, scale), *spec.cuts(scale)})
     if spec.span is not None and spec.span <= thresholds.CODE_PER_VALUE:
         kept = histogram.highs.tolist()
     else:

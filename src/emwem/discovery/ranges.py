@@ -122,7 +122,7 @@ def find_range(
     if all(fixed):
         share = thresholds.WIDE_RANGE_SHARE if spec.needs_search else thresholds.SHORT_RANGE_HISTOGRAM_SHARE
     sparse = rows is not None and rows < thresholds.SPARSE_GRID_SIGMAS * discovery.sigma(share)
-    open_decimals = scale.kind == "number" and spec.decimals is None
+    open_decimals = scale.kind == "number" and spec.places is None
     edges = _coarse_edges(spec, scale, -MAX_DECIMALS if open_decimals else -scale.decimals, sparse)
     requests = [discovery.histogram("range", BinOf(discovery.name, Quantity(scale), edges), share)]
     gap_edges = histograms.magnitudes(0, sparse)

@@ -73,7 +73,7 @@ def discover(curator: Curator, schema: Schema, rho: Fraction, delta: Fraction, *
         if inferred.kind in ORDERED_KINDS
     }
     searchers = sum(schema.columns[name].needs_search for name in typed)
-    anchors = _anchor_candidates(rules, scales)
+    anchors = {name: each for name, each in _anchor_candidates(rules, scales).items() if not schema.columns[name].edges}
 
     generators = {}
     for name, inferred in typed.items():

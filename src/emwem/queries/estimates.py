@@ -91,10 +91,9 @@ class SyntheticRows:
         column, (distinct, of_rows) = self.codebook.modelled[name], self._column(name)
         drawn = Drawn(distinct.units[of_rows[rows]], distinct.blank[of_rows[rows]])
         values = column.typed(drawn).to_pylist()
-        if column.kind in ("date", "datetime"):
+        if pa.types.is_temporal(column.arrow_type):
             values = [value and value.isoformat() for value in values]
-        codes = column.bins.find(drawn.units.astype(np.float64)) if isinstance(column, OrderedColumn) else drawn.units
-        return values, np.where(drawn.blank, column.value_codes, codes)
+        return values, column.codes_of(drawn)
 
     def _box(self, name: str) -> Box:
         units, blank = self._column(name).distinct
@@ -103,13 +102,15 @@ class SyntheticRows:
     def _column(self, name: str) -> _Levels:
         if name not in self._levels:
             column, values = self.codebook.modelled[name], self.table[name].combine_chunks()
+            null = absent = to_numpy(values.is_null())
             if isinstance(column, OrderedColumn):
-                units = column.scale.untyped(values)
+                units, null = column.untyped(values)
             elif column.kind == "boolean":
                 units = to_numpy(values.cast(pa.int64()).fill_null(0))
             else:
                 units = to_numpy(pc.index_in(values, strings(column.all_labels)).cast(pa.int64()).fill_null(0))
-            distinct, of_rows = np.unique(np.where(to_numpy(values.is_null()), _BLANK, units), return_inverse=True)
-            blank = distinct == _BLANK
-            self._levels[name] = _Levels(Drawn(np.where(blank, 0, distinct), blank), of_rows)
+            # A word among numbers is null, but has units of its own, and so a group of its own.
+            distinct, of_rows = np.unique(np.where(absent, _BLANK, units), return_inverse=True)
+            blank = np.bincount(of_rows, null, len(distinct)) > 0
+            self._levels[name] = _Levels(Drawn(np.where(distinct == _BLANK, 0, distinct), blank), of_rows)
         return self._levels[name]

@@ -145,7 +145,7 @@ class Question:
         for name in self.query.groups:
             # A group is one value, and the rows of a wider bin may all have another.
             column = self.codebook.modelled[name]
-            alone = np.equal(*reach(column)) | (np.arange(column.size) == column.value_codes)
+            alone = np.equal(*reach(column)) | column.is_null(np.arange(column.size))
             sure = sure & alone[codes[name]]
         values = Bracket(self._values.low[value], self._values.high[value])
         return Grid(shape, len(self.query.groups), sure, maybe, values)

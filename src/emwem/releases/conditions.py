@@ -60,7 +60,7 @@ class ConditionalSample(Sample):
     def passing(self, tries: int, rng: np.random.Generator) -> pa.Table:
         """Those of `tries` new rows that satisfy the condition."""
         rows = self.codebook.typed(self._drawn(self.decoder, self.model.draw(tries, rng), rng), tries)
-        return rows.filter(self.condition.evaluate(rows))
+        return rows.filter(self.condition.evaluate(self.codebook.without_words(rows)))
 
     def chunk(self, number: int) -> pa.Table:
         rng = np.random.default_rng([number, *self.entropy])

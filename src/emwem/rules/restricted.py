@@ -38,14 +38,14 @@ class RestrictedColumn(WideColumn):
         if not self.runs:
             return drawn
         owners, lows, highs, steps, shares = map(np.array, zip(*self.runs, strict=True))
-        bad = np.flatnonzero(np.isin(codes, owners) & ~self._holds(drawn.units))
+        bad = np.flatnonzero(np.isin(codes, owners) & ~drawn.blank & ~self._holds(drawn.units))
         # Each code takes a stretch of length 1, so that one search serves them all.
         ends = np.cumsum(shares / np.bincount(owners, shares)[owners])
         at = np.searchsorted(ends, np.searchsorted(np.unique(owners), codes[bad]) + rng.random(len(bad)))
         at = np.clip(at, np.searchsorted(owners, codes[bad]), np.searchsorted(owners, codes[bad], side="right") - 1)
         low, high, step = lows[at], highs[at], steps[at]
         units = rng.integers(-(-low // step), high // step, endpoint=True) * step
-        drawn.units[bad] = self.bins.at_usual_hours(units, low, high, rng, self.scale.units_per_day // 24)
+        drawn.units[bad] = self.bins.at_usual_times(units, low, high, rng, self.scale.units_per_day)
         return drawn
 
     def _holds(self, units: Integers) -> Flags:
@@ -61,7 +61,7 @@ def restricted(column: Modelled, parts: Sequence[Condition]) -> tuple[Modelled, 
         box = {column.name: column.box(units, units, blank)}
         return functools.reduce(np.logical_and, (part.outcomes(box).can_be_true for part in parts))
 
-    chances = holds(column.unit_ranges()[0], np.arange(column.size) == column.value_codes).astype(np.float64)
+    chances = holds(column.unit_ranges()[0], column.is_null(np.arange(column.size))).astype(np.float64)
     if not isinstance(column, OrderedColumn) or not column.ordered:
         return column, chances
     cuts = [cut for cut in cuts_for(parts, column.name, column.scale) if column.low <= cut < column.high]
@@ -75,6 +75,8 @@ def restricted(column: Modelled, parts: Sequence[Condition]) -> tuple[Modelled, 
         if (inside := _multiples(first := max(low, start), last := min(high, end), step)) > 0
     )
     chances[: column.ordered] = np.bincount([run[0] for run in runs], [run[4] for run in runs], column.ordered)
+    if column.unplaced:
+        chances[list(column.unplaced)] = chances[column.value_codes]
     return RestrictedColumn.model_construct(**dict(column), runs=runs, spans=spans), chances
 
 

@@ -101,7 +101,7 @@ class Codebook:
         last_bins = {anchor: np.array(self.modelled[anchor].ordered - 1) for anchor in anchors}
         low, _ = unit_ranges([name], first_bins | {name: codes}, self.modelled)[name]
         _, high = unit_ranges([name], last_bins | {name: codes}, self.modelled)[name]
-        blank = codes == column.value_codes
+        blank = column.is_null(codes)
         return column.typed(Drawn(low, blank)), column.typed(Drawn(high, blank))
 
     def encode(self, batch: pa.RecordBatch) -> Codes:
@@ -137,10 +137,9 @@ class Codebook:
             units, blank = rows[name]
             if isinstance(column, OrderedColumn) and column.anchor is not None:
                 start, no_start = rows[column.anchor.name]
-                units = np.where(no_start, column.ordered, column.bins.find((units - start).astype(np.float64)))
-            elif isinstance(column, OrderedColumn):
-                units = column.bins.find(units.astype(np.float64))
-            codes.append(np.where(blank, column.value_codes, units))
+                codes.append(np.where(no_start & ~blank, column.ordered, column.codes_of(Drawn(units - start, blank))))
+            else:
+                codes.append(column.codes_of(rows[name]))
         return np.array(codes, np.uint16)
 
     @functools.cached_property
@@ -155,9 +154,17 @@ class Codebook:
         """The inverse of `codes_of` and `units_of`."""
         exact = dict(zip(self.ordered_columns, units, strict=True))
         return {
-            name: Drawn(exact.get(name, row).astype(np.int64), row == column.value_codes)
-            for (name, column), row in zip(self.modelled.items(), codes, strict=True)
+            name: column.drawn(row, exact[name])
+            if isinstance(column, OrderedColumn)
+            else Drawn(row, column.is_null(row))
+            for (name, column), row in zip(self.modelled.items(), codes.astype(np.int64), strict=True)
         }
+
+    def without_words(self, table: pa.Table) -> pa.Table:
+        """Typed rows as conditions see them, with null for a word among numbers or dates."""
+        for name, column in self.ordered_columns.items():
+            table = table.set_column(self.names.index(name), name, column.without_words(table[name].combine_chunks()))
+        return table
 
     def format(self, table: pa.Table) -> pa.Table:
         """Typed rows as the text of a CSV file. Text that a spreadsheet would run gets a leading apostrophe."""

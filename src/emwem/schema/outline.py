@@ -20,7 +20,7 @@ def outline(name: str, spec: ColumnSpec, rules: Sequence[Condition] = (), **spel
     """
     common: dict[str, Any] = {"name": name, "declared": spec.declared, "missing": spec.has_blanks is not False}
     if spec.kind in ORDERED_KINDS:
-        if spec.kind == "number" and spec.decimals is None:
+        if spec.kind == "number" and spec.places is None:
             constants = (constant for rule in rules for constant in rule.constants(name))
             spelling.setdefault("decimals", decimals_for((*spec.points, *constants), spare=2))
         scale = spec.scale(**spelling)

@@ -19,12 +19,12 @@ ORDERED_KINDS = ("integer", "number", "date", "datetime")
 FEW_VALUES = 128
 """An ordered column with more possible values than this is searched for spikes."""
 
-_RANGE = {"min", "max", "spikes"}
+_RANGE = {"min", "max", "spikes", "edges"}
 _FIELDS_OF = {
     "category": {"values"},
     "boolean": {"values"},
-    "integer": _RANGE | {"decimal_mark"},
-    "number": _RANGE | {"decimal_mark", "decimals"},
+    "integer": _RANGE | {"decimal_mark", "step"},
+    "number": _RANGE | {"decimal_mark", "decimals", "step"},
     "date": _RANGE | {"format"},
     "datetime": _RANGE | {"format"},
     "id": set(),
@@ -76,6 +76,8 @@ class ColumnSpec(Frozen):
     decimal_mark: Literal[".", ","] | None = None
     format: Annotated[str, Field(max_length=100)] | None = None
     spikes: Annotated[tuple[Declared, ...], Field(max_length=MAX_SPIKES), BeforeValidator(_list)] = ()
+    edges: Annotated[tuple[Declared, ...], Field(max_length=MAX_SPIKES), BeforeValidator(_list)] = ()
+    step: Declared | None = None
     missing: StrictBool | None = None
     missing_values: Labels | None = None
 
@@ -97,11 +99,16 @@ class ColumnSpec(Frozen):
             return "datetime" if dates.has_time(self.format) else "date"
         if any(isinstance(value, dt.date) for value in self.points):
             return "datetime" if any(isinstance(value, dt.datetime) for value in self.points) else "date"
-        return "number" if self.points or self.decimals is not None or self.decimal_mark else None
+        return "number" if self.points or self.places is not None or self.decimal_mark else None
 
     @property
     def points(self) -> tuple[Value, ...]:
-        return tuple(value for value in (self.min, self.max, *self.spikes) if value is not None)
+        return tuple(value for value in (self.min, self.max, *self.spikes, *self.edges) if value is not None)
+
+    @property
+    def places(self) -> int | None:
+        """The decimals that are declared, or that the step implies."""
+        return decimals_for([self.step]) if self.decimals is None and self.step is not None else self.decimals
 
     @property
     def has_blanks(self) -> bool | None:
@@ -116,7 +123,7 @@ class ColumnSpec(Frozen):
     @property
     def span(self) -> int | None:
         """How many values lie within the bounds, if that is declared."""
-        if self.min is None or self.max is None or (self.kind == "number" and self.decimals is None):
+        if self.min is None or self.max is None or (self.kind == "number" and self.places is None):
             return None
         low, high = self.bounds(self.scale())
         return high - low + 1
@@ -147,7 +154,9 @@ class ColumnSpec(Frozen):
 
     def scale(self, **discovered: Any) -> Scale:
         """The scale of an ordered column: declared facts first, then `discovered` ones, then the usual ones."""
-        facts: dict[str, Any] = {"kind": self.kind, "decimals": self.decimals, "decimal_marks": self.decimal_mark}
+        facts: dict[str, Any] = {"kind": self.kind, "decimals": self.places, "decimal_marks": self.decimal_mark}
+        if isinstance(self.step, int | float):
+            facts["step"] = round(self.step * 10 ** (self.places or 0))
         facts |= {"format": self.format, "last_year": getattr(self.max, "year", None)}
         chosen = discovered | {name: value for name, value in facts.items() if value is not None}
         usual = {"format": dates.ISO_DATETIME} if chosen["kind"] == "datetime" else {}
@@ -166,6 +175,13 @@ class ColumnSpec(Frozen):
                 high += scale.units_per_day - 1
         return low, high
 
+    def cuts(self, scale: Scale) -> list[int]:
+        """The units after which `edges` cut bins. Each starts a bin, and is one itself if many rows may equal it."""
+        starts = [self.model_copy(update={"min": edge}).bounds(scale)[0] for edge in self.edges]
+        is_discrete = scale.kind in ("integer", "date") or self.step is not None
+        exact = [self.model_copy(update={"max": edge}).bounds(scale)[1] for edge in self.edges if is_discrete]
+        return [start - 1 for start in starts] + exact
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.kind is None:
@@ -175,9 +191,17 @@ class ColumnSpec(Frozen):
             raise ValueError(f'`{stray[0]}` does not apply to type "{self.kind}". Remove it, or change the type')
         if self.values is not None:
             self._check_labels(self.values)
+        if self.step is not None:
+            self._check_step(self.step)
         if self.kind in ORDERED_KINDS:
             self._check_points(self.kind)
         return self
+
+    def _check_step(self, step: Value) -> None:
+        if not isinstance(step, int | float) or not 0 < step * 10 ** (self.places or 0) <= MAX_UNITS:
+            raise ValueError("`step` must be a number above 0, of at most 15 digits")
+        if round(step, 0 if self.kind == "integer" else self.places) != step:
+            raise ValueError("`step` has more decimals than the column. Raise `decimals`, or change the type")
 
     def _check_labels(self, values: tuple[str, ...]) -> None:
         if not values:
@@ -195,9 +219,11 @@ class ColumnSpec(Frozen):
         calendar = kind in ("date", "datetime")
         if any(isinstance(value, dt.date) != calendar for value in self.points):
             wanted = "dates, as in 2024-12-31" if calendar else "numbers"
-            raise ValueError(f'`min`, `max` and `spikes` of type "{kind}" must be {wanted}')
-        if any(not isinstance(v, dt.date) and abs(v) * 10 ** (self.decimals or 0) > MAX_UNITS for v in self.points):
-            raise ValueError("`min`, `max` and `spikes` may have 15 digits, decimals included. Narrow or rescale them")
+            raise ValueError(f'`min`, `max`, `spikes` and `edges` of type "{kind}" must be {wanted}')
+        if any(not isinstance(v, dt.date) and abs(v) * 10 ** (self.places or 0) > MAX_UNITS for v in self.points):
+            raise ValueError(
+                "`min`, `max`, `spikes` and `edges` may have 15 digits, decimals included. Narrow or rescale them"
+            )
         low = -math.inf if self.min is None else as_float(self.min, kind)
         high = math.inf if self.max is None else as_float(self.max, kind)
         finest = self.scale(decimals=decimals_for(self.points) if kind == "number" else 0)
@@ -206,8 +232,11 @@ class ColumnSpec(Frozen):
             raise ValueError("`min` is above `max`")
         if first > last:
             raise ValueError("no value lies between `min` and `max`. Widen them, or allow more decimals")
-        if any(not low <= as_float(spike, kind) <= high for spike in self.spikes):
-            raise ValueError("`spikes` must lie between `min` and `max`")
+        for key, points in (("spikes", self.spikes), ("edges", self.edges)):
+            if any(not low <= as_float(point, kind) <= high for point in points):
+                raise ValueError(f"`{key}` must lie between `min` and `max`")
+        if self.step is not None and any(finest.values(finest.units_of(spike)) != spike for spike in self.spikes):
+            raise ValueError("`spikes` must be multiples of `step`")
 
 
 class Person(Frozen):

@@ -182,7 +182,7 @@ class Session:
             rows, table = np.take(self._learner.rows.codes, chosen, axis=1), self._synthetic_rows().table
             if contents.units is not None:
                 ordered = contents.codebook.ordered_columns.values()
-                units = np.array([each.scale.untyped(table[each.name].combine_chunks())[chosen] for each in ordered])
+                units = np.array([each.untyped(table[each.name].combine_chunks()).units[chosen] for each in ordered])
                 contents = replace(contents, units=units)
             # The old certificate speaks of other rows. The new one gets all that the updates have left.
             share = Budget(self._accountant.rho_left)

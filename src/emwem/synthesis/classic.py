@@ -142,5 +142,5 @@ def _typical_values(codebook: Codebook, name: str) -> list[Any]:
     if isinstance(column, OrderedColumn) and column.anchor is not None:
         raise RefusedError(f"A query cannot use {name!r}, which is modelled as a gap from {column.anchor.name!r}.")
     low, high = column.unit_ranges()
-    values: list[Any] = column.typed(Drawn((low + high) // 2, np.arange(column.size) == column.value_codes)).to_pylist()
-    return values
+    typed = column.typed(Drawn((low + high) // 2, column.is_null(np.arange(column.size))))
+    return list((column.without_words(typed) if isinstance(column, OrderedColumn) else typed).to_pylist())
