@@ -15,7 +15,7 @@ from emwem.curator.live import LiveCurator
 from emwem.curator.queries import QueryCurator
 from emwem.curator.scores import UNITS_PER_ROW, excess_errors
 from emwem.curator.unit import Mechanisms
-from emwem.marginals import Codes, Domain, Layout, Marginal, Measurement, Workload, count, locate
+from emwem.marginals import Codes, Domain, Layout, Marginal, Measurement, Workload, count, counting, locate
 from emwem.marginals.queries import Queries
 from emwem.privacy import Budget, Purpose
 from emwem.privacy.samplers import widened
@@ -123,6 +123,7 @@ def load_kernels() -> None:
     exact_errors([(counts, counts)], 1, 1, 1.0)
     locate(codes, 0, layout.columns[0], layout.strides[0], 0, cells := np.zeros(1, np.uint32))
     count_occupied(cells, 1, np.zeros(1, np.uint32), np.zeros((2, 2), np.int64))
+    counting.load_kernels()
     text_hashes(strings(["a"]))
     one = np.ones((1, 1), np.int64)
     Whitening(one[0], np.arange(2), one, one, one[0], 1, 1).sums(codes)
