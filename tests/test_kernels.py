@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from emwem import _kernels
+from emwem import _kernels, saving
 
 COUNT = """
 import logging
@@ -34,6 +34,12 @@ def run(cache, before=""):
 
 def test_kernels_compile_once_and_say_so(tmp_path):
     assert [run(tmp_path), run(tmp_path)] == [1, 0]
+
+
+def test_cached_kernels_load_without_the_compiler():
+    loading = "import sys, emwem.saving; emwem.saving.load_kernels(); print('numba.np.arraymath' in sys.modules)"
+    saving.load_kernels()
+    assert subprocess.run([sys.executable, "-c", loading], capture_output=True).stdout.strip() == b"False"
 
 
 def test_a_read_only_install_still_works(tmp_path):

@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Task = TypeVar("Task")
@@ -50,7 +51,10 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # Numba's own method first imports its whole compiler, and SciPy if that is installed, which takes a third
+            # of a second. Machine code needs only the memory manager.
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception:
             with contextlib.suppress(OSError):
                 self.flush()  # Starts a new index, so that the next run is quick again.
@@ -112,11 +116,6 @@ def in_parallel(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[R
 def blocks(length: int, size: int) -> list[tuple[int, int]]:
     """Starts and stops that cut `length` items into runs of `size`, the same on any number of cores."""
     return [(start, min(start + size, length)) for start in range(0, length, size)]
-
-
-def side_by_side(left: Callable[[], Result], right: Callable[[], Result], worthwhile: bool) -> list[Result]:
-    """The results of both functions, run at the same time if that is `worthwhile`."""
-    return in_parallel(lambda work: work(), (left, right)) if worthwhile else [left(), right()]
 
 
 def overlapped(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:

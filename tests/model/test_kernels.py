@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from scipy import stats
 from support.coded import domain_of, every_row, plain_count, plain_energy, problems, random_codes
 
@@ -15,6 +15,8 @@ from emwem.model.simd import Views
 from emwem.model.weights import IndexedRows, rake, resampled
 
 few = settings(max_examples=30)
+# Enough cells to be shared between threads, and more fibres than a tile holds.
+LARGE = domain_of(150, 3, 141), [(0, 1, 2)], np.random.default_rng(0)
 
 
 def noise(terms, rng, scale=1.0):
@@ -123,6 +125,7 @@ def test_a_sweep_is_the_same_on_any_number_of_threads(monkeypatch):
 
 @few
 @given(problems())
+@example(LARGE)
 def test_the_prior(problem):
     domain, marginals, rng = problem
     terms = Terms.of(domain, marginals)
@@ -145,7 +148,9 @@ def test_the_prior(problem):
         return total
 
     theta, direction = noise(terms, rng), rng.normal(size=terms.layout.cells)
-    value, gradient, curvature = prior.Prior(terms, centre, links, scales).penalty(theta)
+    penalty = prior.Prior(terms, centre, links, scales).penalty
+    value, gradient, curvature = penalty(theta)
+    np.testing.assert_allclose(penalty(theta, with_curvature=False)[1], gradient, rtol=1e-4, atol=1e-4)
     assert value == pytest.approx(plain_penalty(theta.astype(float)), rel=1e-4)
     slope = (plain_penalty(theta + 1e-6 * direction) - plain_penalty(theta - 1e-6 * direction)) / 2e-6
     assert gradient @ direction == pytest.approx(slope, abs=1e-4 * float(np.linalg.norm(gradient)) + 1e-4)
@@ -154,6 +159,7 @@ def test_the_prior(problem):
 
 @few
 @given(problems())
+@example(LARGE)
 def test_the_preconditioner(problem):
     domain, marginals, rng = problem
     terms = Terms.of(domain, marginals)
@@ -171,7 +177,9 @@ def test_the_preconditioner(problem):
             move /= terms.table(curvature, term).sum(axis) + terms.table(curvature, inner)
             terms.table(traded, term)[...] += np.expand_dims(move, axis)
             terms.table(traded, inner)[...] -= move
-    step = preconditioner.Preconditioner(terms, counts, precision, information, curvature)(gradient)
+    scaling = preconditioner.Preconditioner(terms, counts, precision, information, curvature)
+    step = scaling(gradient)
+    assert scaling.squared_length(gradient) == pytest.approx(step.astype(float) @ gradient, rel=1e-3)
     np.testing.assert_allclose(step, direct * roots + traded, atol=1e-4)
     assert dot(step, gradient) == pytest.approx(step.astype(float) @ gradient, rel=1e-4)
     assert dot(step, gradient) > 0

@@ -29,11 +29,13 @@ def excess_errors(
     The floor spares cells that are empty in both, so that large, sparse marginals are not punished. m and h are
     public and rounded to whole units, and each cell's term moves by at most as much as its x.
     """
-    if np.diff(layout.starts).max() > _MAX_CELLS or len(pool_counts) != layout.cells or pool_counts.min() < 0:
+    pool_counts = np.ascontiguousarray(pool_counts).astype(np.int32, casting="safe", copy=False)
+    largest = int(pool_counts.view(np.uint32).max())  # A negative count shows as 2^31 or more.
+    if np.diff(layout.starts).max() > _MAX_CELLS or len(pool_counts) != layout.cells or largest >= 2**31:
         raise ValueError("The model's counts do not suit these marginals.")
     errors = np.empty(len(layout), np.int64)
     # For each count that the pool may show. The pool is itself a sample, so its counts miss by chance too.
-    shown = np.arange(int(pool_counts.max()) + 1, dtype=np.float64)
+    shown = np.arange(largest + 1, dtype=np.float64)
     estimates = _in_units(shown * rows_per_count)
     slacks = _in_units(np.sqrt(allowance**2 + shown * (CHANCE * rows_per_count) ** 2))
 
@@ -47,7 +49,7 @@ def excess_errors(
 
 
 def _in_units(rows: NDArray[np.float64]) -> NDArray[np.int64]:
-    return np.clip(np.nan_to_num(rows * UNITS_PER_ROW), 0, _MAX_UNITS).astype(np.int64)
+    return np.minimum(np.fmax(rows * UNITS_PER_ROW, 0), _MAX_UNITS).astype(np.int64)  # fmax turns NaN into 0.
 
 
 @kernel

@@ -10,13 +10,21 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from emwem._kernels import kernel
 from emwem.model import tuning
 
 Floats = NDArray[np.float64]
 
 _LEVELS, _SPREADS = np.array(tuning.MIXTURE).T
 
-_upper_tail = np.vectorize(lambda z: 0.5 * math.erfc(z / math.sqrt(2)), otypes=[float])
+
+@kernel
+def _upper_tail(z: Floats) -> Floats:
+    tails = np.empty(z.shape)
+    for i in range(z.shape[0]):
+        for j in range(z.shape[1]):
+            tails[i, j] = 0.5 * math.erfc(z[i, j] / math.sqrt(2))
+    return tails
 
 
 def denoised(counts: Floats, variance: Floats, total: float) -> Floats:
@@ -71,7 +79,8 @@ def _posterior(counts: Floats, variance: Floats, centres: Floats) -> tuple[float
     mixture = np.full((len(_SPREADS), 1), 1 / len(_SPREADS))
     pseudocount = tuning.MIXTURE_PSEUDOCOUNT
     for _ in range(tuning.EM_STEPS):
-        shares = mixture * likelihood / (mixture * likelihood).sum(axis=0)
+        shares = mixture * likelihood
+        shares /= shares.sum(axis=0)
         mixture = (shares.sum(axis=1, keepdims=True) + pseudocount) / (len(counts) + pseudocount * len(_SPREADS))
     hazard = np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi) / positive
     means = sd * (z + hazard)

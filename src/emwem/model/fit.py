@@ -8,6 +8,7 @@ gradient are sums over them.
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from emwem.marginals import Measurement
 from emwem.model import tuning
 from emwem.model.preconditioner import Preconditioner
 from emwem.model.prior import Prior, cell_curvature
-from emwem.model.terms import Flat, Terms, subsets
+from emwem.model.terms import Flat, Terms, dot, subsets
 from emwem.model.weights import IndexedRows, Weights, effective_share
 
 _MIN_VARIANCE = 0.002
@@ -92,11 +93,13 @@ def absorb(
         parts.append((term, summed, old_sums, old_precision, np.zeros(old_sums.shape)))
     for _ in range(tuning.ABSORB_PASSES):
         for term, summed, old_sums, old_precision, moved in parts:
-            sums = counts.sum(summed, keepdims=True)
-            shares = counts / sums
             # Least squares for each sum, if the cells under it keep their shares.
-            weight = precision * (shares * shares).sum(summed, keepdims=True) + old_precision
-            pull = precision * (shares * (measurement.counts - counts)).sum(summed, keepdims=True)
+            if summed:
+                sums, squares = _summed(summed, counts), _summed(summed, counts, counts)
+                weight = precision * squares / (sums * sums) + old_precision
+                pull = precision * (_summed(summed, counts, measurement.counts) - squares) / sums
+            else:
+                sums, weight, pull = counts, precision + old_precision, precision * (measurement.counts - counts)
             pull += old_precision * (old_sums - sums)
             # A sum's slope in theta is the sum itself, which would leave a tiny one stuck however short it falls.
             shortfall = np.maximum(pull / weight - tuning.SIGNIFICANT_SIGMAS / np.sqrt(weight), 0)
@@ -104,7 +107,7 @@ def absorb(
             damped = sums + tuning.ABSORB_DAMPING_ROWS * total / size
             curvature = cell_curvature(len(term), moved, prior_strength)
             step = (slope * pull - curvature * moved) / (slope * weight * damped + curvature)
-            step = np.where(step > 0, np.log1p(np.abs(step)), step)
+            step = np.minimum(step, np.log1p(np.abs(step)))
             step = np.clip(moved + step, -tuning.MAX_ABSORB_STEP, tuning.MAX_ABSORB_STEP) - moved
             moved += step
             counts *= np.exp(step)
@@ -112,6 +115,14 @@ def absorb(
         table = terms.table(theta, term)
         table += moved.reshape(table.shape)
     return np.asarray(counts / before)
+
+
+def _summed(axes: tuple[int, ...], *factors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The sum of the product of `factors` over `axes`, which are kept. Over short axes einsum is far the quicker."""
+    every = list(range(factors[0].ndim))
+    operands: list[Any] = [part for factor in factors for part in (factor, every)]
+    sums: NDArray[np.float64] = np.einsum(*operands, [axis for axis in every if axis not in axes])
+    return sums.reshape([1 if axis in axes else size for axis, size in enumerate(factors[0].shape)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,18 +137,7 @@ class Point:
     """Each count less its noisy count, times its precision."""
     prior_gradient: Flat
     prior_curvature: Flat
-
-
-@kernel
-def dot(left: Flat, right: Flat) -> float:
-    # Not BLAS, whose idle threads would spin on the cores that the kernels need.
-    total = 0.0
-    for start in range(0, len(left), 1024):
-        a, b, part = left[start : start + 1024], right[start : start + 1024], np.float32(0)
-        for i in range(len(a)):
-            part += a[i] * b[i]
-        total += float(part)
-    return total
+    """As it was at the start of the fit, like the information."""
 
 
 @kernel
@@ -162,11 +162,12 @@ class LBFGS:
         early when the weights grow so uneven that the rows no longer stand for the model.
         """
 
-        def point_at(candidate: Flat) -> Point:
+        def point_at(candidate: Flat, prior_curvature: Flat | None = None) -> Point:
             weights, counts = rows.reweighted(candidate - theta, observations.total)
             misses = counts - observations.counts
             residuals = misses * precision
-            penalty, gradient, curvature = prior.penalty(candidate)
+            penalty, gradient, curvature = prior.penalty(candidate, with_curvature=prior_curvature is None)
+            curvature = curvature if prior_curvature is None else prior_curvature
             return Point(
                 candidate, dot(residuals, misses) / 2 + penalty, weights, counts, residuals, gradient, curvature
             )
@@ -189,7 +190,7 @@ class LBFGS:
                 break
             move = np.clip(self._direction(gradient, preconditioner), -tuning.MAX_FIT_STEP, tuning.MAX_FIT_STEP)
             for _ in range(tuning.BACKTRACK_TRIES):
-                trial = point_at(point.theta + move)
+                trial = point_at(point.theta + move, point.prior_curvature)
                 if trial.loss < point.loss and effective_share(trial.weights) > tuning.MIN_EFFECTIVE_SHARE / 2:
                     break
                 move *= np.float32(tuning.BACKTRACK_FACTOR)
@@ -218,7 +219,7 @@ class LBFGS:
         if not self._history:
             return tuning.FIRST_STEP_SCALE
         _, gradient_change, inverse_curvature = self._history[-1]
-        curvature = inverse_curvature * dot(gradient_change, preconditioner(gradient_change))
+        curvature = inverse_curvature * preconditioner.squared_length(gradient_change)
         return 1 / curvature if curvature > 1e-6 else tuning.FIRST_STEP_SCALE
 
     def _direction(self, gradient: Flat, preconditioner: Preconditioner) -> Flat:

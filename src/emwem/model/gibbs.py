@@ -15,7 +15,6 @@ from emwem.model.weights import resampled
 IMPOSSIBLE = -1e4
 """The log-weight of a forbidden cell. It is finite so that a row that breaks rules moves towards breaking fewer."""
 
-_PADDING = np.float32(-1e30)
 _ROWS_IN_CACHE = 256
 _ROWS_PER_TASK = 8192
 _MAX_REPAIR_SWEEPS = 20
@@ -43,51 +42,39 @@ def _sweep(
     tables: NDArray[np.float32],
     seed: np.uint64,
 ) -> None:
+    draws = np.zeros(_ROWS_IN_CACHE, np.float32)
     for column in range(len(sizes)):
         size, views = sizes[column], first[column + 1] - first[column]
-        padded = (size + LANES - 1) // LANES * LANES
-        padding = np.zeros(padded, np.float32)
-        padding[size:] = _PADDING
-        at_once = max(8, min(_ROWS_IN_CACHE, 2**13 // padded))
-        runs = np.empty((views, at_once), np.uint32)
-        weights = np.empty(at_once * padded, np.float32)
-        peaks = np.empty(at_once, np.float32)
-        totals = np.empty(at_once * LANES, np.float32)
-        # Each stage loops over many rows. Taking one row through all stages would stall on its chain of dependencies.
-        for begin in range(start, stop, at_once):
-            rows = min(at_once, stop - begin)
+        runs = np.zeros(views * _ROWS_IN_CACHE, np.uint32)
+        weights = np.empty((size + LANES) * LANES, np.float32)
+        for begin in range(start, stop, _ROWS_IN_CACHE):
+            own = codes[column, begin : min(begin + _ROWS_IN_CACHE, stop)]
             for view in range(views):
-                at = first[column] + view
-                locate(codes, begin, columns[at], strides[at], starts[at], runs[view, :rows])
-            for row in range(rows):
-                peak = simd.broadcast(_PADDING)
-                for code in range(0, padded, LANES):
-                    total = simd.load(padding, code)
-                    for view in range(views):
-                        total = simd.add(total, simd.load(tables, runs[view, row] + code))
-                    simd.store(weights, row * padded + code, total)
-                    peak = simd.maximum(peak, total)
-                peaks[row] = simd.reduce_max(peak)
-            # Each lane keeps a running total of its own codes: lane, lane + 8, ...
-            for row in range(rows):
-                shift, total = simd.broadcast(-peaks[row]), simd.broadcast(np.float32(0))
-                for at in range(row * padded, (row + 1) * padded, LANES):
-                    total = simd.add(total, simd.exp_of_negative(simd.add(simd.load(weights, at), shift)))
+                at, place = first[column] + view, view * _ROWS_IN_CACHE
+                locate(codes, begin, columns[at], strides[at], starts[at], runs[place : place + len(own)])
+            for row in range(len(own)):
+                draws[row] = uniform(seed, (begin + row) * len(sizes) + column)
+            # Rows go LANES at a time. Spare lanes at the end repeat earlier work, and are not kept.
+            for row in range(0, len(own), LANES):
+                for code in range(0, size, LANES):
+                    sums = simd.zero_square()
+                    for place in range(row, len(runs), _ROWS_IN_CACHE):
+                        sums = simd.add_runs(sums, tables, code, runs, place)
+                    simd.store_transposed(weights, code * LANES, sums)
+                # From here a vector holds one code's log weight in each of the rows.
+                peak = simd.load(weights, 0)
+                for code in range(1, size):
+                    peak = simd.maximum(peak, simd.load(weights, code * LANES))
+                total = drawn = simd.broadcast(np.float32(0))
+                for at in range(0, size * LANES, LANES):
+                    total = simd.add(total, simd.exp(simd.subtract(simd.load(weights, at), peak)))
                     simd.store(weights, at, total)
-                simd.store(totals, row * LANES, simd.running_total(total))
-            # Draw a lane, and then a code within it.
-            for row in range(rows):
-                counter = 2 * ((begin + row) * len(sizes) + column)
-                point = uniform(seed, counter) * totals[np.uint64(row * LANES + LANES - 1)]
-                lane = min(LANES - 1, simd.count_at_most(simd.load(totals, row * LANES), simd.broadcast(point)))
-                at = row * padded + lane
-                lane_total = weights[np.uint64(at + padded - LANES)]
-                point, code = uniform(seed, counter + 1) * lane_total, lane
-                for step in range(0, padded - LANES, LANES):
-                    code += LANES * (weights[np.uint64(at + step)] <= point)
-                # Rounding in the running total can, very rarely, pick an empty lane. The row then stays as it is.
-                if lane_total > 0:
-                    codes[column, begin + row] = code
+                point = simd.multiply(simd.load(draws, row), total)
+                for code in range(size - 1):
+                    drawn = simd.add(drawn, simd.at_most(simd.load(weights, code * LANES), point))
+                simd.store(draws, row, drawn)
+            for row in range(len(own)):
+                own[row] = np.int32(draws[row])
 
 
 def sweep(codes: Codes, terms: Terms, theta: Flat, forbidden: Sequence[Forbidden], rng: np.random.Generator) -> None:

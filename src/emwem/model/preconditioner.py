@@ -6,12 +6,17 @@ step is made to leave the sums of the terms inside it alone. Moving a value betw
 only the prior's penalty. That is called a trade here, and gets a step of its own.
 """
 
+import functools
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from emwem._kernels import kernel, side_by_side
+from emwem._kernels import in_parallel, kernel, thread_count
 from emwem.model import tuning
-from emwem.model.terms import MANY_CELLS, Flat, Terms, spread_along, sum_along
+from emwem.model.terms import MANY_CELLS, Flat, Terms, dot, spread_along, sum_along
 
 
 class Preconditioner:
@@ -30,20 +35,33 @@ class Preconditioner:
         self._trades = np.float32(tuning.TRADE_SHARE) / _fibre_sums(
             prior_curvature, prior_curvature, nested, self._fibres
         )
+        # The rows of `nested` at which each term begins, in parts of about equal work.
+        firsts = np.append(np.flatnonzero(np.diff(nested[:, 0], prepend=-1)), len(nested))
+        work = np.concatenate([[0], np.cumsum(nested[:, 2:5].prod(axis=1))])[firsts]
+        parts = 1 if len(counts) < MANY_CELLS else 2 * thread_count()
+        edges = np.searchsorted(work, np.linspace(0, work[-1], parts + 1)).tolist()
+        self._parts = [firsts[first : last + 1] for first, last in pairwise(edges)]
 
     def __call__(self, gradient: Flat) -> Flat:
-        def direct() -> Flat:
-            step = gradient * self._roots
-            _keep_sums(step, self._sums, self._norms, self._nested, self._fibres)
-            step *= self._roots
-            return step
-
-        def traded() -> Flat:
-            return _trade(gradient, self._trades, self._nested, self._fibres)
-
-        step, trade = side_by_side(direct, traded, worthwhile=len(gradient) > MANY_CELLS)
+        step, trade, _ = self._apply(gradient, True)
+        step *= self._roots
         step += trade
         return step
+
+    def squared_length(self, gradient: Flat) -> float:
+        """dot(gradient, self(gradient)), which by symmetry takes half the work."""
+        step, _, traded = self._apply(gradient, False)
+        return dot(step, step) + traded
+
+    def _apply(self, gradient: Flat, whole: bool) -> tuple[Flat, Flat, float]:
+        step, trade = gradient * self._roots, np.zeros(len(gradient) if whole else 0, np.float32)
+        places = self._nested, self._fibres
+        tasks: list[Callable[[], Any]] = [functools.partial(_trade, gradient, self._trades, *places, trade)]
+        tasks += [
+            functools.partial(_keep_sums, step, self._sums, self._norms, *places, part, whole) for part in self._parts
+        ]
+        traded, *_ = in_parallel(lambda task: task(), tasks) if len(self._parts) > 1 else [task() for task in tasks]
+        return step, trade, traded
 
 
 @kernel
@@ -58,41 +76,60 @@ def _fibre_sums(values: Flat, above: Flat, nested: NDArray[np.int64], fibres: ND
 
 
 @kernel
-def _keep_sums(step: Flat, sums: Flat, norms: Flat, nested: NDArray[np.int64], fibres: NDArray[np.int64]) -> None:
-    """In each fibre, remove nearly all of the part of `step` that lies along `sums`.
+def _keep_sums(
+    step: Flat,
+    sums: Flat,
+    norms: Flat,
+    nested: NDArray[np.int64],
+    fibres: NDArray[np.int64],
+    firsts: NDArray[np.int64],
+    and_back: bool,
+) -> None:
+    """In each fibre of some terms, remove nearly all of the part of `step` that lies along `sums`.
 
-    The axes are taken forwards and then backwards, which keeps the preconditioner symmetric.
+    A term's axes are taken forwards and then backwards, which keeps the preconditioner symmetric.
     """
     scratch = np.empty(len(step), np.float32)
-    for turn in range(2 * len(nested)):
-        k = min(turn, 2 * len(nested) - 1 - turn)
-        start, before, size, after = nested[k, 0], nested[k, 2], nested[k, 3], nested[k, 4]
-        cells = before * size * after
-        own, direction, rates = step[start : start + cells], sums[start : start + cells], norms[fibres[k] :]
-        along = np.zeros(before * after, np.float32)
-        for cell in range(cells):
-            scratch[cell] = own[cell] * direction[cell]
-        sum_along(scratch, along, before, size, after)
-        for fibre in range(len(along)):
-            along[fibre] *= rates[fibre]
-        for cell in range(cells):
-            scratch[cell] = 0
-        spread_along(scratch, along, before, size, after)
-        for cell in range(cells):
-            own[cell] += scratch[cell] * direction[cell]
+    for term in range(len(firsts) - 1):
+        axes = firsts[term + 1] - firsts[term]
+        for turn in range(2 * axes if and_back else axes):
+            k = firsts[term] + min(turn, 2 * axes - 1 - turn)
+            start, before, size, after = nested[k, 0], nested[k, 2], nested[k, 3], nested[k, 4]
+            cells = before * size * after
+            own, direction, rates = step[start : start + cells], sums[start : start + cells], norms[fibres[k] :]
+            along = np.zeros(before * after, np.float32)
+            for cell in range(cells):
+                scratch[cell] = own[cell] * direction[cell]
+            sum_along(scratch, along, before, size, after)
+            for fibre in range(len(along)):
+                along[fibre] *= rates[fibre]
+            for cell in range(cells):
+                scratch[cell] = 0
+            spread_along(scratch, along, before, size, after)
+            for cell in range(cells):
+                own[cell] += scratch[cell] * direction[cell]
 
 
 @kernel
-def _trade(gradient: Flat, rates: Flat, nested: NDArray[np.int64], fibres: NDArray[np.int64]) -> Flat:
-    """The step that moves value between each fibre and its cell in the inner term, leaving their total the same."""
-    step = np.zeros(len(gradient), np.float32)
+def _trade(gradient: Flat, rates: Flat, nested: NDArray[np.int64], fibres: NDArray[np.int64], step: Flat) -> float:
+    """Moves value between each fibre and its cell in the inner term, leaving their total the same.
+
+    The moves are added to `step`, unless it is empty. Returns their dot product with `gradient`.
+    """
+    product = 0.0
     for k in range(len(nested)):
         outer, inner, before, size, after = nested[k, 0], nested[k, 1], nested[k, 2], nested[k, 3], nested[k, 4]
         moves = np.zeros(before * after, np.float32)
         sum_along(gradient[outer:], moves, before, size, after)
-        pulls, above, own_rates = gradient[inner:], step[inner:], rates[fibres[k] :]
+        pulls, own_rates, part = gradient[inner:], rates[fibres[k] :], np.float32(0)
         for fibre in range(len(moves)):
-            moves[fibre] = (moves[fibre] - pulls[fibre]) * own_rates[fibre]
-            above[fibre] -= moves[fibre]
-        spread_along(step[outer:], moves, before, size, after)
-    return step
+            gap = moves[fibre] - pulls[fibre]
+            moves[fibre] = gap * own_rates[fibre]
+            part += gap * moves[fibre]
+        product += float(part)
+        if len(step):
+            above = step[inner:]
+            for fibre in range(len(moves)):
+                above[fibre] -= moves[fibre]
+            spread_along(step[outer:], moves, before, size, after)
+    return product

@@ -15,11 +15,14 @@ from numpy.typing import NDArray
 
 from emwem._kernels import in_parallel, kernel, thread_count
 from emwem.marginals import Codes, count
-from emwem.model import tuning
-from emwem.model.terms import MANY_CELLS, Flat, Terms, nesting
+from emwem.model import simd, tuning
+from emwem.model.simd import LANES
+from emwem.model.terms import MANY_CELLS, Flat, Terms
 
 _MAX_LINKED_CODES = 256
 _MAX_ROWS_COMPARED = 30_000
+_TILE = 136
+"""The fibres that are worked on together. A fibre is the cells of a term that differ along one axis only."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,29 +58,28 @@ class Prior:
             for link, size in zip(links, domain.sizes, strict=True)
         ]
         relaxed = [1 + sum(linked[column] for column in term) if len(term) > 1 else 1 for term in marginals]
-        first = np.cumsum([0, *(len(link.runs) for link in links)]).tolist()
-        axes = [
-            (k, *nesting(domain, term, axis), first[column], first[column + 1])
-            for k, term in enumerate(marginals)
-            for axis, column in enumerate(term)
-            if len(term) > 1 and len(links[column].runs)
-        ]
+        first = np.cumsum([0, *(len(link.runs) for link in links)])
+        nested = terms.nested[np.diff(first)[terms.nested[:, 5]] > 0]
+        owners, columns = np.searchsorted(self._starts, nested[:, 0]), nested[:, 5]
         self._tables: tuple[Any, ...] = (
             precision / np.array(relaxed, np.float32),
             precision / np.float32(tuning.LINK_WIDTH**2),
-            np.array(axes, np.int64).reshape(-1, 6),
+            np.column_stack([owners, nested[:, 2:5], first[columns], first[columns + 1]]),
             np.concatenate([link.runs for link in links]),
             np.concatenate([link.strengths for link in links]),
             np.float32(tuning.PRIOR_SHAPE),
             np.float32(tuning.LINK_SHAPE),
         )
-        parts = min(thread_count(), 1 + len(centre) // MANY_CELLS)
+        parts = min(2 * thread_count(), 1 + len(centre) // MANY_CELLS)
         edges = np.searchsorted(self._starts, np.linspace(0, len(centre), parts + 1))
         self._parts = list(pairwise(edges.tolist()))
 
-    def penalty(self, theta: Flat) -> tuple[float, Flat, Flat]:
-        """The penalty's value, its gradient, and for each cell the curvature of a parabola that lies above it."""
-        gradient, curvature = np.empty_like(theta), np.empty_like(theta)
+    def penalty(self, theta: Flat, with_curvature: bool = True) -> tuple[float, Flat, Flat]:
+        """The penalty's value, its gradient, and for each cell the curvature of a parabola that lies above it.
+
+        The curvature is empty unless it is asked for.
+        """
+        gradient, curvature = np.empty_like(theta), np.empty(len(theta) if with_curvature else 0, np.float32)
         arrays: tuple[Any, ...] = (self._starts, *self._tables, theta - self._centre, gradient, curvature)
         values = in_parallel(lambda part: _penalty(part[0], part[1], *arrays), self._parts)
         return sum(values), gradient, curvature
@@ -99,53 +101,103 @@ def _penalty(
     gradient: Flat,
     curvature: Flat,
 ) -> float:
-    value, u = 0.0, np.uint64
+    value, one = 0.0, np.float32(1)
     for k in range(first, last):
         precision, total = cell_precision[k], np.float32(0)
-        for cell in range(u(starts[k]), u(starts[k + 1])):
-            gradient[cell], curvature[cell], cost = _pseudo_huber(offsets[cell], precision, shape)
-            total += cost
-        value += float(total)
+        for cell in range(np.uint64(starts[k]), np.uint64(starts[k + 1])):
+            root = np.sqrt(one + precision / shape * offsets[cell] * offsets[cell])
+            gradient[cell] = precision / root * offsets[cell]
+            if len(curvature):
+                curvature[cell] = precision / root
+            total += root - one
+        value += float(shape * total)
     for axis in range(len(axes)):
-        k, size, after = axes[axis, 0], axes[axis, 2], axes[axis, 3]
+        k, before, size, after = axes[axis, 0], axes[axis, 1], axes[axis, 2], axes[axis, 3]
         if not first <= k < last:
             continue
-        slopes, curves = np.empty(size * after, np.float32), np.empty(size * after, np.float32)
-        for block in range(starts[k], starts[k + 1], size * after):
-            total = np.float32(0)
-            for run in range(axes[axis, 4], axes[axis, 5]):
-                precision, length = link_precision[k] * strengths[run], runs[run, 2] * after
-                a, b = u(block + runs[run, 0] * after), u(block + runs[run, 1] * after)
-                if length < 8:
-                    for j in range(u(length)):
-                        slope, curve, cost = _pseudo_huber(offsets[a + j] - offsets[b + j], precision, link_shape)
-                        gradient[a + j] += slope
-                        gradient[b + j] -= slope
-                        curvature[a + j] += curve
-                        curvature[b + j] += curve
-                        total += cost
-                    continue
-                # The same in three loops, which vectorise even where a chain's two ends overlap.
-                for j in range(u(length)):
-                    slopes[j], curves[j], cost = _pseudo_huber(offsets[a + j] - offsets[b + j], precision, link_shape)
-                    total += cost
-                for j in range(u(length)):
-                    gradient[a + j] += slopes[j]
-                    curvature[a + j] += curves[j]
-                for j in range(u(length)):
-                    gradient[b + j] -= slopes[j]
-                    curvature[b + j] += curves[j]
-            value += float(total)
+        own = slice(axes[axis, 4], axes[axis, 5])
+        precisions = link_precision[k] * strengths[own]
+        tile, slopes = np.empty(size * _TILE, np.float32), np.empty(size * _TILE, np.float32)
+        curves = np.empty(size * _TILE if len(curvature) else 0, np.float32)
+        at_once = max(1, _TILE // after)
+        for block in range(0, before, at_once):
+            for skipped in range(0, after, _TILE):
+                start = starts[k] + block * size * after + skipped
+                place = (start, min(at_once, before - block), size, after, min(_TILE, after - skipped))
+                fibres = place[1] * place[4]
+                _clear(tile, size, fibres - fibres % LANES, fibres)
+                _move(offsets, tile, place, False)
+                value += _link_penalty(tile, size, fibres, runs[own], precisions, link_shape, slopes, curves)
+                _move(gradient, slopes, place, True)
+                if len(curvature):
+                    _move(curvature, curves, place, True)
     return value
 
 
 @kernel
-def _pseudo_huber(
-    gap: np.float32, precision: np.float32, shape: np.float32
-) -> tuple[np.float32, np.float32, np.float32]:
-    """The penalty's slope, curvature and value."""
-    root = np.sqrt(np.float32(1) + precision / shape * gap * gap)
-    return precision / root * gap, precision / root, shape * (root - np.float32(1))
+def _clear(tile: Flat, size: int, start: int, stop: int) -> None:
+    for code in range(size):
+        for at in range(start, stop, LANES):
+            simd.store(tile, code * _TILE + at, simd.broadcast(np.float32(0)))
+
+
+@kernel
+def _move(flat: Flat, tile: Flat, place: tuple[int, int, int, int, int], back: bool) -> None:
+    """Copy fibres into a tile, which has a row for each code, or add them `back`.
+
+    `flat`, from `start` on, has the axes (blocks, size, after), and the fibres are the first `width` along the last.
+    """
+    start, blocks, size, after, width = place
+    u = np.uint64
+    for code in range(size):
+        if width >= LANES:
+            for block in range(blocks):
+                cell, at = start + (block * size + code) * after, code * _TILE + block * width
+                for j in range(0, width - LANES + 1, LANES):
+                    if back:
+                        simd.store(flat, cell + j, simd.add(simd.load(flat, cell + j), simd.load(tile, at + j)))
+                    else:
+                        simd.store(tile, at + j, simd.load(flat, cell + j))
+        for j in range(width - width % LANES, width):
+            cell, at = start + code * after + j, code * _TILE + j
+            for block in range(blocks):
+                if back:
+                    flat[u(cell + block * size * after)] += tile[u(at + block * width)]
+                else:
+                    tile[u(at + block * width)] = flat[u(cell + block * size * after)]
+
+
+@kernel
+def _link_penalty(
+    tile: Flat,
+    size: int,
+    fibres: int,
+    runs: NDArray[np.int64],
+    precisions: Flat,
+    shape: np.float32,
+    slopes: Flat,
+    curves: Flat,
+) -> float:
+    """The penalty on the differences between a tile's linked rows. Fills `slopes`, and `curves` unless it is empty."""
+    _clear(slopes, size, 0, fibres)
+    _clear(curves, size if len(curves) else 0, 0, fibres)
+    one, total = simd.broadcast(np.float32(1)), simd.broadcast(np.float32(0))
+    for run in range(len(runs)):
+        precision, rate = simd.broadcast(precisions[run]), simd.broadcast(precisions[run] / shape)
+        apart = (runs[run, 1] - runs[run, 0]) * _TILE
+        for code in range(runs[run, 0], runs[run, 0] + runs[run, 2]):
+            for a in range(code * _TILE, code * _TILE + fibres, LANES):
+                gap = simd.subtract(simd.load(tile, a), simd.load(tile, a + apart))
+                root = simd.sqrt(simd.add(one, simd.multiply(simd.multiply(rate, gap), gap)))
+                total = simd.add(total, simd.subtract(root, one))
+                curve = simd.divide(precision, root)
+                slope = simd.multiply(curve, gap)
+                simd.store(slopes, a, simd.add(simd.load(slopes, a), slope))
+                simd.store(slopes, a + apart, simd.subtract(simd.load(slopes, a + apart), slope))
+                if len(curves):
+                    simd.store(curves, a, simd.add(simd.load(curves, a), curve))
+                    simd.store(curves, a + apart, simd.add(simd.load(curves, a + apart), curve))
+    return float(shape * simd.sum_of(total))
 
 
 def no_links() -> Links:

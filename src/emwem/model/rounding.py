@@ -51,11 +51,12 @@ def round_to_targets(
     def improve(task: tuple[int, int, int]) -> tuple[Views, Flat]:
         column, start, stop = task
         views = Views.of(layout, domain.sizes, [column])
-        tables = views.copy_from(prices)
-        changes = np.zeros_like(tables)
+        tables = views.copy_from(prices, 2 * LANES)
+        before = tables.copy()
         place = views.columns, views.strides, views.starts
-        _improve(rows, start, stop, column, domain.sizes[column], *place, tables, views.copy_from(stiffness), changes)
-        return views, changes
+        _improve(rows, start, stop, column, domain.sizes[column], *place, tables, views.copy_from(stiffness))
+        tables -= before
+        return views, tables
 
     # Two columns share few marginals, so they can be improved at once on different rows.
     threads = min(_COLUMNS_AT_ONCE, thread_count(), 1 + len(domain) // 6)
@@ -79,46 +80,53 @@ def _improve(
     starts: NDArray[np.int64],
     prices: Flat,
     stiffness: Flat,
-    changes: Flat,
 ) -> None:
-    """Give `column` its cheapest code in each of some rows, and record in `changes` how `prices` moved.
+    """Give `column` its cheapest code in each of some rows, and keep `prices` up to date.
 
     `prices` hold the cost of one more row in each cell. Taking a row out saves that price less the cell's stiffness.
     """
     views = len(columns)
     runs = np.empty((views, 136), np.uint32)
-    totals = np.empty(size + LANES, np.float32)
+    totals = np.empty(size + 4 * LANES, np.float32)
     for begin in range(start, stop, runs.shape[1]):
         rows = min(runs.shape[1], stop - begin)
         for view in range(views):
             locate(codes, begin, columns[view], strides[view], starts[view], runs[view, :rows])
         for row in range(rows):
-            for code in range(0, size, 2 * LANES):
-                low = high = simd.broadcast(np.float32(0))
-                if code + LANES < size:
+            for code in range(0, size, 4 * LANES):
+                a = b = c = d = simd.broadcast(np.float32(0))
+                if code + 2 * LANES < size:
                     for view in range(views):
-                        low = simd.add(low, simd.load(prices, runs[view, row] + code))
-                        high = simd.add(high, simd.load(prices, runs[view, row] + code + LANES))
-                    simd.store(totals, code + LANES, high)
+                        at = runs[view, row] + code
+                        a, b = simd.add(a, simd.load(prices, at)), simd.add(b, simd.load(prices, at + LANES))
+                        c = simd.add(c, simd.load(prices, at + 2 * LANES))
+                        d = simd.add(d, simd.load(prices, at + 3 * LANES))
+                elif code + LANES < size:
+                    for view in range(views):
+                        at = runs[view, row] + code
+                        a, b = simd.add(a, simd.load(prices, at)), simd.add(b, simd.load(prices, at + LANES))
                 else:
                     for view in range(views):
-                        low = simd.add(low, simd.load(prices, runs[view, row] + code))
-                simd.store(totals, code, low)
+                        a = simd.add(a, simd.load(prices, runs[view, row] + code))
+                simd.store(totals, code, a)
+                simd.store(totals, code + LANES, b)
+                simd.store(totals, code + 2 * LANES, c)
+                simd.store(totals, code + 3 * LANES, d)
             old = np.uint32(codes[column, begin + row])
-            new = old
+            new, least = old, totals[old]
             for code in range(size):
-                if totals[code] < totals[new]:
-                    new = np.uint32(code)
+                if totals[code] < least:
+                    new, least = np.uint32(code), totals[code]
             if new == old:
                 continue
-            relief = np.float32(0)
+            gain = totals[old] - least
             for view in range(views):
-                relief += stiffness[runs[view, row] + old]
-            if totals[new] < totals[old] - relief:
+                gain -= stiffness[runs[view, row] + old]
+                if gain <= 0:
+                    break
+            if gain > 0:
                 codes[column, begin + row] = new
                 for view in range(views):
                     left, entered = runs[view, row] + old, runs[view, row] + new
                     prices[left] -= stiffness[left]
-                    changes[left] -= stiffness[left]
                     prices[entered] += stiffness[entered]
-                    changes[entered] += stiffness[entered]

@@ -25,13 +25,18 @@ _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _Vector: Any = type("Vector", (types.Type,), {"__module__": __name__, "__qualname__": "_Vector"})
 _vector = _Vector("Vector")
+_square = types.UniTuple(_vector, LANES)
 register_model(_Vector)(lambda manager, numba_type: models.PrimitiveModel(manager, numba_type, _FLOATS))
 
 
+def _element(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    """The address of array[index], given the types and the values of the two."""
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    return builder.gep(array.data, [context.cast(builder, values[1], kinds[1], types.intp)])
+
+
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(array.data, [index]), _FLOATS.as_pointer())
+    return builder.bitcast(_element(context, builder, signature.args, arguments), _FLOATS.as_pointer())
 
 
 def _constant(value: float) -> Any:
@@ -42,9 +47,9 @@ def _maximum(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-def _shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
-    """The vector's elements in this order, where the position LANES stands for zero."""
-    return builder.shuffle_vector(vector, _constant(0.0), ir.Constant(_INTEGERS, order))
+def _call(builder: Any, name: str, vector: Any) -> Any:
+    kind = ir.FunctionType(_FLOATS, [_FLOATS])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), [vector])
 
 
 def _on_values(signature: Any, emit: Callable[..., Any]) -> Any:
@@ -68,7 +73,8 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 @intrinsic
 def broadcast(_: Any, value: Any) -> Any:
     def emit(builder: Any, scalar: Any) -> Any:
-        return _shuffled(builder, builder.insert_element(_constant(0.0), scalar, ir.IntType(32)(0)), [0] * LANES)
+        vector = builder.insert_element(_constant(0.0), scalar, ir.IntType(32)(0))
+        return builder.shuffle_vector(vector, vector, ir.Constant(_INTEGERS, [0] * LANES))
 
     return _on_values(_vector(types.float32), emit)
 
@@ -79,52 +85,103 @@ def add(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def subtract(_: Any, left: Any, right: Any) -> Any:
+    return _on_values(_vector(left, right), lambda builder, a, b: builder.fsub(a, b))
+
+
+@intrinsic
 def maximum(_: Any, left: Any, right: Any) -> Any:
     return _on_values(_vector(left, right), _maximum)
 
 
 @intrinsic
-def reduce_max(_: Any, vector: Any) -> Any:
-    def emit(builder: Any, values: Any) -> Any:
-        for distance in (4, 2, 1):
-            values = _maximum(builder, values, _shuffled(builder, values, [i ^ distance for i in range(LANES)]))
-        return builder.extract_element(values, ir.IntType(32)(0))
-
-    return _on_values(types.float32(vector), emit)
+def multiply(_: Any, left: Any, right: Any) -> Any:
+    return _on_values(_vector(left, right), lambda builder, a, b: builder.fmul(a, b))
 
 
 @intrinsic
-def running_total(_: Any, vector: Any) -> Any:
-    def emit(builder: Any, values: Any) -> Any:
-        for distance in (1, 2, 4):
-            earlier = [i - distance if i >= distance else LANES for i in range(LANES)]
-            values = builder.fadd(values, _shuffled(builder, values, earlier))
-        return values
-
-    return _on_values(_vector(vector), emit)
+def divide(_: Any, left: Any, right: Any) -> Any:
+    return _on_values(_vector(left, right), lambda builder, a, b: builder.fdiv(a, b))
 
 
 @intrinsic
-def count_at_most(_: Any, vector: Any, bound: Any) -> Any:
-    """How many elements are at most the matching element of `bound`."""
+def sqrt(_: Any, vector: Any) -> Any:
+    return _on_values(_vector(vector), lambda builder, values: _call(builder, "sqrt", values))
+
+
+def _reduced(builder: Any, combine: Callable[[Any, Any], Any], vector: Any) -> Any:
+    for distance in (4, 2, 1):
+        order = ir.Constant(_INTEGERS, [i ^ distance for i in range(LANES)])
+        vector = combine(vector, builder.shuffle_vector(vector, vector, order))
+    return builder.extract_element(vector, ir.IntType(32)(0))
+
+
+@intrinsic
+def sum_of(_: Any, vector: Any) -> Any:
+    return _on_values(types.float32(vector), lambda builder, values: _reduced(builder, builder.fadd, values))
+
+
+@intrinsic
+def at_most(_: Any, vector: Any, bound: Any) -> Any:
+    """1 where an element is at most the matching element of `bound`, and 0 elsewhere."""
 
     def emit(builder: Any, values: Any, bounds: Any) -> Any:
-        mask = builder.bitcast(builder.fcmp_ordered("<=", values, bounds), ir.IntType(LANES))
-        return builder.zext(builder.ctpop(mask), ir.IntType(64))
+        return builder.select(builder.fcmp_ordered("<=", values, bounds), _constant(1.0), _constant(0.0))
 
-    return _on_values(types.int64(vector, bound), emit)
+    return _on_values(_vector(vector, bound), emit)
 
 
 @intrinsic
-def exp_of_negative(_: Any, vector: Any) -> Any:
-    """exp(x) for x <= 0, within 1e-5 of its value, and exactly 0 below -60."""
+def zero_square(_: Any) -> Any:
+    """A square is LANES vectors, which stay in registers."""
+    return _square(), lambda context, builder, *_: context.make_tuple(builder, _square, [_constant(0.0)] * LANES)
+
+
+@intrinsic
+def add_runs(_: Any, square: Any, array: Any, offset: Any, starts: Any, first: Any) -> Any:
+    """`square` with load(array, offset + starts[first + i]) added to its vector i. `starts` are uint32."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = _element(context, builder, signature.args[1:3], arguments[1:3])
+        places = _element(context, builder, signature.args[3:], arguments[3:])
+        sums = []
+        for i, vector in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
+            start = builder.zext(builder.load(builder.gep(places, [cgutils.intp_t(i)])), cgutils.intp_t)
+            run = builder.bitcast(builder.gep(data, [start]), _FLOATS.as_pointer())
+            sums.append(builder.fadd(vector, builder.load(run, align=4)))
+        return context.make_tuple(builder, _square, sums)
+
+    return _square(square, array, offset, starts, first), emit
+
+
+@intrinsic
+def store_transposed(_: Any, array: Any, index: Any, square: Any) -> Any:
+    """Stores element 0 of every vector, then element 1 of every vector, and so on."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vectors = cgutils.unpack_tuple(builder, arguments[2])
+        # Each stage swaps one bit of the vector's number with the same bit of the element's.
+        for bit in (1, 2, 4):
+            low = ir.Constant(_INTEGERS, [LANES + (i ^ bit) if i & bit else i for i in range(LANES)])
+            high = ir.Constant(_INTEGERS, [LANES + i if i & bit else i ^ bit for i in range(LANES)])
+            vectors = [
+                builder.shuffle_vector(vectors[k & ~bit], vectors[k | bit], high if k & bit else low)
+                for k in range(LANES)
+            ]
+        address = _address(context, builder, signature, arguments)
+        for k, vector in enumerate(vectors):
+            builder.store(vector, builder.gep(address, [cgutils.intp_t(k)]), align=4)
+
+    return types.void(array, index, square), emit
+
+
+@intrinsic
+def exp(_: Any, vector: Any) -> Any:
+    """exp(x) for x up to 80, within 1e-5 of its value, and exactly 0 below -60."""
 
     def emit(builder: Any, x: Any) -> Any:
-        floor = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_FLOATS, [_FLOATS]), f"llvm.floor.v{LANES}f32"
-        )
         power = builder.fmul(_maximum(builder, x, _constant(-61.0)), _constant(1.442695041))
-        whole = builder.call(floor, [power])
+        whole = _call(builder, "floor", power)
         fraction = builder.fsub(power, whole)
         # A polynomial for 2^fraction on [0, 1]; adding to the exponent bits then multiplies by 2^whole.
         result = _constant(0.01353417)
@@ -171,9 +228,9 @@ class Views:
             sources=np.column_stack([layout.starts[marginal], size, layout.strides[marginal, axis]]),
         )
 
-    def copy_from(self, flat: NDArray[np.float32]) -> NDArray[np.float32]:
+    def copy_from(self, flat: NDArray[np.float32], padding: int = LANES) -> NDArray[np.float32]:
         """The views of `flat` in one array, padded so that a vector read at its end stays inside it."""
-        tables = np.zeros(self.starts[-1] + LANES, np.float32)
+        tables = np.zeros(self.starts[-1] + padding, np.float32)
         _rearrange(flat, tables, self.starts, self.sources, False)
         return tables
 
@@ -190,14 +247,18 @@ def _rearrange(
     sources: NDArray[np.int64],
     back: bool,
 ) -> None:
+    u = np.uint64
     for view in range(len(sources)):
         size, inner = sources[view, 1], sources[view, 2]
+        # The longer loop goes innermost.
+        turns, length, turn, step = (inner, size, 1, inner) if size > inner else (size, inner, inner, 1)
+        view_turn, view_step = (size, 1) if size > inner else (1, size)
         for offset in range(0, starts[view + 1] - starts[view], size * inner):
-            for code in range(size):
-                source = sources[view, 0] + offset + code * inner
-                target = starts[view] + offset + code
-                for step in range(inner):
-                    if back:
-                        flat[np.uint64(source + step)] += tables[np.uint64(target + step * size)]
-                    else:
-                        tables[np.uint64(target + step * size)] = flat[np.uint64(source + step)]
+            for i in range(turns):
+                source, target = sources[view, 0] + offset + i * turn, starts[view] + offset + i * view_turn
+                if back:
+                    for j in range(length):
+                        flat[u(source + j * step)] += tables[u(target + j * view_step)]
+                else:
+                    for j in range(length):
+                        tables[u(target + j * view_step)] = flat[u(source + j * step)]

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,27 +42,22 @@ class Terms:
     """Positions of the terms that no other contains. Only these are looked up row by row; the rest fold into them."""
     nested: NDArray[np.int64]
     """A row for each term and each axis that it can lose, largest terms first: the term's start, the start of the
-    term without that axis, its `nesting`, and the axis's column."""
+    term without that axis, the term's shape seen as three axes (the cells before that one, along it and after it),
+    and the axis's column."""
     folds: NDArray[np.int64]
     """For each term that is not maximal, smallest first, the row of `nested` for the term that it folds into."""
 
     @classmethod
     def of(cls, domain: Domain, marginals: Iterable[Marginal]) -> "Terms":
         """Terms in order of first mention, so that further marginals only add to the end of a flat array."""
-        known: dict[Marginal, None] = {}
-        for marginal in marginals:
-            known |= dict.fromkeys(subsets(marginal))
-        ordered = list(known)
+        ordered = list(dict.fromkeys(chain.from_iterable(map(subsets, marginals))))
         layout = Layout.of(domain, ordered)
         position = {term: k for k, term in enumerate(ordered)}
         starts = layout.starts.tolist()
         nested, parents = [], {}
-        for term in sorted(ordered, key=lambda term: (len(term), domain.cells(term)), reverse=True):
-            for axis in range(len(term) if len(term) > 1 else 0):
-                inner = term[:axis] + term[axis + 1 :]
-                nested.append(
-                    (starts[position[term]], starts[position[inner]], *nesting(domain, term, axis), term[axis])
-                )
+        for k in sorted(range(len(ordered)), key=lambda k: (len(ordered[k]), starts[k + 1] - starts[k]), reverse=True):
+            for inner, shape in _inner_terms(ordered[k], layout.shapes[k]):
+                nested.append((starts[k], starts[position[inner]], *shape))
                 parents[inner] = nested[-1]
         maximal = np.array([k for k, term in enumerate(ordered) if term not in parents], np.int64)
         folds = [parents[term] for term in sorted(parents, key=len)]
@@ -76,9 +71,7 @@ class Terms:
 
     def extended(self, flat: Flat) -> Flat:
         """A copy of an array that was made for fewer terms, with zeros for those added since."""
-        longer = self.zeros()
-        longer[: len(flat)] = flat
-        return longer
+        return np.concatenate([flat, np.zeros(self.layout.cells - len(flat), np.float32)], dtype=np.float32)
 
     def table(self, flat: Flat, term: Marginal) -> Flat:
         """A view of one term's cells, with an axis for each column."""
@@ -109,10 +102,25 @@ class Terms:
         return gathered
 
 
-def nesting(domain: Domain, term: Marginal, axis: int) -> tuple[int, int, int]:
-    """The shape of a term's table seen as three axes: the cells before `axis`, along it, and after it."""
-    shape = domain.shape(term)
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+@functools.lru_cache(maxsize=2**14)
+def _inner_terms(term: Marginal, shape: tuple[int, ...]) -> list[tuple[Marginal, tuple[int, int, int, int]]]:
+    """For each axis that a term can lose: the term without it, and the last four entries of its row in `nested`."""
+    return [
+        (term[:axis] + term[axis + 1 :], (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]), column))
+        for axis, column in enumerate(term if len(term) > 1 else ())
+    ]
+
+
+@kernel
+def dot(left: Flat, right: Flat) -> float:
+    # Not BLAS, whose idle threads would spin on the cores that the kernels need.
+    total = 0.0
+    for start in range(0, len(left), 1024):
+        a, b, part = left[start : start + 1024], right[start : start + 1024], np.float32(0)
+        for i in range(len(a)):
+            part += a[i] * b[i]
+        total += float(part)
+    return total
 
 
 # The next two kernels put the longer loop innermost. Unsigned indices spare Numba's check for negative ones.

@@ -1,17 +1,17 @@
 """Weights on a fixed set of rows: counting under them, raking them to targets, and resampling by them."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emwem._kernels import in_parallel, kernel, thread_count
 from emwem.marginals import Codes, locate
+from emwem.model import simd
+from emwem.model.simd import LANES
 from emwem.model.terms import Flat, Terms
 
 Weights = NDArray[np.float32]
-Code = TypeVar("Code", bound=np.integer)
 
 _MAX_PARTS = 8  # Each thread's part of the rows counts into tables of its own, which must then be added up.
 _MAX_EXPONENT = np.float32(30)  # Keeps weights and their squares within float32.
@@ -78,7 +78,7 @@ def _index(
 @kernel
 def _sum_and_count(cells: NDArray[np.uint32], values: Flat, weights: Weights, counts: Flat, exponentiate: bool) -> None:
     maximal = cells.shape[1]
-    sums = np.empty(256, np.float32)
+    sums = np.zeros(256, np.float32)
     for begin in range(0, len(cells), len(sums)):
         block, block_weights = cells[begin : begin + len(sums)], weights[begin : begin + len(sums)]
         for row in range(len(block)):
@@ -86,14 +86,20 @@ def _sum_and_count(cells: NDArray[np.uint32], values: Flat, weights: Weights, co
             for k in range(maximal):
                 total += values[block[row, k]]
             sums[row] = total
-        for row in range(len(block)):
-            if exponentiate:
-                sums[row] = block_weights[row] = np.exp(max(-_MAX_EXPONENT, min(sums[row], _MAX_EXPONENT)))
-            else:
+        if exponentiate:
+            for row in range(len(block)):
+                sums[row] = max(-_MAX_EXPONENT, min(sums[row], _MAX_EXPONENT))
+            for row in range(0, len(block), LANES):
+                simd.store(sums, row, simd.exp(simd.load(sums, row)))
+            for row in range(len(block)):
+                block_weights[row] = sums[row]
+        else:
+            for row in range(len(block)):
                 sums[row] *= block_weights[row]
         for row in range(len(block)):
+            weight = sums[row]
             for k in range(maximal):
-                counts[block[row, k]] += sums[row]
+                counts[block[row, k]] += weight
 
 
 def effective_share(weights: Weights) -> float:
@@ -101,11 +107,28 @@ def effective_share(weights: Weights) -> float:
     return float(weights.mean() ** 2 / np.square(weights).mean())
 
 
-def resampled(codes: NDArray[Code], weights: Weights, size: int, rng: np.random.Generator) -> NDArray[Code]:
-    """Systematic resampling: each row appears its expected number of times, rounded up or down."""
+def resampled(codes: Codes, weights: Weights, size: int, rng: np.random.Generator) -> Codes:
+    """`size` of the rows, by `systematic` resampling."""
+    chosen = systematic(weights, size, rng)
+    rows = np.empty((len(codes), len(chosen)), np.uint16)
+    _take(np.require(codes, requirements=["C", "W"]), chosen, rows)
+    return rows
+
+
+def systematic(weights: NDArray[np.floating], size: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """`size` positions in order, each appearing its expected number of times, rounded up or down."""
     running = np.cumsum(weights, dtype=np.float64)
     ends = np.minimum(running / running[-1] * size + rng.random(), size).astype(np.int64)
-    return np.take(codes, np.repeat(np.arange(len(weights)), np.diff(ends, prepend=0)), axis=1)
+    return np.repeat(np.arange(len(weights)), np.diff(ends, prepend=0))
+
+
+@kernel
+def _take(codes: Codes, chosen: NDArray[np.intp], rows: Codes) -> None:
+    """np.take along the rows, which is several times slower on two-byte values."""
+    for column in range(len(codes)):
+        source, target = codes[column], rows[column]
+        for row in range(len(chosen)):
+            target[row] = source[np.uint64(chosen[row])]
 
 
 def stratified(codes: Codes, weights: Weights, sizes: Sequence[int], size: int, rng: np.random.Generator) -> Codes:
@@ -119,7 +142,7 @@ def stratified(codes: Codes, weights: Weights, sizes: Sequence[int], size: int, 
             break
         key = key * sizes[column] + codes[column]
     order = np.argsort(key, kind="stable")
-    chosen = resampled(order[None], weights[order], size, rng)[0]
+    chosen = order[systematic(weights[order], size, rng)]
     return np.take(codes, rng.permutation(chosen), axis=1)
 
 

@@ -7,7 +7,6 @@ multiplied by target / count in its cell.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from emwem.curator.live import CHECK_UNITS_PER_ROW, LiveCurator
 from emwem.marginals import Codes, Marginal
 from emwem.model import Model, Terms
 from emwem.model.gibbs import allowed
-from emwem.model.weights import resampled
+from emwem.model.weights import systematic
 from emwem.queries.question import MAX_QUESTION_CELLS, Bracket, Question
 
 # These values are empirical, not derived. Each comment says what its value trades off.
@@ -109,7 +108,7 @@ class WeightedRows:
         """The positions of rows of equal weight, in random order."""
         # Sorted, so that a systematic draw gets the constraints' cells right.
         order = np.lexsort(list(self._cells.values()))
-        [chosen] = resampled(cast(Codes, order[None]), self.weights[order].astype(np.float32), size, self._rng)
+        chosen = order[systematic(self.weights[order].astype(np.float32), size, self._rng)]
         return np.asarray(chosen[self._rng.permutation(size)], np.int64)
 
 

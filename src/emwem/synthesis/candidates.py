@@ -5,7 +5,7 @@ Candidates of four columns, and a bonus for triples whose pairs are also wrong, 
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,6 @@ _MAX_CELLS_AT_ONCE = 6_000_000
 class Candidates:
     """Every marginal of up to three columns where that is affordable, else pairs and a changing sample of triples."""
 
-    layout: Layout
-    weights: list[int]
     counts: NDArray[np.int32]
     """The pool's counts on every candidate."""
 
@@ -32,14 +30,18 @@ class Candidates:
         self._cells_left, self._rounds_left = tuning.CELL_BUDGET + tuning.CELL_BUDGET_PER_ROUND * rounds, rounds
         self._partners: list[set[int]] = [set() for _ in self._domain.sizes]
         self._times_measured: Counter[Marginal] = Counter()
+        self.layout = Layout.of(self._domain, [])
+        self.weights: list[int] = []
         self.renew(rows)
 
     def renew(self, rows: Codes) -> None:
         """Draw the candidates afresh, and count `rows` on them."""
         columns = range(len(self._domain))
         marginals = [(column,) for column in columns] + self._affordable(combinations(columns, 2), _MAX_PAIRS)
-        self.layout = Layout.of(self._domain, marginals + self._triples())
-        self.weights = [self._weight(marginal) for marginal in self.layout.marginals]
+        offered = (*marginals, *self._triples())
+        if offered != self.layout.marginals:
+            self.layout = Layout.of(self._domain, offered)
+            self.weights = [self._weight(marginal) for marginal in offered]
         self.counts = count_flat(rows, self.layout)
 
     def record(self, measured: Marginal) -> None:
@@ -57,8 +59,9 @@ class Candidates:
         shared = (np.isin(self.layout.columns, measured) & (self.layout.strides > 0)).sum(axis=1)
         near = np.flatnonzero(shared >= min(2, len(measured))).tolist()
         layout = Layout.of(self._domain, [self.layout.marginals[k] for k in near])
-        for k, counts in zip(near, layout.split(count_flat(rows, layout)), strict=True):
-            self.counts[self.layout.starts[k] : self.layout.starts[k + 1]] = counts.ravel()
+        counts, starts = count_flat(rows, layout), self.layout.starts[near].tolist()
+        for start, (first, last) in zip(starts, pairwise(layout.starts.tolist()), strict=True):
+            self.counts[start : start + last - first] = counts[first:last]
 
     def _weight(self, marginal: Marginal) -> int:
         return self._workload.weight(marginal) * tuning.repeat_weight(self._times_measured[marginal])
