@@ -23,6 +23,7 @@ from emwem.coding.numbers import read_numbers
 from emwem.coding.requests import (
     AnyRow,
     BinOf,
+    ByLabel,
     CodeOf,
     DecimalsOf,
     Encoding,
@@ -30,6 +31,7 @@ from emwem.coding.requests import (
     HourOf,
     Moments,
     Partition,
+    PrefixLabel,
     Quantity,
     Request,
     RoundnessOf,
@@ -82,15 +84,26 @@ EDGES = (
     st.lists(st.integers(-100, 20_000), min_size=1, unique=True)
     | st.lists(st.floats(-9, 1e10), min_size=1, unique=True)
 ).map(np.sort)
-LABELS = st.builds(
-    LabelColumn,
-    name=st.just("a"),
-    kind=st.just("category"),
-    labels=st.lists(TEXT.filter(bool), min_size=1, unique=True).map(tuple),
-    missing=st.booleans(),
-    missing_values=TOKENS,
-) | st.builds(
-    LabelColumn, name=st.just("a"), kind=st.just("boolean"), labels=st.just(("no", "yes")), missing=st.booleans()
+LABELS = (
+    st.builds(
+        LabelColumn,
+        name=st.just("a"),
+        kind=st.just("category"),
+        labels=st.lists(TEXT.filter(bool), min_size=1, unique=True).map(tuple),
+        missing=st.booleans(),
+        missing_values=TOKENS,
+    )
+    | st.builds(
+        LabelColumn,
+        name=st.just("a"),
+        kind=st.just("category"),
+        labels=st.just(("12", "1 (other)", "202 (other)", "w (other)")),
+        missing=st.booleans(),
+        prefixes=st.just((1, 3)),
+    )
+    | st.builds(
+        LabelColumn, name=st.just("a"), kind=st.just("boolean"), labels=st.just(("no", "yes")), missing=st.booleans()
+    )
 )
 COLUMN = st.just("a")
 OF_TEXT = {
@@ -103,8 +116,13 @@ OF_TEXT = {
     HourOf: st.builds(HourOf, COLUMN, SCALES),
     DecimalsOf: st.builds(DecimalsOf, COLUMN, SCALES),
     TextLabel: st.builds(TextLabel, COLUMN, TOKENS),
+    PrefixLabel: st.builds(PrefixLabel, COLUMN, TOKENS, st.integers(1, 4)),
     ValueLabel: st.builds(ValueLabel, COLUMN, SCALES),
 }
+PARTS = st.one_of(OF_TEXT[CodeOf], OF_TEXT[DecimalsOf], st.builds(BinOf, COLUMN, st.builds(Quantity, SCALES), EDGES))
+OF_TEXT[ByLabel] = st.builds(
+    lambda labels, *parts: ByLabel("a", labels, ((*parts, None) * labels.size)[: labels.size]), LABELS, PARTS, PARTS
+)
 QUERIES = st.builds(
     "SELECT {} FROM t WHERE {} {} {} GROUP BY {}".format,
     st.sampled_from(["count(*)", "avg(fee)", "sum(active)", "count(town)"]),

@@ -159,7 +159,13 @@ def _opened(data: Any, target: str, declared: Schema, person: str | None, max_ro
     private = PrivateTable.open(data, declared.model_copy(update={"columns": listed, "rules": ()}), unit)
     if target not in private.schema.columns:
         Schema(columns={target: spec}).for_table(private.names)  # Refuses it, and names the nearest.
-    columns = {name: each for name, each in private.schema.columns.items() if each.kind != "id"}
+    # A classifier makes no rows, so no column has to agree with another.
+    unlinked = {"within": None, "by": None}
+    columns = {
+        name: each.model_copy(update={"type": each.kind, **unlinked}) if each.parent else each
+        for name, each in private.schema.columns.items()
+        if each.kind != "id"
+    }
     fitted = private.schema.columns[target]
     columns[target] = fitted if fitted.kind == "boolean" else _as_category(target, spec)
     if len(columns) == 1:

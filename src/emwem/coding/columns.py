@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
+from emwem.coding.limits import MAX_LABEL_LENGTH
 from emwem.coding.scale import Frozen
 from emwem.coding.text import (
     Flags,
@@ -25,6 +26,7 @@ from emwem.coding.text import (
     scalar,
     strings,
     take,
+    tidy,
     to_arrow,
     to_numpy,
     undefused,
@@ -33,6 +35,7 @@ from emwem.marginals import MAX_CODES
 from emwem.sql import TRUTH_WORDS, Box
 
 BLANK_LABEL = "(blank)"
+ROLLED_UP = " (other)"
 
 TRUTH_SPELLINGS = tuple(
     dict.fromkeys((case(no), case(yes)) for no, yes in TRUTH_WORDS for case in (str.lower, str.title, str.upper))
@@ -167,6 +170,11 @@ class LabelColumn(Coded):
     pooled: str | None = None
     """The label, after the others, that stands for all those too rare to publish."""
     missing_values: tuple[str, ...] = ()
+    prefixes: tuple[Annotated[int, Field(ge=1, le=MAX_LABEL_LENGTH)], ...] = ()
+    """Ascending lengths. A cell that is no label is read as the label of its longest prefix that has one."""
+    within: str | None = None
+    parents: tuple[int, ...] = ()
+    """For each of `labels`, the code in `within` that it belongs to, or -1 if it goes only with a blank."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -201,6 +209,9 @@ class LabelColumn(Coded):
     def read(self, *cells: pa.Array) -> Reading:
         (text,) = cells
         codes = find_labels(text, self.all_labels)
+        for length in reversed(self.prefixes):
+            rest = np.flatnonzero(codes < 0)
+            codes[rest] = find_labels(rolled_up(take(text, rest), length), self.all_labels)
         blank = is_blank(text, self.missing_values)
         if self.missing_values:  # A label keeps its own spelling even where a blank token differs only in case.
             blank &= ~to_numpy(pc.is_in(text, value_set=strings(self.labels)))
@@ -240,15 +251,23 @@ class LabelColumn(Coded):
         return text.fill_null(format_blank(self.missing_values))
 
     def facts(self) -> dict[str, Any]:
-        facts = {"type": self.kind, "values": list(self.labels), "missing": self.missing}
+        facts: dict[str, Any] = {"type": self.kind, "values": list(self.labels), "missing": self.missing}
         if self.missing_values:
             facts["missing_values"] = list(self.missing_values)
+        if self.prefixes:
+            facts["prefixes"] = list(self.prefixes)
         return self._marked(facts if self.pooled is None else facts | {"pooled_as": self.pooled})
 
 
 def format_blank(missing_values: tuple[str, ...]) -> pa.Scalar:
     """The text that is written for a blank."""
     return defused(strings(missing_values[:1] or [""]))[0]
+
+
+def rolled_up(cells: pa.Array, length: int) -> pa.Array:
+    """The label for each cell's first `length` characters, such as "250 (other)"."""
+    prefixes = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(tidy(cells), 0, length))
+    return pc.binary_join_element_wise(prefixes, scalar(ROLLED_UP), scalar(""))
 
 
 def truth_of(cells: pa.Array) -> Integers:

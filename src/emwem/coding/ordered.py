@@ -126,6 +126,9 @@ class OrderedColumn(Coded):
     high: Units
     bins: Bins
     anchor: Anchor | None = None
+    by: str | None = None
+    ranges: tuple["OrderedColumn | None", ...] = ()
+    """For each code of `by`, the column as it is among those rows, or None where it is unknown: see `rules.groups`."""
     words: tuple[str, ...] = ()
     """Text that stands among the values, such as "<18". It is written as it is, and is null to rules and queries."""
     unplaced: tuple[int, ...] = ()

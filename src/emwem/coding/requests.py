@@ -8,6 +8,7 @@ refuses anything else, subclasses too. A property test holds each type in `Reque
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn
+from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, rolled_up
 from emwem.coding.dates import DAY
 from emwem.coding.forms import FORMS, forms_of
 from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS
@@ -25,7 +26,7 @@ from emwem.coding.ordered import Anchor, Bins, Columns, Modelled, OrderedColumn
 from emwem.coding.regions import Region
 from emwem.coding.respelling import Respelling
 from emwem.coding.scale import Scale
-from emwem.coding.text import Floats, Integers, is_blank, positions, scalar, strings, tidy, to_arrow, to_numpy
+from emwem.coding.text import Floats, Integers, is_blank, positions, scalar, strings, take, tidy, to_arrow, to_numpy
 from emwem.marginals import Codes, Domain
 from emwem.sql import Condition, tree
 
@@ -196,6 +197,59 @@ class DecimalsOf(_OfColumn):
 
 
 @dataclass(frozen=True, eq=False)
+class ByLabel(_OfColumn):
+    """The row's label in another column picks one of `parts`, and that part picks the cell.
+
+    Each label has cells of its own, after those of the labels before it. A row has one label and one cell in that
+    label's part, so it adds 1 to at most one count, and all the parts together cost what one would.
+    """
+
+    labels: LabelColumn
+    parts: tuple["CellRequest | None", ...]
+    """One for each code of `labels`. The rows of a code without one are not counted."""
+
+    def __post_init__(self) -> None:
+        # Checked here, as a faulty part would otherwise raise only if some row had its label.
+        if len(self.parts) != self.labels.size or any(part.columns != (self.column,) for part in self.distinct):
+            raise ValueError("Each code needs one part, which reads this column alone.")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column, self.labels.name)
+
+    @property
+    def distinct(self) -> list["CellRequest"]:
+        return list(dict.fromkeys(filter(None, self.parts)))
+
+    @property
+    def starts(self) -> Integers:
+        """Where each code's cells start, and where the last end."""
+        return np.cumsum([0, *(0 if part is None else part.size for part in self.parts)])
+
+    @property
+    def size(self) -> int:
+        return int(self.starts[-1])
+
+    def cell_of(self, cells: pa.Array, labels: pa.Array) -> Integers:
+        codes, starts = _each_once(CodeOf(self.labels.name, self.labels), labels), self.starts
+        number_of = {part: number for number, part in enumerate(self.distinct)}
+        numbers = np.array([-1 if part is None else number_of[part] for part in self.parts])[codes]
+        found = np.full(len(cells), -1)
+        for part, number in number_of.items():
+            if (rows := np.flatnonzero(numbers == number)).size:
+                own = _each_once(part, take(cells, rows))
+                found[rows] = np.where((own >= 0) & (own < part.size), starts[codes[rows]] + own, -1)
+        return found
+
+
+def _each_once(request: "CellRequest", cells: pa.Array) -> Integers:
+    """The request's cells, reading each distinct text once."""
+    distinct = cells.dictionary_encode()
+    cell_of: Callable[..., Integers] = request.cell_of
+    return np.asarray(cell_of(distinct.dictionary)[to_numpy(distinct.indices)])
+
+
+@dataclass(frozen=True, eq=False)
 class TextLabel(_OfColumn):
     """The tidied text. Letter case is kept, so that each published spelling has passed the threshold itself."""
 
@@ -207,6 +261,18 @@ class TextLabel(_OfColumn):
         text = tidy(cells)
         unfit = is_blank(text, self.missing_values) | (to_numpy(pc.utf8_length(text)) > MAX_LABEL_LENGTH)
         return text.take(to_arrow(np.arange(len(text)), unfit))
+
+
+@dataclass(frozen=True, eq=False)
+class PrefixLabel(_OfColumn):
+    """As `TextLabel`, with text of more than `length` characters rolled up. It is still one label, from one cell."""
+
+    missing_values: tuple[str, ...]
+    length: int
+
+    def label_of(self, cells: pa.Array) -> pa.Array:
+        text = TextLabel(self.column, self.missing_values, verbatim=True).label_of(cells)
+        return pc.if_else(pc.greater(pc.utf8_length(text), scalar(self.length)), rolled_up(text, self.length), text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -298,9 +364,9 @@ class Moments:
         return self.whitening.sums(self.encoding.encode_respelled(batch))
 
 
-CellRequest = AnyRow | FormOf | TruthSpellingOf | CodeOf | BinOf | RoundnessOf | HourOf | DecimalsOf
+CellRequest = AnyRow | FormOf | TruthSpellingOf | CodeOf | BinOf | RoundnessOf | HourOf | DecimalsOf | ByLabel
 """Puts a row in one of `size` public cells. A row whose cell is outside range(size) is not counted."""
-LabelRequest = TextLabel | ValueLabel
+LabelRequest = TextLabel | PrefixLabel | ValueLabel
 """Gives a row one label, or null for none."""
 Request = CellRequest | LabelRequest | Encoding | Partition | Moments
 
@@ -312,6 +378,10 @@ def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:
             return (Respelling.of(request.labels),)
         case TextLabel():
             return (Respelling(request.missing_values, verbatim=request.verbatim),)
+        case PrefixLabel():
+            return (Respelling(request.missing_values, verbatim=True),)
+        case ByLabel():
+            return (*respellings(request.distinct[0]), Respelling.of(request.labels))
         case FormOf():
             return (Respelling(request.missing_values),)
         case HourOf() | DecimalsOf() | ValueLabel():
@@ -333,6 +403,7 @@ _PARTS = {
     Bins,
     Anchor,
     Condition,
+    *get_args(CellRequest),
     *get_args(tree.Node | tree.Term),
 }
 

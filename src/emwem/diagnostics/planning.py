@@ -52,17 +52,18 @@ def plan(
     count_rho, columns = forecast(fitted, budget, rows, unit)
     discovering = count_rho + sum(column.rho for column in columns.values())
     certifying = certificate.reserved(budget).rho
-    ordered = sum(fitted.columns[name].kind in ORDERED_KINDS for name in columns)
+    kept = sum(fitted.columns[name].by is not None for name in columns)
+    ordered = sum(fitted.columns[name].kind in ORDERED_KINDS for name in columns) - kept
     matching = rho_for_moments(budget, unit, ordered, len(columns), rows)
     left = budget.rho - discovering - matching - certifying
     sizes, variances = [each.codes for each in columns.values()], [each.variance for each in columns.values()]
-    schedule = Schedule.of(sizes, variances, rows, left, sigma(left))
+    schedule = Schedule.of(sizes, variances, rows, left, sigma(left), kept)
     for at, rho in schedule.top_ups.items():
         variances[at] = 1 / (1 / variances[at] + 1 / sigma(rho) ** 2)
     stages = {
         "discovering": discovering,
         "selecting": schedule.rounds * schedule.selecting,
-        "measuring": schedule.rounds * schedule.measuring + sum(schedule.top_ups.values()) + schedule.measure_all,
+        "measuring": left - schedule.rounds * schedule.selecting,
         **({"matching": matching} if matching else {}),
         "certifying": certifying,
     }

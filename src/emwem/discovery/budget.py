@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
 from emwem.curator import PrivacyUnit
-from emwem.discovery import thresholds
+from emwem.discovery import grouped, thresholds
 from emwem.discovery.histograms import bin_count, rows_per_cell
 from emwem.privacy import Budget
 from emwem.schema import ColumnSpec, Schema
@@ -23,7 +25,8 @@ def budget_fraction(rows: float, sigma: float) -> Fraction:
 def discovery_share(schema: Schema) -> Fraction:
     """The most of a run's rho that discovery may spend. On a large table it leaves part of that unspent."""
     shares = _column_shares(schema.columns)
-    return Fraction(sum(shares.values()) / len(shares) if shares else thresholds.SEARCHED_SHARE).limit_denominator(1000)
+    share = sum(shares.values()) / len(shares) if shares else thresholds.SEARCHED_SHARE
+    return Fraction(min(share, thresholds.MAX_DISCOVERY_SHARE)).limit_denominator(1000)
 
 
 def allowances_of(schema: Schema, rho: Fraction) -> tuple[Fraction, dict[str, Fraction]]:
@@ -43,6 +46,8 @@ def _column_shares(specs: Mapping[str, ColumnSpec]) -> dict[str, float]:
     """Each modelled column's weight. Those with listed codes share theirs by size^(2/3), for the least L1 error."""
     sizes = {name: size ** (2 / 3) for name, spec in specs.items() if (size := _listed_size(spec))}
     shares = {name: thresholds.LISTED_SHARE * len(sizes) * size / sum(sizes.values()) for name, size in sizes.items()}
+    linked = float(np.clip(thresholds.LINKED_PART * len(specs), thresholds.SEARCHED_SHARE, thresholds.MAX_LINKED_SHARE))
+    shares |= {name: linked for name, spec in specs.items() if spec.prefixes or spec.parent is not None}
     return {
         name: shares.get(name, thresholds.SEARCHED_SHARE if spec.needs_search else thresholds.SHORT_RANGE_SHARE)
         for name, spec in specs.items()
@@ -82,10 +87,13 @@ def forecast(
         spec = schema.columns[name]
         vote = allowance * vote_share(spec) if spec.needs_vote else Fraction(0)
         left = allowance - vote
-        left *= budget_fraction(rows, sigma(left)) if spec.needs_search else 1
+        is_linked = bool(spec.prefixes) or spec.parent is not None
+        left *= budget_fraction(rows, sigma(left)) if spec.needs_search and not is_linked else 1
         codes = _value_codes(spec, bins) + (spec.has_blanks is not False)
         variance, threshold = sigma(left) ** 2, None
-        if spec.kind in (None, "category") and spec.values is None:
+        if is_linked:
+            variance, threshold = grouped.forecast(spec, left, budget, unit, searchers)
+        elif spec.kind in (None, "category") and spec.values is None:
             searching = left * Fraction(thresholds.LABEL_SEARCH_SHARE).limit_denominator(1000)
             threshold = unit.threshold(searching, budget.delta / searchers)
         elif spec.kind in ORDERED_KINDS and not _has_code_per_value(spec):

@@ -21,6 +21,7 @@ from emwem.discovery.column import (
     RequestGenerator,
     run_together,
 )
+from emwem.discovery.grouped import grouped
 from emwem.discovery.ordered import ordered, without_anchor
 from emwem.discovery.ranges import AnchorCandidate
 from emwem.discovery.type_inference import InferredType
@@ -84,9 +85,8 @@ def discover(curator: Curator, schema: Schema, rho: Fraction, delta: Fraction, *
         discovery = ColumnDiscovery(
             name, spec, curator, allowance, share, rules, curator.sigma(rho_in_all), allowance * (1 - used), verbatim
         )
-        generators[name] = _discover_column(
-            discovery, inferred, scales.get(name), rows, anchors.get(name, {}), outcomes
-        )
+        plain = _discover_column(discovery, inferred, scales.get(name), rows, anchors.get(name, {}), outcomes)
+        generators[name] = grouped(discovery, plain, scales.get(name), typed, outcomes)
     run_together(curator, generators, outcomes)
     return _assemble(curator, schema, outcomes, count)
 

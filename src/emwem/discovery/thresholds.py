@@ -14,6 +14,8 @@ from fractions import Fraction
 LISTED_SHARE = 0.07  # Declared labels, or a code for each value: only counts are needed.
 SHORT_RANGE_SHARE = 0.2  # A column that needs no search, but whose bins or spelling are open.
 SEARCHED_SHARE = 0.55  # A column that is searched for labels or spikes, whose threshold is many sigmas high.
+# A column with `prefixes`, `within` or `by` must show many small groups. It takes this part of rho, up to this share.
+LINKED_PART, MAX_LINKED_SHARE, MAX_DISCOVERY_SHARE = 0.3, 1.5, 0.6
 ROW_COUNT_SHARE = Fraction(1, 100)  # Of discovery's rho. The count only steers later choices, so it may be rough.
 
 # A searched column spends less than its allowance on a table of more than AMPLE_ROWS_SIGMAS rows, but never less than

@@ -129,7 +129,8 @@ def _restricted(codebook: Codebook, parts: Sequence[Condition]) -> tuple[Codeboo
     """A codebook that obeys the parts on single columns, each code's chance of them, and the other parts."""
     columns, likelihoods, joint = {column.name: column for column in codebook.columns}, {}, list(parts)
     for at, (name, column) in enumerate(codebook.modelled.items()):
-        if anchor_of(column) is None and (own := [part for part in joint if part.columns == (name,)]):
+        is_free = anchor_of(column) is None and not (isinstance(column, OrderedColumn) and column.by)
+        if is_free and (own := [part for part in joint if part.columns == (name,)]):
             columns[name], likelihoods[at] = restricted(column, own)
             joint = [part for part in joint if part not in own]
     return Codebook(tuple(columns.values()), codebook.rules, codebook.left_out), likelihoods, joint

@@ -12,7 +12,7 @@ from emwem.coding.text import Flags, Integers
 from emwem.marginals import Forbidden
 from emwem.sql import Box, Condition, tree
 
-_MAX_CELLS = 1_000_000
+MAX_RULE_CELLS = 1_000_000
 """A rule that spans more cells is enforced by decoding alone."""
 
 
@@ -57,7 +57,7 @@ def forbidden_cells(rules: Sequence[Condition], columns: Columns) -> tuple[Forbi
 
     for rule in rules:
         names = with_anchors(rule.columns, columns)
-        if math.prod(columns[name].size for name in names) <= _MAX_CELLS:
+        if math.prod(columns[name].size for name in names) <= MAX_RULE_CELLS:
             codes = axes(names)
             forbid(codes, ~permits(rule, boxes_of(unit_ranges(names, codes, columns), codes, columns)))
     for name, column in columns.items():

@@ -16,6 +16,7 @@ from emwem.coding.ordered import Columns, Modelled, OrderedColumn, with_anchors
 from emwem.coding.text import Flags, Integers
 from emwem.errors import RefusedError
 from emwem.rules.cells import forbidden_cells, permits
+from emwem.rules.groups import obey_parents
 from emwem.sql import Box, Condition
 
 DrawnRows = dict[str, Drawn]
@@ -29,6 +30,7 @@ _RULES_PER_SWEEP = 8
 # Limits on the search for one valid row: the random rows that it starts from, and the boxes that its bisection keeps.
 _START_ROWS = 256
 _MAX_BOXES = 512
+_VIABILITY_PASSES = 3
 
 
 def draw_rows(columns: Columns, codes: Mapping[str, Integers], rng: np.random.Generator) -> DrawnRows:
@@ -40,6 +42,7 @@ def draw_rows(columns: Columns, codes: Mapping[str, Integers], rng: np.random.Ge
         if isinstance(column, OrderedColumn) and column.anchor is not None:
             units = column.from_gap(rows[column.anchor.name].units, units)
         rows[name] = Drawn(units, blank)
+    obey_parents(columns, codes, rows, rng)
     return rows
 
 
@@ -105,10 +108,14 @@ class RuleGroup:
     def _viable(self) -> dict[str, Integers]:
         """Each column's codes that no rule excludes outright."""
         viable = [np.ones(column.size, bool) for column in self.columns.values()]
-        for forbidden in forbidden_cells(self.rules, self.columns):
+        tables = forbidden_cells(self.rules, self.columns)
+        # A code that one rule excludes may be all that another allowed: without its state, a town goes too.
+        for forbidden in tables * min(len(tables), _VIABILITY_PASSES):
+            allowed = ~forbidden.cells
+            for flags in np.meshgrid(*(viable[column] for column in forbidden.columns), indexing="ij", sparse=True):
+                allowed &= flags
             for axis, column in enumerate(forbidden.columns):
-                others = tuple(other for other in range(forbidden.cells.ndim) if other != axis)
-                viable[column] &= ~forbidden.cells.all(axis=others)
+                viable[column] &= allowed.any(axis=tuple(other for other in range(allowed.ndim) if other != axis))
         return {name: np.flatnonzero(flags) for name, flags in zip(self.columns, viable, strict=True)}
 
     def _random_rows(self, count: int, rng: np.random.Generator) -> DrawnRows:

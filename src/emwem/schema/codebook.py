@@ -21,6 +21,7 @@ from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Forbidden
 from emwem.rules.cells import forbidden_cells
 from emwem.rules.decoding import DrawnRows, RuleGroup, draw_rows, group_rules
+from emwem.rules.groups import for_model, generated_rules, group_facts, with_own_decimals
 from emwem.sql import Condition, parse_condition
 
 Column = LabelColumn | OrderedColumn | IdColumn
@@ -91,7 +92,7 @@ class Codebook:
 
     @functools.cached_property
     def forbidden(self) -> tuple[Forbidden, ...]:
-        return forbidden_cells([rule for group in self._rule_groups for rule in group.rules], self.modelled)
+        return forbidden_cells([for_model(rule) for group in self._rule_groups for rule in group.rules], self.modelled)
 
     def extremes(self, name: str) -> tuple[pa.Array, pa.Array]:
         """For each code of a modelled column, its lowest and its highest value, typed. Null for the blank code."""
@@ -169,10 +170,11 @@ class Codebook:
     def format(self, table: pa.Table) -> pa.Table:
         """Typed rows as the text of a CSV file. Text that a spreadsheet would run gets a leading apostrophe."""
         text = [self[name].format(table[name].combine_chunks()) for name in table.column_names]
-        return pa.table(text, names=table.column_names)
+        return with_own_decimals(self.modelled, table, pa.table(text, names=table.column_names))
 
     def facts(self) -> dict[str, dict[str, Any]]:
-        facts = {column.name: column.facts() for column in self.columns}
+        linked = group_facts(self.modelled)
+        facts = {column.name: column.facts() | linked.get(column.name, {}) for column in self.columns}
         return facts | {name: {"left_out": reason} for name, reason in self.left_out.items()}
 
     def to_json(self) -> str:
@@ -192,7 +194,7 @@ class Codebook:
 
     @functools.cached_property
     def _rule_groups(self) -> tuple[RuleGroup, ...]:
-        return group_rules(self._conditions(), self.modelled)
+        return group_rules(self._conditions() + generated_rules(self.modelled), self.modelled)
 
     def _conditions(self) -> list[Condition]:
         """The rules' conjuncts, except those that name a column that is left out."""

@@ -17,6 +17,7 @@ from emwem.coding.limits import MAX_COLUMNS, MAX_LABELS, MAX_RULES, MAX_SCHEMA_B
 from emwem.coding.scale import Frozen
 from emwem.errors import RefusedError
 from emwem.schema.outline import check_rules
+from emwem.schema.parents import check_parents, with_label_parents
 from emwem.schema.spec import ColumnSpec, Person
 from emwem.schema.storage import frame_facts, names_a_code, stored_facts
 from emwem.sql import Condition, parse_condition
@@ -102,6 +103,7 @@ class Schema(Frozen):
             raise RefusedError("There is nothing to publish but IDs or the person column. List another column.")
         if len(specs) > MAX_COLUMNS:
             raise RefusedError(f"The limit is {MAX_COLUMNS:,} columns. List those to publish in a schema.")
+        specs = with_label_parents(specs)
         for name, stored in (storage or {}).items():
             if name in specs and specs[name].type is None:
                 specs[name] = self._with_storage(name, specs[name], stored)
@@ -132,6 +134,12 @@ class Schema(Frozen):
         except (LookupError, UnicodeError):
             raise ValueError('it is not a known text encoding. Try "utf-8", "cp1252" or "latin-1"') from None
         return encoding
+
+    @field_validator("columns")
+    @classmethod
+    def _parents_hold_labels(cls, columns: dict[str, ColumnSpec]) -> dict[str, ColumnSpec]:
+        check_parents(columns)
+        return columns
 
     @model_validator(mode="after")
     def _rules_can_hold(self) -> Self:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, StrictBool, StrictI
 
 from emwem.coding import dates
 from emwem.coding.columns import truth_of
-from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_LABELS, MAX_SPIKES, MAX_UNITS
+from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_LABELS, MAX_PREFIXES, MAX_SPIKES, MAX_UNITS
 from emwem.coding.scale import Frozen, Scale, Value, as_float, decimals_for
 from emwem.coding.text import strings
 
@@ -19,9 +19,9 @@ ORDERED_KINDS = ("integer", "number", "date", "datetime")
 FEW_VALUES = 128
 """An ordered column with more possible values than this is searched for spikes."""
 
-_RANGE = {"min", "max", "spikes", "edges"}
+_RANGE = {"by", "min", "max", "spikes", "edges"}
 _FIELDS_OF = {
-    "category": {"values"},
+    "category": {"values", "prefixes", "within"},
     "boolean": {"values"},
     "integer": _RANGE | {"decimal_mark", "step"},
     "number": _RANGE | {"decimal_mark", "decimals", "step"},
@@ -80,6 +80,19 @@ class ColumnSpec(Frozen):
     step: Declared | None = None
     missing: StrictBool | None = None
     missing_values: Labels | None = None
+    prefixes: Annotated[tuple[StrictInt, ...], Field(max_length=MAX_PREFIXES), BeforeValidator(_list)] = ()
+    """The lengths of the prefixes that a rare code may roll up to."""
+    within: str | None = None
+    """The column to one of whose labels each of this one's belongs."""
+    by: str | None = None
+    """The column for each of whose labels this one has its own range."""
+
+    @field_validator("prefixes")
+    @classmethod
+    def _lengths(cls, lengths: tuple[int, ...]) -> tuple[int, ...]:
+        if not all(1 <= length <= MAX_LABEL_LENGTH for length in lengths):
+            raise ValueError(f"give numbers of characters from 1 to {MAX_LABEL_LENGTH}, as in [1, 3]")
+        return tuple(sorted(set(lengths)))
 
     @field_validator("format")
     @classmethod
@@ -93,13 +106,13 @@ class ColumnSpec(Frozen):
         """The declared type, or the one that the other facts imply."""
         if self.type is not None:
             return self.type
-        if self.values is not None:
+        if self.values is not None or self.prefixes or self.within is not None:
             return "category"
         if self.format is not None:
             return "datetime" if dates.has_time(self.format) else "date"
         if any(isinstance(value, dt.date) for value in self.points):
             return "datetime" if any(isinstance(value, dt.datetime) for value in self.points) else "date"
-        return "number" if self.points or self.places is not None or self.decimal_mark else None
+        return "number" if self.points or self.places is not None or self.decimal_mark or self.by else None
 
     @property
     def points(self) -> tuple[Value, ...]:
@@ -109,6 +122,11 @@ class ColumnSpec(Frozen):
     def places(self) -> int | None:
         """The decimals that are declared, or that the step implies."""
         return decimals_for([self.step]) if self.decimals is None and self.step is not None else self.decimals
+
+    @property
+    def parent(self) -> str | None:
+        """The column that `within` or `by` names."""
+        return self.by if self.within is None else self.within
 
     @property
     def has_blanks(self) -> bool | None:

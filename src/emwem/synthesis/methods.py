@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -21,6 +21,7 @@ from emwem.marginals.queries import LinearQuery
 from emwem.model import Model
 from emwem.notes import Note, NoteKind, log
 from emwem.privacy import Budget
+from emwem.rules.groups import blanked
 from emwem.schema import Codebook, ColumnSpec, Schema
 from emwem.synthesis import default, dualquery, mwem, tuning
 from emwem.synthesis.classic import QueryFunction, QueryLike, checked_queries, tabulate
@@ -166,14 +167,14 @@ def synthesize(
     ordered = len(scored_columns(found.codebook)) if method.name == DEFAULT else 0
     for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows)
     rho = curator.rho_beside(reserve) - for_moments
-    task = Task(
-        found, steering.workload(domain), rho, rows, rng, progress, method.queries, public, curator.unit.sensitivity()
-    )
+    workload = steering.keeping_ranges(found.codebook).workload(domain)
+    task = Task(found, workload, rho, rows, rng, progress, method.queries, public, curator.unit.sensitivity())
     coded = curator.encoded(found.codebook.encoding)
     outcome = METHODS[method.name](coded, task)
     if for_moments:
         progress("Matching moments", 0.92)
         outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)
+    outcome = replace(outcome, rows=blanked(found.codebook.modelled, outcome.rows))
     progress("Certifying", 0.95)
     columns = found.codebook.encoding.modelled
     return outcome, certify_with_pairs(coded, outcome.rows, outcome.model.total, reserve, rng, columns)

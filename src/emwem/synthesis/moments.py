@@ -71,6 +71,7 @@ def scored_columns(codebook: Codebook) -> list[str]:
     """The ordered columns that can vary, as far as there is room, with the most finely binned first."""
     columns = codebook.ordered_columns
     names = [name for name, column in columns.items() if column.ordered and column.bins.lows[0] < column.bins.highs[-1]]
+    names = [name for name in names if columns[name].by is None]  # Its values have no common scale.
     return sorted(names, key=lambda name: -columns[name].ordered)[: fixed_point.MAX_SCORED]
 
 

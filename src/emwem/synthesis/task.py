@@ -14,7 +14,7 @@ from emwem.marginals import Codes, Domain, Measurement, Workload
 from emwem.marginals.queries import LinearQuery
 from emwem.model import Model
 from emwem.notes import Note
-from emwem.schema import Schema
+from emwem.schema import Codebook, Schema
 from emwem.transport import Transport
 
 Progress = Callable[[str, float], None]
@@ -105,6 +105,11 @@ class Steering:
         if len(groups) > _MAX_KEPT:
             raise RefusedError(f"The limit for --keep is {_MAX_KEPT} groups. Name those that matter most.")
         return cls(tuple(groups), None if target is None else known(target, "--target"))
+
+    def keeping_ranges(self, codebook: Codebook) -> "Steering":
+        """Also keeps each `by` column with its labels, as only their pair says how a label's rows fill its bins."""
+        pairs = ((name, column.by) for name, column in codebook.ordered_columns.items() if column.by is not None)
+        return Steering((*self.keep, *pairs), self.target)
 
     def workload(self, domain: Domain) -> Workload:
         """The workload that the options ask for, without any columns that discovery left out."""

@@ -1,0 +1,93 @@
+"""Finds `by` where no schema gives it: a number column whose values lie far apart for different labels.
+
+The look takes a little of the column's budget and a slow pass for each pair of columns. So it is made only in a table
+of few such pairs, as long tables are, or for a column that is named as their values usually are.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from emwem.coding.columns import LabelColumn
+from emwem.coding.requests import BLANK, BinOf, ByLabel, Quantity
+from emwem.coding.scale import Scale
+from emwem.coding.text import Floats
+from emwem.discovery.by_label import has_enough_rows
+from emwem.discovery.column import ColumnDiscovery, DiscoveredColumn, RequestGenerator
+from emwem.discovery.type_inference import InferredType
+from emwem.discovery.within import clear_count
+
+_VALUE_NAME = re.compile(
+    r"(?i)(.*[\W_]|obs|lab|test)?(value|val|result|reading|measurement)([\W_]?(as_)?num(ber|eric)?)?"
+)
+_SIZES = np.array([float(f"{digit}e{power}") for power in range(-3, 8) for digit in (1, 2, 5)])
+_EDGES = np.concatenate([-_SIZES[::-1], [np.nextafter(0, -1), 0], _SIZES])
+_ZERO = len(_SIZES) + 1
+
+_MAX_PAIRS = 6
+_SHARE = 0.08
+"""Of the column's budget, for all its pairs. It adds 4% to the noise of a column that turns out to need no `by`."""
+_MIN_LABEL_SIGMAS = 5
+"""A label with fewer rows could not be placed, so it is not counted."""
+_FALSE_ALARMS = 0.05
+"""The expected number of empty cells that pass for clear. Each is far too small to be a label's core by itself."""
+_CORE_SHARE = 0.8
+"""Of a label's values. Two labels lie apart if the cells that hold this share of each do."""
+_MAX_BLANKED_SHARE = 0.05
+"""Without a telling name, `by` is not assumed if it would leave more of the rows without a range."""
+
+
+def suspects(discovery: ColumnDiscovery, types: Mapping[str, InferredType]) -> list[str]:
+    """The categories that this column may be `by`. Declaring both its bounds says that one range serves."""
+    name, spec = discovery.name, discovery.spec
+    numbers = [other for other, each in types.items() if each.kind in ("integer", "number")]
+    categories = [other for other, each in types.items() if each.kind == "category"]
+    if name not in numbers or types[name].text or spec.is_spelled_out:
+        return []
+    if _VALUE_NAME.fullmatch(name):
+        return categories[: 2 * _MAX_PAIRS]
+    return categories if len(numbers) * len(categories) <= _MAX_PAIRS else []
+
+
+def find_parent(
+    discovery: ColumnDiscovery, scale: Scale, categories: Sequence[DiscoveredColumn]
+) -> RequestGenerator[DiscoveredColumn | None]:
+    """The category, if any, that tells most of where the column's values lie."""
+    name, is_named = discovery.name, bool(_VALUE_NAME.fullmatch(discovery.name))
+    share, cells = _SHARE / max(1, len(categories)), BinOf(name, Quantity(scale), _EDGES)
+    min_rows, asked = _MIN_LABEL_SIGMAS * discovery.sigma(share), {}
+    for found in categories:
+        assert isinstance(found.column, LabelColumn)
+        counted = (found.counts > min_rows) & (np.arange(found.column.size) < len(found.column.labels))
+        blanked = found.counts[~has_enough_rows(discovery, found.counts)].sum()
+        if counted.sum() > 1 and (is_named or blanked <= _MAX_BLANKED_SHARE * found.counts.sum()):
+            request = ByLabel(name, found.column, tuple(cells if each else None for each in counted))
+            asked[found] = counted, discovery.histogram(f"ranges by {found.column.name}", request, share)
+    answers = (yield [request for _, request in asked.values()]) if asked else []
+
+    best, max_score = None, 0.0
+    for (found, (counted, _)), answer in zip(asked.items(), answers, strict=True):
+        threshold = clear_count(discovery, answer.sigma, _FALSE_ALARMS / len(answer.counts))
+        counts = np.where(answer.counts > threshold, answer.counts, 0.0).reshape(-1, cells.size)
+        score = _rows_apart(counts[:, :BLANK], found.counts[counted] - counts[:, BLANK], is_named)
+        if score > max_score:
+            best, max_score = found, score
+    return best
+
+
+def _rows_apart(counts: Floats, totals: Floats, is_named: bool) -> float:
+    """About how many pairs of rows have labels whose cores lie apart. `counts` has a row for each label.
+
+    Without a telling name, an empty cell must part the cores, and a label that has only zeros is no sign: both are
+    common in an amount that merely depends on a label.
+    """
+    cores = []
+    for own, total in zip(counts, totals, strict=True):
+        order = np.argsort(-own, kind="stable")
+        needed = int(np.searchsorted(np.cumsum(own[order]), _CORE_SHARE * total)) + 1
+        core = order[:needed]
+        if own.any() and needed <= len(own) and (is_named or core.tolist() != [_ZERO]):
+            cores.append((core.min(), core.max(), max(total, 0.0)))
+    first, last, rows = np.array(cores).reshape(-1, 3).T
+    return float(np.outer(rows, rows)[first[:, None] - last >= (1 if is_named else 2)].sum())
