@@ -1,7 +1,7 @@
 """Finds `by` where no schema gives it: a number column whose values lie far apart for different labels.
 
-The look takes a little of the column's budget and a slow pass for each pair of columns. So it is made only in a table
-of few such pairs, as long tables are, or for a column that is named as their values usually are.
+The look takes a little of the column's budget, and more passes, as it waits for the labels. So it is made only in a
+table of few columns, as long tables are, or where a column is named as theirs usually are.
 """
 
 import re
@@ -21,11 +21,14 @@ from emwem.discovery.within import clear_count
 _VALUE_NAME = re.compile(
     r"(?i)(.*[\W_]|obs|lab|test)?(value|val|result|reading|measurement)([\W_]?(as_)?num(ber|eric)?)?"
 )
+_LABEL_NAME = re.compile(
+    r"(?i)(lab[\W_]?)?(test|analyte|assay|indicator|variable|measure|metric|parameter|loinc)([\W_]?(name|code|id|type))?"
+)
 _SIZES = np.array([float(f"{digit}e{power}") for power in range(-3, 8) for digit in (1, 2, 5)])
 _EDGES = np.concatenate([-_SIZES[::-1], [np.nextafter(0, -1), 0], _SIZES])
 _ZERO = len(_SIZES) + 1
 
-_MAX_PAIRS = 6
+_MAX_NARROW_COLUMNS, _MAX_PAIRS = 4, 8
 _SHARE = 0.08
 """Of the column's budget, for all its pairs. It adds 4% to the noise of a column that turns out to need no `by`."""
 _MIN_LABEL_SIGMAS = 5
@@ -45,9 +48,10 @@ def suspects(discovery: ColumnDiscovery, types: Mapping[str, InferredType]) -> l
     categories = [other for other, each in types.items() if each.kind == "category"]
     if name not in numbers or types[name].text or spec.is_spelled_out:
         return []
-    if _VALUE_NAME.fullmatch(name):
-        return categories[: 2 * _MAX_PAIRS]
-    return categories if len(numbers) * len(categories) <= _MAX_PAIRS else []
+    named = [other for other in categories if _LABEL_NAME.fullmatch(other)]
+    if _VALUE_NAME.fullmatch(name) or len(types) <= _MAX_NARROW_COLUMNS:
+        return list(dict.fromkeys([*named, *categories]))[:_MAX_PAIRS]
+    return named if len(numbers) * len(named) <= _MAX_PAIRS else []
 
 
 def find_parent(
