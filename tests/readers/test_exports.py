@@ -61,6 +61,11 @@ def test_qualtrics_is_read_without_its_further_header_rows(saved, header_rows, p
         assert table.irregularities().repeated_headers == header_rows - 1
 
 
+def test_qualtrics_after_a_spreadsheet_has_touched_it(saved):
+    rows = [[*(name.upper() for name in QUALTRICS[0]), "Remarks"], *QUALTRICS[1:], [""], *ANSWERS]
+    assert rows_of(open_table(saved(rows))) == [(*row, "") for row in ANSWERS]
+
+
 def test_a_row_that_looks_like_qualtrics_takes_no_other_row_with_it(saved):
     table = open_table(saved([QUALTRICS[0], ANSWERS[0], QUALTRICS[2], *ANSWERS[1:]]))
     assert rows_of(table) == list(map(tuple, ANSWERS))

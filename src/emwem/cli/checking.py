@@ -1,9 +1,12 @@
 """The commands that spend nothing: init, check, plan, compare and audit."""
 
 import dataclasses
+import itertools
 import json
 import math
 import secrets
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,9 +14,20 @@ import typer
 
 import emwem
 from emwem.cli import options
-from emwem.cli.terminal import progress_bar, say, show, tabulated
+from emwem.cli.terminal import listed, progress_bar, say, show, tabulated
+from emwem.notes import by_cause
 
-_COUNTS = ("blank", "clamped", "unfit", "pooled")
+_LEVELS = {
+    "stop": "What would stop a release",
+    "meaning": "What changes the meaning of a release",
+    "loss": "What would be lost",
+    "hint": "What else a schema could keep",
+}
+_ABOUT_SCHEMA_LINES = (
+    "# Lines to paste into a schema. They come from the real rows, and what a schema says becomes public, with",
+    "# no protection. Keep only what a codebook or common knowledge confirms.",
+    "# A schema publishes only the columns that it lists: -o FILE writes one with all of them.",
+)
 
 _PURPOSES = {
     "discovering": "each column alone: its counts, and what the schema leaves open",
@@ -25,6 +39,7 @@ _PURPOSES = {
 
 _PAIRS_SHOWN = 3
 _LINES_SHOWN = 10
+_NAMES_SHOWN = 30
 
 _MAX_FAULTS_SHOWN = 5
 
@@ -59,9 +74,16 @@ def check(
     epsilon: Annotated[float, typer.Option(help="The budget to rehearse discovery with. None is spent.")] = 1.0,
     delta: options.Delta = 1e-9,
     spark: options.SparkMaster = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="SCHEMA", help="Write the schema with the suggested lines.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show what a release would misread. Free and confidential."""
+    from emwem.diagnostics.drafts import check_new, write_suggested
+
+    if out is not None:
+        check_new(out)
     report = emwem.check(
         data, schema=schema, person=person, max_rows=max_rows, epsilon=epsilon, delta=delta, spark=spark
     )
@@ -69,30 +91,38 @@ def check(
         print(json.dumps(report))
     else:
         show(_check_lines(report))
+    if out is not None:
+        write_suggested(out, report["schema"])
+        say(f"Wrote {out}. It holds facts from the real rows: delete those that are not public before you use it.")
     if not report["ok"]:
-        raise emwem.RefusedError("\n".join(["Confidential: a release would stop before spending.", *report["stops"]]))
+        stops = by_cause(report["stops"])
+        raise emwem.RefusedError("\n".join(["Confidential: a release would stop before spending.", *stops]))
 
 
 def _check_lines(report: dict[str, Any]) -> list[str]:
-    columns = report["columns"]
-    lines = ["Confidential: this describes the real rows. Do not publish it, or copy what it shows into a schema.", ""]
-    lines += [*report["header"], f"{report['rows']:,} rows would be read.", *report["findings"]]
-    if report["unlisted"]:
-        lines.append(f"The schema leaves out these columns: {', '.join(map(repr, report['unlisted']))}.")
-    table = [
-        [name, "left out" if facts["left_out"] else facts["type"], *(f"{facts[count]:,}" for count in _COUNTS)]
-        for name, facts in columns.items()
-    ]
-    lines += ["", *tabulated(["column", "type", *_COUNTS], table, range(2, 6))]
-    for name, facts in columns.items():
-        examples = [f"For example: {', '.join(map(repr, facts['examples']))}"] if facts["examples"] else []
-        if facts["findings"]:
-            lines += ["", f"Column {name!r}", *(f"  {line}" for line in facts["findings"] + examples)]
-    if broken := {rule: rows for rule, rows in report["rules"].items() if rows}:
-        lines += ["", "Real rows that break a rule, which no synthetic row will"]
-        lines += [f"  {rule}: {rows:,}" for rule, rows in broken.items()]
+    lines = ["Confidential: this describes the real rows. Do not publish it.", ""]
+    lines += [*report["header"], f"{report['rows']:,} rows would be read."]
+    by_type = defaultdict(list)
+    for name, facts in report["columns"].items():
+        by_type["left out" if facts["left_out"] else facts["type"]].append(repr(name))
+    for kind, names in by_type.items():
+        lines += listed(names, f"  {kind}: ")
+    lines += listed(map(repr, report["unlisted"]), "  not in the schema, so left out: ")
+    for level, causes in itertools.groupby(report["advice"], key=lambda cause: cause["level"]):
+        lines += ["", _LEVELS[level], *_causes_lines(causes)]
+    if report["schema_lines"]:
+        lines += ["", *_ABOUT_SCHEMA_LINES, *report["schema_lines"].splitlines()]
     verdict = "A release would go ahead." if report["ok"] else "A release would stop."
     return [*lines, "", f"{verdict} What is not declared comes from one rehearsal at epsilon {report['epsilon']:g}."]
+
+
+def _causes_lines(causes: Iterable[dict[str, Any]]) -> list[str]:
+    lines = []
+    for cause in causes:
+        items = [f"{name!r} ({text})" if text else repr(name) for name, text in cause["columns"].items()]
+        more = [f"and {len(items) - _NAMES_SHOWN:,} more, which --json gives"] if len(items) > _NAMES_SHOWN else []
+        lines += [f"- {cause['text']}", *listed(items[:_NAMES_SHOWN] + more, "    ")]
+    return lines
 
 
 def plan(
@@ -169,11 +199,12 @@ def _comparison_lines(summary: dict[str, Any]) -> list[str]:
         lines.append("Worst pairs: " + "; ".join(f"{' and '.join(p['columns'])} {p['tv']:.1%}" for p in pairs))
     if predicted := summary["prediction"]:
         lines.append(f"Predicting {predicted['target']}: {_scores(predicted)}.")
+    if summary["findings"]:
+        lines += ["", "What differs in single columns, the worst first", *_causes_lines(summary["findings"])]
     lines += _tail_lines(summary["tails"], summary["columns"]) + _correlation_lines(summary["correlations"])
     if summary["regression"]:
         lines += _regression_lines(summary["regression"])
-    notes = [f"Column {name!r} was not compared: {why}." for name, why in summary["left_out"].items()]
-    notes += summary["notes"]
+    notes = by_cause(summary["notes"])
     return [*lines, "", *notes] if notes else lines
 
 

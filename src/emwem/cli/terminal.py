@@ -7,6 +7,8 @@ import os
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
+_LIST_WIDTH = 116
+
 
 class _Forgiving(io.TextIOWrapper):
     """A message that nobody can read must not end a run that is paid for."""
@@ -108,6 +110,17 @@ def tabulated(header: Sequence[str], rows: Iterable[Sequence[str]], numbers: Con
     table.add_row(*(Text("\n".join(printable(cell).replace("\n", r"\n") for cell in column)) for column in columns))
     lines = Console(width=10**7).render_lines(table, pad=False)
     return ["".join(segment.text for segment in line).rstrip() for line in lines]
+
+
+def listed(items: Iterable[str], start: str) -> list[str]:
+    """The items with commas, in lines that break only between them."""
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) < _LIST_WIDTH:
+            lines[-1] += f" {item},"
+        else:
+            lines.append(f"{'    ' if lines else start}{item},")
+    return [*lines[:-1], *(line.removesuffix(",") for line in lines[-1:])]
 
 
 def show(lines: Iterable[str]) -> None:

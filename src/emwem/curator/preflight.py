@@ -17,9 +17,11 @@ from emwem.coding.ordered import Modelled
 from emwem.coding.requests import FormOf, TextLabel
 from emwem.coding.text import Integers
 from emwem.curator.diagnosis import ColumnReport, as_declared, clamping_remedy, rows_of_totals
+from emwem.curator.recurrence import sampled_ids
 from emwem.curator.unit import PrivacyUnit
 from emwem.errors import RefusedError
-from emwem.readers import CellCount, Irregularities, LabelCount, Table, open_table
+from emwem.notes import by_cause
+from emwem.readers import CellCount, CountedLabels, Irregularities, LabelCount, Table, open_table
 from emwem.readers.delimited import MAX_JOINED_LINES
 from emwem.schema import ColumnSpec, Schema
 from emwem.schema.spec import ORDERED_KINDS
@@ -43,24 +45,30 @@ class Preflight:
     found: Irregularities
     fits: dict[str, ColumnReport]
     totals: int
+    sampled: list[CountedLabels]
+    """What `sampled_ids` counted, if it was asked for."""
 
     @classmethod
-    def of(cls, table: Table, schema: Schema) -> "Preflight":
+    def of(cls, table: Table, schema: Schema, find_people: bool = False) -> "Preflight":
         """`table` is capped already, and `schema` is fitted to it."""
         specs = {name: spec for name, spec in schema.columns.items() if spec.kind != "id"}
         tallies = [as_declared(name, spec) for name, spec in specs.items()]
-        (totals, *counts), _ = table.tally([rows_of_totals(table.names[0]), *tallies])
+        ids = sampled_ids(table) if find_people else []
+        (totals, *counts), sampled = table.tally([rows_of_totals(table.names[0]), *tallies], ids)
         fits = {
             name: ColumnReport.of(statuses, specs[name], specs[name].kind)
             for name, statuses in zip(specs, counts, strict=True)
         }
-        return cls(schema, table.irregularities(), fits, int(totals[0]))
+        return cls(schema, table.irregularities(), fits, int(totals[0]), sampled)
 
     def stops_at(self, name: str) -> bool:
         return self.fits[name].unfit > MAX_UNFIT * self.found.rows
 
     def stops(self) -> list[str]:
         """The reasons not to spend budget on this table as it is."""
+        return self.table_stops() + [self._misfits(name) for name in self.fits if self.stops_at(name)]
+
+    def table_stops(self) -> list[str]:
         found, stops = self.found, []
         rows = found.rows + found.blank_person_rows + found.capped_rows
         if not rows:
@@ -74,17 +82,15 @@ class Preflight:
             stops.append(
                 f"{share(found.long_rows, rows, 'rows')} have more cells than the header. Likely cause: {_SHIFTED}."
             )
-        return stops + quote_stops(found) + [self._misfits(name) for name in self.fits if self.stops_at(name)]
+        return stops + quote_stops(found)
 
     def of_table(self) -> list[str]:
-        lines = self.found.messages()
-        if self.totals:
-            # Everybody has a part in such a row, so each person would move more counts than the noise allows for.
-            lines.append(
-                f"Rows that look like totals, read as people (delete them: the guarantee assumes that no row "
-                f"depends on others): {self.totals:,}"
-            )
-        return lines
+        return self.found.messages() + self.of_totals()
+
+    def of_totals(self) -> list[str]:
+        # Everybody has a part in such a row, so each person would move more counts than the noise allows for.
+        remedy = "delete them: the guarantee assumes that no row depends on others"
+        return [f"Rows that look like totals, read as people ({remedy}): {self.totals:,}"] if self.totals else []
 
     def warnings(self) -> list[str]:
         """What is mended by a fixed rule, and is no reason to stop."""
@@ -197,6 +203,7 @@ def _verdicts(column: Modelled, *cells: pa.Array) -> Integers:
 
 
 def refusal(stops: list[str]) -> str:
+    stops = by_cause(stops)
     more = [f"There are {len(stops) - _MAX_SHOWN:,} more."] if len(stops) > _MAX_SHOWN else []
     advice = "Mend the table or the schema (`emwem check` shows more, for free), or go on with --force."
     return "\n".join(
@@ -214,12 +221,16 @@ def unlisted(table: Table, schema: Schema, unit: PrivacyUnit) -> list[str]:
 
 
 def misfits(fit: ColumnReport, found: Irregularities) -> str:
+    return f"{share(fit.unfit, found.rows, 'cells')} do not fit. {likely_cause(fit, found)}"
+
+
+def likely_cause(fit: ColumnReport, found: Irregularities) -> str:
     commonest = next(iter(fit.causes.values()))
     causes = [cause for cause, cells in fit.causes.items() if 4 * cells >= commonest][:2]
     # A shifted row spoils one cell of each later column, so like counts point to it.
     if fit.unfit / 2 <= found.long_rows <= 4 * fit.unfit:
         causes = [_SHIFTED, causes[0]]
-    return f"{share(fit.unfit, found.rows, 'cells')} do not fit. Likely cause: {'. Or else '.join(causes)}."
+    return f"Likely cause: {'. Or else '.join(causes)}."
 
 
 def clamping(fit: ColumnReport, spec: ColumnSpec, rows: int) -> str:

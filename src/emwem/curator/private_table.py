@@ -13,6 +13,7 @@ from emwem._checks import user_path
 from emwem.coding.canonical import FrameTypes
 from emwem.coding.requests import Encoding, require
 from emwem.curator.curator import Curator
+from emwem.curator.misreadings import Misreadings
 from emwem.curator.preflight import (
     Preflight,
     check_fits,
@@ -29,7 +30,7 @@ from emwem.curator.spending import watch
 from emwem.curator.tipping import Tipping
 from emwem.curator.unit import PrivacyUnit
 from emwem.errors import RefusedError
-from emwem.notes import log
+from emwem.notes import by_cause, log
 from emwem.privacy import Accountant
 from emwem.readers import Table
 from emwem.readers.frames import frame_types
@@ -93,7 +94,7 @@ class PrivateTable:
         if left_out := unlisted(self._table, self.schema, self.unit):
             log.warning("The schema leaves out these columns: %s.", ", ".join(map(repr, left_out)))
         table = self.unit.bounded(self._table)
-        found = Preflight.of(table, self.schema)
+        found = Preflight.of(table, self.schema, find_people=self.unit.person is None)
         refuse_unbounded(found.found)
         stops = found.stops() + too_few_rows(table, self.schema, needed or {})
         stops += too_little_room(
@@ -102,7 +103,7 @@ class PrivateTable:
         if stops and not force:
             raise RefusedError(refusal(stops))
         Tipping.by_schema(self._table, self.schema, self.unit.column).enforce(force)
-        for message in found.warnings() + stops:
+        for message in Misreadings.of(table, found).messages() + by_cause(stops) + by_cause(found.warnings()):
             log.warning("Confidential: %s", message)
         if advice is not None and found.found.rows < advice.min_rows:
             log.warning(

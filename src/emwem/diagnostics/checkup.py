@@ -1,8 +1,8 @@
 """`emwem.check`: the pass that a release starts with, and then a rehearsal of its discovery. It spends nothing."""
 
 import functools
-import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from emwem.curator import PrivacyUnit, diagnosis
 from emwem.curator.diagnosis import ColumnReport
+from emwem.curator.misreadings import Misreadings
 from emwem.curator.preflight import (
     Preflight,
     clamping,
     header_messages,
+    likely_cause,
     misfits,
     open_fitted,
     refuse_unbounded,
@@ -23,21 +25,24 @@ from emwem.curator.preflight import (
     too_few_rows,
     unlisted,
 )
+from emwem.curator.profile import Profile
 from emwem.curator.tipping import Tipping
+from emwem.diagnostics.advice import MIN_SHARE, Advice, Level, add_misreadings, add_structure, declare_labels
 from emwem.diagnostics.planning import gaussian_budget
 from emwem.diagnostics.rehearsal import breaches, exact_types, rehearse
+from emwem.diagnostics.structure import decimals_of, round_bounds, sample_of
 from emwem.discovery import label_thresholds
 from emwem.discovery.column import LeftOut
+from emwem.notes import by_cause
 from emwem.privacy import Budget
-from emwem.readers import CountedLabels, LabelCount, Table
-from emwem.schema import Schema, SchemaLike, as_schema
-from emwem.schema.storage import names_a_code
+from emwem.readers import CountedLabels, Irregularities, LabelCount, Table
+from emwem.schema import ColumnSpec, Schema, SchemaLike, as_schema
 
 VERSION = 1
 
 _EXAMPLES = 3
 _EXAMPLE_LENGTH = 40
-_NOT_PEOPLE = re.compile("zip|post|plz|fips|code", re.IGNORECASE)
+_RARE = "labels too rare to discover; declare `values` to keep them."
 
 
 def check(
@@ -68,9 +73,109 @@ def check(
 def checkup(table: Table, schema: Schema, unit: PrivacyUnit, budget: Budget) -> dict[str, Any]:
     """`schema` is fitted to the table."""
     kept = unit.bounded(table)
-    before = Preflight.of(kept, schema)
+    before = Preflight.of(kept, schema, find_people=unit.person is None)
     found = before.found
     refuse_unbounded(found)
+    columns, rules = _rehearsed(table, before, unit, budget)
+    misread = Misreadings.of(kept, before)
+    tipping = Tipping.by_schema(table, schema, unit.column)
+    other_stops = tipping.stops + too_few_rows(kept, schema, label_thresholds(schema, budget, unit))
+    stops = before.stops() + other_stops
+
+    advice = Advice(schema.model_copy(update={"person": unit.person}))
+    for message in by_cause(before.table_stops() + other_stops):
+        advice.add("stop", message)
+    # What else is found of these columns follows from their being misread.
+    explained = add_misreadings(advice, misread, {name: column.kind for name, column in columns.items()})
+    for message in by_cause(before.of_totals() + tipping.warnings):
+        advice.add("meaning", message)
+    for message in found.messages():
+        advice.add("loss", message)
+    for rule, rows in rules.items():
+        if rows:
+            text = f"Real rows that break the rule `{rule}`, as no synthetic row will: {rows:,}"
+            advice.add("loss", text, share=rows / found.rows)
+    others = {name: column for name, column in columns.items() if column.stops or name not in explained}
+    kinds = {name: column.kind for name, column in others.items() if column.kind and not column.left_out}
+    kinds |= {name: "category" for name in misread.codes if name in explained}
+    sample = sample_of(kept, list(kinds))
+    add_structure(advice, sample, kinds)
+    for name, column in others.items():
+        column.advise(advice, name, found, sample.get(name))
+    rare = [name for name, column in others.items() if column.fit.pooled > MIN_SHARE * found.rows]
+    declare_labels(advice, kept, {name: schema.columns[name] for name in rare})
+    return {
+        "version": VERSION,
+        "ok": not stops,
+        "stops": stops,
+        "rows": found.rows,
+        "header": header_messages(table),
+        "reader": {kind: count for kind, count in vars(found).items() if kind != "rows"},
+        "findings": before.of_table() + tipping.warnings + misread.messages(),
+        "unlisted": unlisted(table, schema, unit),
+        "columns": {name: column.summary(found) for name, column in columns.items()},
+        "rules": rules,
+        "advice": advice.causes(),
+        "schema_lines": advice.lines(),
+        "schema": advice.whole_schema(),
+    }
+
+
+@dataclass(frozen=True)
+class _Column:
+    spec: ColumnSpec
+    kind: str | None
+    left_out: str | None
+    """The reason."""
+    stops: bool
+    fit: ColumnReport
+    examples: list[str]
+
+    def summary(self, found: Irregularities) -> dict[str, Any]:
+        fit = self.fit
+        findings = [f"It would be left out: {self.left_out}."] if self.left_out else []
+        if fit.unfit:
+            findings.append(misfits(fit, found))
+        if fit.clamped:
+            findings.append(clamping(fit, self.spec, found.rows))
+        if fit.pooled:
+            findings.append(f"{share(fit.pooled, found.rows, 'cells')} hold {_RARE}")
+        return {
+            "type": self.kind,
+            "left_out": self.left_out is not None,
+            "stops": self.stops,
+            **{status: getattr(fit, status) for status in ("blank", "clamped", "unfit", "pooled")},
+            "examples": self.examples,
+            "findings": findings,
+        }
+
+    def advise(self, advice: Advice, name: str, found: Irregularities, sample: Profile | None) -> None:
+        def add(level: Level, text: str, cells: int, more: str = "") -> None:
+            if cells:
+                few = f"{cells:,} cell{'s' if cells > 1 else ''}"
+                amount = f"{cells / found.rows:.1%}" if cells >= found.rows / 1000 else few
+                advice.add(level, text, name, amount + more, cells / found.rows)
+
+        fit = self.fit
+        if self.left_out:
+            advice.add("loss", f"Left out: {self.left_out}.", name)
+        if fit.unfit:
+            examples = f", such as {', '.join(map(repr, self.examples))}" if self.examples else ""
+            add("stop" if self.stops else "loss", f"Cells do not fit. {likely_cause(fit, found)}", fit.unfit, examples)
+        remedy = diagnosis.clamping_remedy(self.spec)
+        add("loss", f"Cells lie beyond the bounds, and are clamped; {remedy}.", fit.clamped)
+        add("loss", f"Cells hold {_RARE}", fit.pooled)
+        if sample and self.kind in ("integer", "number") and fit.clamped > MIN_SHARE * found.rows:
+            kind = self.spec.kind or ("number" if decimals_of(sample.numbers) else "integer")
+            if bounds := round_bounds(sample):
+                advice.declare(name, type=kind, **bounds)
+
+
+def _rehearsed(
+    table: Table, before: Preflight, unit: PrivacyUnit, budget: Budget
+) -> tuple[dict[str, _Column], dict[str, int]]:
+    """What would become of each column's cells, and the number of rows that break each rule."""
+    kept, schema = unit.bounded(table), before.schema
     codebook = rehearse(table, schema, unit, budget).codebook
     types = exact_types(kept, schema.columns)
     reasons = dict(codebook.left_out) | {name: why.reason for name, why in types.items() if isinstance(why, LeftOut)}
@@ -86,43 +191,13 @@ def checkup(table: Table, schema: Schema, unit: PrivacyUnit, budget: Budget) -> 
     unfit = [LabelCount(name, functools.partial(_unfit_cells, tally.cell_of)) for name, tally in tallies.items()]
     counts, examples = kept.tally([*tallies.values(), *rules.values()], unfit)
 
-    columns: dict[str, Any] = {}
+    columns = {}
     for name, counted, shown in zip(tallies, counts, examples, strict=False):
         spec = schema.columns[name]
         kind = codebook.kinds.get(name, spec.kind)
         fit = ColumnReport.of(counted, spec, kind)
-        findings = [f"It would be left out: {reasons[name]}."] if name in reasons else []
-        if fit.unfit:
-            findings.append(misfits(fit, found))
-        if fit.clamped:
-            findings.append(clamping(fit, spec, found.rows))
-        if fit.pooled:
-            findings.append(
-                f"{share(fit.pooled, found.rows, 'cells')} hold labels too rare to discover; declare `values` to keep "
-                "them."
-            )
-        columns[name] = {
-            "type": kind,
-            "left_out": name in reasons,
-            "stops": before.stops_at(name),
-            **{status: getattr(fit, status) for status in ("blank", "clamped", "unfit", "pooled")},
-            "examples": _commonest(shown),
-            "findings": findings,
-        }
-    tipping = Tipping.by_schema(table, schema, unit.column)
-    stops = before.stops() + tipping.stops + too_few_rows(kept, schema, label_thresholds(schema, budget, unit))
-    return {
-        "version": VERSION,
-        "ok": not stops,
-        "stops": stops,
-        "rows": found.rows,
-        "header": header_messages(table),
-        "reader": {kind: count for kind, count in vars(found).items() if kind != "rows"},
-        "findings": before.of_table() + tipping.warnings + ([] if unit.person else _recurring_people(table)),
-        "unlisted": unlisted(table, schema, unit),
-        "columns": columns,
-        "rules": {text: int(count[0]) for text, count in zip(rules, counts[len(tallies) :], strict=True)},
-    }
+        columns[name] = _Column(spec, kind, reasons.get(name), before.stops_at(name), fit, _commonest(shown))
+    return columns, {text: int(count[0]) for text, count in zip(rules, counts[len(tallies) :], strict=True)}
 
 
 def _unfit_cells(status_of: Callable[..., NDArray[np.integer]], cells: pa.Array) -> pa.Array:
@@ -136,22 +211,3 @@ def _commonest(found: CountedLabels) -> list[str]:
         pa.table({"n": -found.counts, "label": found.labels}), [("n", "ascending"), ("label", "ascending")]
     )
     return list(found.labels.take(order[:_EXAMPLES]).to_pylist())
-
-
-def _filled(cells: pa.Array) -> pa.Array:
-    return pc.if_else(pc.equal(cells, ""), None, cells)
-
-
-def _recurring_people(table: Table) -> list[str]:
-    """Columns named like IDs whose many values each come a few times."""
-    names = [name for name in table.names if names_a_code(name) and not _NOT_PEOPLE.search(name)]
-    findings = []
-    for name, found in zip(names, table.tally([], [LabelCount(name, _filled) for name in names])[1], strict=True):
-        rows, people = found.counts.sum(), len(found.counts)
-        if rows / 100 < people < rows and people > 20:
-            findings.append(
-                f"Column {name!r} looks like an ID that recurs: {people:,} values in {rows:,} rows, 95% of them in at "
-                f"most {np.quantile(found.counts, 0.95, method='higher')}. If it tells people apart, use --person and "
-                "--max-rows, or only single rows are protected."
-            )
-    return findings

@@ -42,6 +42,10 @@ _FROM_PUBLIC = """\
 # Made from a table that was declared public: its labels and bounds are copied here, and a release publishes them.
 # Widen the bounds and add labels where the private table may differ.
 """
+_FROM_CHECK = """\
+# Confidential until you have read it: `emwem check` took some of these facts from the private rows.
+# A release publishes them with no protection. Keep only what a codebook or common knowledge confirms.
+"""
 _EXTRAS = """
 # rules = ["discharged >= admitted"]
 
@@ -142,6 +146,15 @@ def _ordered(scale: Scale, cells: pa.Array, values: np.ndarray, counts: Integers
     if len(units) > 20 and units[-1] - units[0] > FEW_VALUES:
         facts["spikes"] = declared(units[rows > max(2, _SPIKE_SHARE * rows.sum())])
     return facts
+
+
+def check_new(out: Path) -> None:
+    if os.path.lexists(user_path(out)):
+        raise RefusedError(f"{out} exists already. Choose another name.")
+
+
+def write_suggested(out: Path, schema: str) -> None:
+    write_file(user_path(out), lambda file: file.write((_FROM_CHECK + schema).encode()))
 
 
 def draft_schema(data: str, *, public: bool, out: Path | None, overwrite: bool) -> str:

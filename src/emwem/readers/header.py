@@ -28,11 +28,11 @@ _DECIMAL_COMMA = re.compile(r"[-+]?[\d. ]+,\d+ ?[%€]?")
 
 _SURVEYMONKEY_WORDS = ("Response", "Open-Ended Response")
 _QUALTRICS_LABELS = {
-    "StartDate": "Start Date",
-    "EndDate": "End Date",
-    "RecordedDate": "Recorded Date",
-    "ResponseId": "Response ID",
-    "V1": "ResponseID",
+    "startdate": "(?i:start.date)",
+    "enddate": "(?i:end.date)",
+    "recordeddate": "(?i:recorded.date)",
+    "responseid": "(?i:response.id)",
+    "v1": "ResponseID",
 }
 _QUALTRICS_IMPORT_ID = r"""\{["']ImportId["'].*"""
 
@@ -135,9 +135,9 @@ def further_header_rows(header: Line) -> list[dict[int, str]]:
 
     They follow from the header alone, and each row is matched by itself, so no row decides whether another is read.
     """
-    named = {at: name for at, name in enumerate(header.cells) if name}
-    labels = {at: _QUALTRICS_LABELS[name] for at, name in named.items() if name in _QUALTRICS_LABELS}
-    return [patterns for patterns in (labels, dict.fromkeys(named, _QUALTRICS_IMPORT_ID)) if patterns]
+    keys = {at: name.lower().replace(" ", "") for at, name in enumerate(header.cells) if name}
+    labels = {at: _QUALTRICS_LABELS[key] for at, key in keys.items() if key in _QUALTRICS_LABELS}
+    return [patterns for patterns in (labels, dict.fromkeys(labels or keys, _QUALTRICS_IMPORT_ID)) if patterns]
 
 
 def _check_one_header_row(lines: Lines) -> None:
@@ -233,7 +233,7 @@ def _has_rival(lines: Lines, header: Line) -> bool:
         rows = [row for row in _rows(lines, wider[0]) if any(row[header.width :])]
         if rows and Likeness.of(wider[0].cells, rows).plainly_names:
             return True
-    below = [line for line in _records(lines, header.end, lines.count, header.separator) if line.named]
+    below = _body(lines, header)
     words = list(takewhile(lambda line: not any(map(is_value, line.cells)), below))
     if not 0 < len(words) < len(below):
         return False
@@ -290,12 +290,17 @@ def _records(lines: Lines, number: int, stop: int, separator: str | None) -> Ite
 
 
 def _rows(lines: Lines, header: Line) -> list[list[str]]:
-    return [line.cells for line in _records(lines, header.end, lines.count, header.separator) if line.named]
+    return [line.cells for line in _body(lines, header)]
+
+
+def _body(lines: Lines, header: Line) -> list[Line]:
+    further = further_header_rows(header)
+    below = _records(lines, header.end, lines.count, header.separator)
+    return [line for line in below if line.named and not any(_matches(line.cells, each) for each in further)]
 
 
 def _likeness(lines: Lines, header: Line) -> Likeness:
-    further = further_header_rows(header)
-    rows = [row for row in _rows(lines, header) if not any(_matches(row, patterns) for patterns in further)]
+    rows = _rows(lines, header)
     others = [row for row in rows if row != header.cells]
     # Joined files repeat their header now and then. A line that comes back often is a common row.
     rare = len(others) > 1 and len(rows) - len(others) <= max(1, len(rows) // 50)

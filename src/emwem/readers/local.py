@@ -84,6 +84,9 @@ class LocalTable:
         schema = pa.schema([(name, pa.string()) for name in self.names])
         return (rows.cast(schema) for rows in self.rows())
 
+    def first_rows(self, count: int) -> pa.RecordBatch | None:
+        return next((rows.slice(0, count) for rows in self.rows()), None)
+
     def irregularities(self) -> Irregularities:
         if self._irregularities is None:
             self._irregularities = sum((batch.irregularities for batch in self.source.read()), Irregularities())

@@ -99,6 +99,9 @@ class SparkTable:
     def batches(self) -> Iterator[pa.RecordBatch]:
         raise RefusedError("This needs the rows themselves, which stay in Spark. Give it a file or a local data frame.")
 
+    def first_rows(self, count: int) -> None:
+        return None
+
     def irregularities(self) -> Irregularities:
         if self._irregularities is None:
             self.tally([])

@@ -178,5 +178,8 @@ class Table(Protocol):
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The rows themselves, as string columns. Confidential: for the steward's own tools."""
 
+    def first_rows(self, count: int) -> pa.RecordBatch | None:
+        """Up to `count` of them, as dictionaries. None if there are none, or they live in Spark. Confidential."""
+
     def irregularities(self) -> Irregularities:
         """How often the reader had to apply a fixed rule. Confidential: for the steward's terminal."""

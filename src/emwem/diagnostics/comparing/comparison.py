@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from emwem._checks import nearest_hint, user_path
 from emwem.diagnostics.comparing.distances import Distances, distances, pair_summary
+from emwem.diagnostics.comparing.findings import findings
 from emwem.diagnostics.comparing.numbers import correlations, moments, tails
 from emwem.diagnostics.comparing.page import comparison_html
 from emwem.diagnostics.comparing.paired import (
@@ -72,6 +73,7 @@ def compared(paired: Paired, target: PairedColumn | None, explained: PairedColum
     predicted = None if target is None else prediction(paired, target, np.random.default_rng(0))
     by_width = distances(paired, np.random.default_rng(0))
     singles = by_width[0].synthetic.tolist()
+    columns = {column.name: _column(column, tv) for column, tv in zip(paired.columns, singles, strict=True)}
     summary = {
         "version": VERSION,
         "confidential": True,
@@ -79,7 +81,8 @@ def compared(paired: Paired, target: PairedColumn | None, explained: PairedColum
         "bins": paired.bins,
         "mean_tv": float(by_width[-1].synthetic.mean()),
         "marginals": [each.summary() for each in by_width],
-        "columns": {column.name: _column(column, tv) for column, tv in zip(paired.columns, singles, strict=True)},
+        "columns": columns,
+        "findings": findings(paired, columns),
         "worst_pairs": _worst_pairs(paired, by_width[1]) if len(by_width) > 1 else [],
         "tails": {column.name: tails(column) for column in ordered},
         "correlations": correlations(ordered, np.random.default_rng(0)),

@@ -9,6 +9,7 @@ import numpy as np
 from emwem.diagnostics.comparing.distances import Distances
 from emwem.diagnostics.comparing.paired import Paired, PairedColumn
 from emwem.diagnostics.comparing.scatter import MAX_POINTS, scatter_plots
+from emwem.notes import by_cause
 from emwem.releases.report.charts import MAX_DRAWN, MAX_MAPPED, Axis, Cell, Chart, distribution, meter, pair_map
 from emwem.releases.report.page import number, percent, render
 
@@ -32,6 +33,7 @@ def comparison_html(paired: Paired, by_width: list[Distances], summary: dict[str
     return render(
         Path(__file__).with_name("compare.jinja"),
         summary=summary,
+        notes=by_cause(summary["notes"]),
         widths=[(title, each, like_a_sample(each)) for title, each in widths],
         curves=[(title, "", _curve(title, each)) for title, each in widths if each["sample_relation"]],
         meters=[meter("Error", error, errors.max()) for error in errors],

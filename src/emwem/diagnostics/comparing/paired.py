@@ -54,6 +54,7 @@ class PairedColumn:
     remark: str = ""
     verdicts: NDArray[np.int8] | None = None
     """For a release's labels, what became of each real cell that was moved to another label. FITS for the rest."""
+    pooled_code: int | None = None
 
     @property
     def is_calendar(self) -> bool:
@@ -133,7 +134,16 @@ def by_codebook(codebook: Codebook, real: Text, synthetic: Text, real_names: Seq
         remark = f"days after {column.sources[1]}" if len(column.sources) > 1 else ""
         columns.append(
             PairedColumn(
-                name, column.kind, column.code_labels, column.ordered, column.blank_code, codes, values, remark, moved
+                name,
+                column.kind,
+                column.code_labels,
+                column.ordered,
+                column.blank_code,
+                codes,
+                values,
+                remark,
+                moved,
+                column.pooled_code,
             )
         )
     left_out = {name: "the release does not model it" for name in real_names if name not in codebook.modelled}
