@@ -151,13 +151,16 @@ def test_hierarchies_and_ranges_by_label():
         "code": [f"{'ABCDE'[n % 5]}{n % 7}{n % 11}" for n in RNG.integers(385, size=ROWS)],
         "test": np.array(["pH", "glucose", "platelets"])[test],
         "value": (np.array([7, 100, 25_000])[test] * RNG.normal(1, 0.1, ROWS)).round(1),
+        "lab": np.select([PERSON < 60, SEX == "F"], ["smoke", "hdl"], "dbp"),
+        "result": np.where(PERSON < 60, RNG.integers(2, size=ROWS), RNG.integers(40, 140, ROWS)),
         "height": (RNG.normal(165, 6, ROWS) + 14 * (SEX == "M")).round(1),
     }
-    assert suggested(columns, value="number", height="number") == {
+    assert suggested(columns, value="number", result="number", height="number") == {
         "town": {"within": 'the "county"'},
         'the "county"': {"within": "region"},
         "code": {"prefixes": [1, 2]},
         "value": {"by": "test"},
+        "result": {"by": "lab"},
     }
 
 

@@ -61,17 +61,23 @@ class Recurrence:
 
 
 def sampled_ids(table: Table) -> list[LabelCount]:
-    return [LabelCount(name, _sampled_ids) for name in table.names]
+    return [LabelCount(name, _sampled) for name in table.names]
 
 
 def recurrences(table: Table, sampled: Sequence[CountedLabels], first: Mapping[str, Profile]) -> list[Recurrence]:
     """`sampled` answers `sampled_ids`, and `first` holds the first rows. The column with most values comes first."""
     rows = table.irregularities().rows
     is_sample = rows > _MAX_ROWS_COUNTED
-    counted = sampled if is_sample else table.tally([], [LabelCount(name, _ids) for name in table.names])[1]
+    counted = (
+        sampled if is_sample else table.tally([], [LabelCount(name, lambda cells: cells) for name in table.names])[1]
+    )
     scale = _ONE_IN if is_sample else 1
     found = []
-    for name, ids in zip(table.names, counted, strict=True):
+    for name, cells in zip(table.names, counted, strict=True):
+        if len(cells.counts) < _MIN_NAMED or cells.counts.max() == 1:
+            continue
+        kept = _may_be_id(cells.labels)
+        ids = CountedLabels(take(cells.labels, kept), cells.counts[kept])
         if _recurs(name, ids, scale, first):
             usual = int(np.quantile(ids.counts, 0.95, method="higher"))
             filled = rows if is_sample else int(ids.counts.sum())
@@ -79,13 +85,8 @@ def recurrences(table: Table, sampled: Sequence[CountedLabels], first: Mapping[s
     return sorted(found, key=lambda each: -each.people)
 
 
-def _ids(cells: pa.Array) -> pa.Array:
-    return _only(cells, np.flatnonzero(_may_be_id(cells)))
-
-
-def _sampled_ids(cells: pa.Array) -> pa.Array:
-    chosen = np.flatnonzero(_is_sampled(cells))
-    return _only(cells, chosen[_may_be_id(take(cells, chosen))])
+def _sampled(cells: pa.Array) -> pa.Array:
+    return cells.take(to_arrow(np.arange(len(cells)), ~_is_sampled(cells)))
 
 
 def _is_sampled(cells: pa.Array) -> Flags:
@@ -96,13 +97,6 @@ def _is_sampled(cells: pa.Array) -> Flags:
 
 def _may_be_id(cells: pa.Array) -> Flags:
     return ~(is_blank(cells, PERSON_BLANKS) | matches(cells, _NO_ID))
-
-
-def _only(cells: pa.Array, chosen: Integers) -> pa.Array:
-    """The cells, with null in place of all but the chosen."""
-    others = np.ones(len(cells), np.bool_)
-    others[chosen] = False
-    return cells.take(to_arrow(np.arange(len(cells)), others))
 
 
 def _recurs(name: str, ids: CountedLabels, scale: int, first: Mapping[str, Profile]) -> bool:

@@ -99,7 +99,7 @@ def prefixes(column: Profile) -> list[int]:
 def parents(labels: Mapping[str, Profile]) -> dict[str, str]:
     """For each column whose every label goes with one label of another, the finest such other."""
     # Of two columns that say the same, the later lies within the earlier.
-    ranked = sorted(labels.values(), key=lambda column: column.distinct)[:_MAX_PARENTS]
+    ranked = sorted(labels.values(), key=lambda column: len(column.cells))[:_MAX_PARENTS]
     found = {}
     for at, child in enumerate(ranked):
         coarser = reversed(ranked[:at]) if child.counts.sum() >= 5 * child.distinct else []
@@ -109,7 +109,8 @@ def parents(labels: Mapping[str, Profile]) -> dict[str, str]:
 
 
 def _is_within(child: Profile, parent: Profile) -> bool:
-    rows = child.filled[child.rows] & parent.filled[parent.rows]
+    # Among labels, N and None are labels too.
+    rows = ~(matches(child.cells, "")[child.rows] | matches(parent.cells, "")[parent.rows])
     own, other = child.rows[rows], parent.rows[rows]
     last = np.zeros(len(child.cells), np.int64)
     last[own] = other
@@ -124,24 +125,29 @@ def grouping(column: Profile, labels: Mapping[str, Profile], spikes: list[int | 
     """The column whose labels give this one ranges of quite different sizes, as a test's name does for its result."""
     values = column.numbers[column.rows]
     rows = ~np.isnan(values) & ~np.isin(values, spikes)
-    if column.distinct < 2 * _MIN_VALUES or rows.sum() < 2 * _MIN_ROWS:
+    if column.distinct < 4 * _MIN_VALUES or rows.sum() < 2 * _MIN_ROWS:
         return None
     order = np.flatnonzero(rows)[np.argsort(values[rows], kind="stable")]
     _, at, ties = np.unique(values[order], return_inverse=True, return_counts=True)
     ranks = (np.cumsum(ties) - ties / 2)[at] - len(order) / 2
-    best, most = None, 0.5
-    for parent in [each for each in labels.values() if 1 < each.distinct <= _MAX_GROUPS][:_MAX_PARENTS]:
+    best, most = None, 0.0
+    for parent in [each for each in labels.values() if 1 < len(each.cells) <= _MAX_GROUPS][:_MAX_PARENTS]:
         groups = parent.rows[order]
         sizes = np.bincount(groups)
         explained = np.sum(np.bincount(groups, ranks) ** 2 / np.maximum(sizes, 1)) / max(np.sum(ranks**2), 1)
-        if explained > most and _differ_in_scale(values[order], groups, sizes):
+        if explained > most and _differ_in_scale(values[order], groups, sizes, explained > 0.5):
             best, most = parent.name, explained
     return best
 
 
-def _differ_in_scale(values: Floats, groups: Integers, sizes: Integers) -> bool:
-    ends = np.array(
-        [np.quantile(values[groups == group], [0.02, 0.98]) for group in np.flatnonzero(sizes >= _MIN_ROWS)]
-    )
-    spreads = [high - low for low, high in ends if high > low]
-    return len(spreads) > 1 and bool(np.ptp(ends) > 10 * min(spreads) and max(spreads) > 3 * min(spreads))
+def _differ_in_scale(values: Floats, groups: Integers, sizes: Integers, lie_apart: bool) -> bool:
+    """Whether some label's values would fit in a corner of the range. `values` are sorted."""
+    by_group = np.split(values[np.argsort(groups, kind="stable")], np.cumsum(sizes)[:-1])
+    ends = [(each[len(each) // 50], each[-1 - len(each) // 50]) for each in by_group if len(each) >= _MIN_ROWS]
+    ends = [(low, high) for low, high in ends if high > low]
+    if len(ends) < 2:
+        return False
+    spreads = [high - low for low, high in ends]
+    # Two labels may hold most rows and be alike, while a third is on another scale altogether.
+    is_dwarfed = 10 * min(high for _, high in ends) < max(low for low, _ in ends)
+    return bool((lie_apart or is_dwarfed) and np.ptp(ends) > 10 * min(spreads) and max(spreads) > 3 * min(spreads))
