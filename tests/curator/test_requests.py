@@ -54,6 +54,7 @@ PIECES = [
     *("0", "00", "1", "12", "31", "234", "2021", "9999", "9" * 20, "e308", "E-999", "inf", "nan", "NA", "true", "yes"),
     *(*".,-+/: T()%$'\"=\n\x00", "\u00a0", "\u2212", "\u200b", "\u0301", "\u0663", "\u017fep", "\u0130", "\u00df"),
     *("west", "2021-02-28", "31.12.21", "1/2/2020", "Feb", "September", " 23:59:60", " 1:05 PM", "Z", "+99:99", "EUR"),
+    *("13:45", ":07", "pm", " days ", "202306", "Q2", "V57", ";3"),
 ]
 CELLS = st.lists(st.sampled_from(PIECES), max_size=5).map("".join) | st.text(max_size=4)
 
@@ -67,17 +68,29 @@ DATES = st.builds(
 TEXT = CELLS | NUMBERS | DATES | st.sampled_from(["", "1,234", "1.234", "1,5", "Yes", "basic", "GOLD", "Aa"])
 ROWS = st.lists(st.tuples(TEXT, TEXT), min_size=2, max_size=8)
 TOKENS = st.sampled_from([(), ("NA",), ("", "-9", "West")])
-SCALES = st.builds(
-    Scale,
-    kind=st.sampled_from(["integer", "number"]),
-    decimals=st.sampled_from([0, 2, 15]),
-    decimal_marks=st.sampled_from([".", ",", ".,"]),
-    missing_values=TOKENS,
-) | st.builds(
-    Scale,
-    kind=st.sampled_from(["date", "datetime"]),
-    format=st.sampled_from(["%Y-%m-%d", "%d/%m/%Y %H:%M", "%d.%m.%y"]),
-    other_formats=st.sampled_from([(), ("%m/%d/%Y",)]),
+SCALES = (
+    st.builds(
+        Scale,
+        kind=st.sampled_from(["integer", "number"]),
+        decimals=st.sampled_from([0, 2, 15]),
+        decimal_marks=st.sampled_from([".", ",", ".,"]),
+        missing_values=TOKENS,
+    )
+    | st.builds(
+        Scale,
+        kind=st.sampled_from(["date", "datetime"]),
+        format=st.sampled_from(["%Y-%m-%d", "%d/%m/%Y %H:%M", "%d.%m.%y"]),
+        other_formats=st.sampled_from([(), ("%m/%d/%Y",)]),
+    )
+    | st.sampled_from(
+        [
+            Scale(kind="time", format="%H%M"),
+            Scale(kind="time", format="%-I:%M %p"),
+            Scale(kind="duration", format="%M:%S.%f", decimals=3, other_formats=("%S",)),
+            Scale(kind="date", format="%Y%m", months=1, other_formats=("%YQ%q",), local_clock=True),
+            Scale(kind="number", is_floating=True),
+        ]
+    )
 )
 QUANTITIES = st.builds(Quantity, SCALES) | SCALES.map(lambda scale: Quantity(scale, "b", scale))
 EDGES = (

@@ -77,7 +77,7 @@ def release(
     steering = Steering.checked(private.schema, keep, target)
     asked = Method.checked(method, private.schema, exact_delta, queries)
     head_start = None if public is None else PublicTable.open(public, private, force)
-    as_frame = frame_maker(private.frame_types(), private.storage)
+    frame_types, orders = private.frame_types(), private.category_orders()
     budget = Budget.within(exact_epsilon, exact_delta, thresholds=not private.schema.is_complete)
     advice = asked.advise(private.schema, budget, private.unit)
     private.preflight(force, label_thresholds(private.schema, budget, private.unit), rows, advice)
@@ -119,7 +119,7 @@ def release(
                 outcome.transport,
                 outcome.units,
             ),
-            as_frame,
+            frame_maker(frame_types, private.storage, orders, found.codebook),
         )
 
 

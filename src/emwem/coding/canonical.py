@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emwem.coding.text import scalar, strings, undefused
+from emwem.sql.tree import SECONDS_PER_DAY, UNITS_PER_SECOND
 
 # Unicode's white space, and the invisible marks that come along when text is pasted.
 SPACES = "".join(
     map(chr, [*range(0x21), 0x85, 0xA0, 0x1680, *range(0x2000, 0x200C), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, 0xFEFF])
 )
-UNITS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 BLANK = scalar("")
 NESTED, UNKNOWN = pa.list_(pa.null()), pa.null()
 """What stands for any nested type, and for any extension type."""
@@ -74,6 +74,8 @@ def text_of_value(value: object) -> str:
 
 
 def _text_of_object(value: object) -> str:
+    if isinstance(value, pa.MonthDayNano):
+        return text_of_interval(*value)
     if value is None or type(value).__name__ in ("NAType", "NaTType") or is_container(type(value)):
         return ""
     if isinstance(value, decimal.Decimal):
@@ -89,6 +91,14 @@ def _text_of_object(value: object) -> str:
     if isinstance(value, datetime.timedelta):
         return text_of_value(value.total_seconds())
     return str(value)
+
+
+def text_of_interval(months: int, days: int, nanoseconds: int) -> str:
+    """As h:mm:ss. A month has 30 days, as it has wherever DuckDB compares intervals."""
+    total = (30 * months + days) * SECONDS_PER_DAY * 10**9 + nanoseconds
+    seconds, fraction = divmod(abs(total), 10**9)
+    text = f"{'-' if total < 0 else ''}{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:09}"
+    return _without_zero_fraction(text)
 
 
 def _without_zero_fraction(text: str) -> str:

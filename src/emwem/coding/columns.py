@@ -22,6 +22,7 @@ from emwem.coding.text import (
     fold,
     is_blank,
     looks_blank,
+    loose,
     positions,
     scalar,
     strings,
@@ -272,13 +273,8 @@ def rolled_up(cells: pa.Array, length: int) -> pa.Array:
 
 def truth_of(cells: pa.Array) -> Integers:
     """0 for any usual spelling of false, 1 for true, else -1."""
-    at = positions(fold(cells), strings([word for pair in TRUTH_WORDS for word in pair]))
+    at = positions(loose(cells), strings([word for pair in TRUTH_WORDS for word in pair]))
     return np.where(at < 0, -1, at % 2)
-
-
-def _as_number(keys: pa.Array) -> pa.Array:
-    """The keys with decimals in one form, so that 16,30 is 16.3. Leading zeros stay, as part of a code."""
-    return pc.replace_substring_regex(keys, r"^(-?\d+)[.,](\d*[1-9])0*$", r"\1.\2")
 
 
 @functools.lru_cache(maxsize=256)
@@ -294,7 +290,7 @@ def _keys(labels: tuple[str, ...]) -> tuple[pa.Array, pa.Array, pa.Array, pa.Arr
     # Labels that were learned from emwem's own output have the apostrophe already.
     written = defused(exact).to_pylist()
     other = strings([undefused(text) if text == label else text for label, text in zip(labels, written, strict=True)])
-    return exact, other, unshared(fold(exact)), unshared(_as_number(fold(exact)))
+    return exact, other, unshared(fold(exact)), unshared(loose(exact))
 
 
 def find_labels(cells: pa.Array, labels: tuple[str, ...]) -> Integers:
@@ -303,8 +299,7 @@ def find_labels(cells: pa.Array, labels: tuple[str, ...]) -> Integers:
     found = positions(cells, exact)
     if (rest := np.flatnonzero(found < 0)).size:
         others = take(cells, rest)
-        keys = fold(others)
-        loose = positions(others, written)
-        loose = np.where(loose < 0, positions(keys, folded), loose)
-        found[rest] = np.where(loose < 0, positions(_as_number(keys), numeric), loose)
+        near = positions(others, written)
+        near = np.where(near < 0, positions(fold(others), folded), near)
+        found[rest] = np.where(near < 0, positions(loose(others), numeric), near)
     return found

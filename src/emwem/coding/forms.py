@@ -78,12 +78,14 @@ def _number_forms(text: pa.Array) -> Integers:
         Form.POINT: numbers.WITH_POINT,
         Form.COMMA: numbers.WITH_COMMA,
     }
-    return _first_match(text, {int(form): pattern for form, pattern in patterns.items()}, Form.TEXT)
+    return first_match(text, {int(form): pattern for form, pattern in patterns.items()}, Form.TEXT)
 
 
-def _first_match(text: pa.Array, patterns: dict[int, str], default: int) -> Integers:
+def first_match(text: pa.Array, patterns: dict[int, str], default: int) -> Integers:
     found, rest = np.full(len(text), default, np.int64), np.arange(len(text))
     for outcome, pattern in patterns.items():
+        if not rest.size:
+            break
         hit = matches(text, pattern)
         found[rest[hit]] = outcome
         rest, text = rest[~hit], take(text, ~hit)
@@ -103,5 +105,5 @@ def _date_forms(cells: pa.Array) -> Integers:
                 fits &= matches(text, ".*[A-Za-z]{4}.*")
             shapes[rest[fits]] = at
     shapes = shapes[to_numpy(days.indices)]
-    times = _first_match(parts.field("time"), dict(enumerate(_TIMES.values())), 0)
+    times = first_match(parts.field("time"), dict(enumerate(_TIMES.values())), 0)
     return np.where(shapes < 0, Form.TEXT, len(Form) + shapes * len(TIME_SHAPES) + times)

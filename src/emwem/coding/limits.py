@@ -11,3 +11,5 @@ MAX_RULES = 200
 MAX_DECIMALS = 15
 MAX_UNITS = 10**15
 """The largest value, counted in its last decimal place. A double holds 15 digits exactly."""
+MIN_FIXED = 1e-12
+"""A smaller number keeps under four digits in MAX_DECIMALS places."""

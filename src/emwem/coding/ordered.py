@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from emwem.coding import calendar
 from emwem.coding.columns import BLANK_LABEL, Coded, Drawn, LabelColumn, Reading, Verdict, find_labels, format_blank
+from emwem.coding.floating import DIGITS
 from emwem.coding.limits import MAX_UNITS
 from emwem.coding.scale import Frozen, Scale
 from emwem.coding.text import Flags, Floats, Integers, defused, positions, scalar, strings, to_arrow, to_numpy
@@ -274,9 +275,11 @@ class OrderedColumn(Coded):
         if self.ordered:
             facts |= {"min": self.scale.as_json(self.low), "max": self.scale.as_json(self.high)}
             facts["bins"] = list(self.code_labels[: self.ordered])
-        if self.scale.is_calendar:
+        if self.scale.has_format:
             facts["format"] = self.scale.format
-        if self.kind == "number":
+        if self.scale.is_floating:
+            facts["digits"] = DIGITS
+        elif self.kind == "number":
             facts["decimals"] = self.scale.decimals
         if self.scale.decimal_marks == ",":
             facts["decimal_mark"] = ","

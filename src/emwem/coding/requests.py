@@ -19,8 +19,8 @@ from pydantic import BaseModel
 
 from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, rolled_up
 from emwem.coding.dates import DAY
-from emwem.coding.forms import FORMS, forms_of
-from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS
+from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
+from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS, MIN_FIXED
 from emwem.coding.moments import Whitening
 from emwem.coding.ordered import Anchor, Bins, Columns, Modelled, OrderedColumn
 from emwem.coding.regions import Region
@@ -57,6 +57,8 @@ class Quantity:
     @property
     def round_steps(self) -> tuple[int, ...]:
         """Each divides the next."""
+        if self.scale.own_steps:
+            return self.scale.own_steps[1:]
         if not self.scale.is_calendar:
             return tuple(10**power for power in range(1, 15))
         steps = (seconds * self.scale.units_per_day // DAY for seconds in (60, 900, 3600, DAY))
@@ -102,10 +104,10 @@ class FormOf(_OfColumn):
     """What the cell looks like: a whole number, a date in some format, text, and so on."""
 
     missing_values: tuple[str, ...]
-    size = FORMS
+    size = FINE_FORMS
 
     def cell_of(self, cells: pa.Array) -> Integers:
-        return forms_of(cells, self.missing_values)
+        return fine_forms_of(cells, self.missing_values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,10 +183,13 @@ class HourOf(_OfColumn):
 
 @dataclass(frozen=True, eq=False)
 class DecimalsOf(_OfColumn):
-    """The fewest decimals that give the value to 13 digits, so that 0.30000000000000004 has one."""
+    """The fewest decimals that give the value to 13 digits, so that 0.30000000000000004 has one.
+
+    One more cell, the last, is for finite values that no number of decimals suits, as they are too small or too large.
+    """
 
     scale: Scale
-    size = MAX_DECIMALS + 1
+    size = MAX_DECIMALS + 2
 
     def cell_of(self, cells: pa.Array) -> Integers:
         values = self.scale.read(cells)[0]
@@ -193,7 +198,9 @@ class DecimalsOf(_OfColumn):
             units = values[rest] * 10.0**decimals
             exact = (np.abs(units - np.rint(units)) <= 1e-14 * np.abs(units)) | (decimals == MAX_DECIMALS)
             found[rest[exact]], rest = decimals, rest[~exact]
-        return found
+        sizes = np.abs(values)
+        is_tiny = (found == MAX_DECIMALS) & (sizes < MIN_FIXED)
+        return np.where(is_tiny | ((sizes > MAX_UNITS) & np.isfinite(sizes)), self.size - 1, found)
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,13 +84,12 @@ def positions(cells: pa.Array, among: pa.Array) -> Integers:
 
 
 def tidy(cells: pa.Array) -> pa.Array:
-    """Remove the differences that nobody can see: Unicode composition and runs of spaces. 3.0 becomes 3."""
+    """Remove the differences that nobody can see: Unicode composition and runs of spaces."""
     if not pc.all(pc.string_is_ascii(cells)).as_py():  # Only a short cut: these steps leave ASCII as it is.
         cells = pc.utf8_normalize(cells, "NFC")
         cells = pc.replace_substring_regex(cells, r"[\x{200B}\x{FEFF}\x{AD}]", "")
         cells = pc.replace_substring_regex(cells, r"\p{Zs}", " ")
-    cells = pc.ascii_trim(pc.replace_substring_regex(cells, "  +", " "), " ")
-    return pc.replace_substring_regex(cells, r"^(-?\d+)\.0+$", r"\1")
+    return pc.ascii_trim(pc.replace_substring_regex(cells, "  +", " "), " ")
 
 
 def narrowed(cells: pa.Array) -> pa.Array:
@@ -106,12 +105,18 @@ def fold(cells: pa.Array) -> pa.Array:
     return pc.replace_substring(pc.replace_substring(lower, "ß", "ss"), "\u2019", "'")
 
 
+def loose(cells: pa.Array) -> pa.Array:
+    """As `fold`, with decimals in one form: 3.0 is 3, and 16,30 is 16.3. Leading zeros stay, as part of a code."""
+    keys = pc.replace_substring_regex(fold(cells), r"^(-?\d+)\.0+$", r"\1")
+    return pc.replace_substring_regex(keys, r"^(-?\d+)[.,](\d*[1-9])0*$", r"\1.\2")
+
+
 def is_blank(cells: pa.Array, missing_values: Sequence[str] = ()) -> Flags:
     """Whether each cell is empty, or is one of `missing_values` in any spelling."""
     blank = ~to_numpy(pc.binary_length(cells)).astype(np.bool_)
     if tokens := [token for token in missing_values if token]:
         tokens += [f"'{token}" for token in tokens if undefused(f"'{token}") == token]
-        blank = blank | (positions(fold(cells), fold(strings(tokens))) >= 0)
+        blank = blank | (positions(loose(cells), loose(strings(tokens))) >= 0)
     return blank
 
 

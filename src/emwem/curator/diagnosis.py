@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from emwem.coding.columns import LabelColumn, Verdict
+from emwem.coding.fine_forms import DIGIT_DATES, PERIODS
 from emwem.coding.forms import DATE_SHAPES, FORMS, TIME_SHAPES, Form, forms_of
 from emwem.coding.ordered import Modelled, OrderedColumn
 from emwem.coding.text import Integers, is_blank, looks_blank, matches, positions, strings, take, to_numpy
@@ -83,7 +84,7 @@ def _spellings(spec: ColumnSpec) -> list[dict[str, Any]]:
     if spec.kind in ("integer", "number") and spec.decimal_mark is None:
         return [{"decimal_marks": marks} for marks in (".", ",")]
     if spec.kind in ("date", "datetime") and spec.format is None:
-        day_first = (*dict.fromkeys(shape[0] for shape in DATE_SHAPES), "%Y%m%d")
+        day_first = (*dict.fromkeys(shape[0] for shape in DATE_SHAPES), *DIGIT_DATES, *PERIODS)
         month_first = tuple(shape[1] for shape in DATE_SHAPES if len(shape) == 2)
         return [{"other_formats": day_first}, {"other_formats": month_first}]
     return [{}]
@@ -182,6 +183,8 @@ def _cause(status: int, spec: ColumnSpec, kind: str | None) -> str:
         return _TOKEN if form == Form.TOKEN else "they are undeclared labels; add them to `values`"
     if kind == "boolean":
         return 'they are neither false nor true; declare those two spellings in `values`, or type = "category"'
+    if kind in ("time", "duration"):
+        return f"they are not written as a {kind} is; declare `format`, or list words for blanks in `missing_values`"
     return _of_date(form, kind) if kind in ("date", "datetime") else _of_number(form)
 
 

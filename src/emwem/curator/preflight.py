@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from emwem.coding.canonical import NESTED
 from emwem.coding.columns import LabelColumn, Verdict
-from emwem.coding.forms import FORMS, Form
+from emwem.coding.fine_forms import FINE_FORMS, Detail
+from emwem.coding.forms import Form
 from emwem.coding.ordered import Modelled
 from emwem.coding.requests import FormOf, TextLabel
 from emwem.coding.text import Integers
@@ -141,11 +142,12 @@ def too_few_rows(table: Table, schema: Schema, thresholds: Mapping[str, int]) ->
         return []
     for name, threshold in thresholds.items():
         spec, blanks = schema.columns[name], schema.columns[name].missing_values or ()
-        shapes = CellCount((name,), FormOf(name, blanks).cell_of, FORMS)
+        shapes = CellCount((name,), FormOf(name, blanks).cell_of, FINE_FORMS)
         [forms], [labels] = table.tally([shapes], [LabelCount(name, TextLabel(name, blanks).label_of, 2)])
         # Numbers and dates are found by their range, which takes about as many rows as a label does.
         may_be_ordered = spec.kind in ORDERED_KINDS or (spec.kind is None and not names_a_code(name))
-        values = forms[Form.WHOLE :].sum() if may_be_ordered else 0
+        codes = forms[[Detail.LETTERED, Detail.LIST, Detail.LONG]].sum()
+        values = forms[Form.WHOLE :].sum() - codes if may_be_ordered else 0
         if max(labels.counts.max(initial=0), values) >= _NEARLY * threshold:
             return []
     which = f"Column {name!r} is unlikely" if len(thresholds) == 1 else "No column is likely"

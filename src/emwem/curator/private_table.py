@@ -33,7 +33,7 @@ from emwem.errors import RefusedError
 from emwem.notes import by_cause, log
 from emwem.privacy import Accountant
 from emwem.readers import Table
-from emwem.readers.frames import frame_types
+from emwem.readers.frames import category_orders, frame_types
 from emwem.schema import Schema
 
 
@@ -64,11 +64,14 @@ class PrivateTable:
 
     @property
     def storage(self) -> dict[str, pa.DataType]:
-        """Confidential, as is `frame_types`. They may shape what is handed back in memory, and nothing else."""
+        """Confidential, like `frame_types` and `category_orders`: they may shape only frames in memory."""
         return self._table.storage
 
     def frame_types(self) -> FrameTypes:
         return frame_types(self._source)
+
+    def category_orders(self) -> dict[str, list[str]]:
+        return category_orders(self._source)
 
     def is_same_as(self, other: object) -> bool:
         """Whether `other` is this very frame, or a copy of this file."""

@@ -62,10 +62,11 @@ _SORTS = {
     _Sort.NUMBER: f"{respelling.NUMBER}|{_INFINITE_OR_HEX}",
     _Sort.TRUTH: f"{respelling.TRUTH}|{respelling.YES_OR_NO}",
     _Sort.MOMENT: f"{respelling.MOMENT}|{_OFFSET}|{_LOCAL_DATE}",
-    _Sort.TIME: respelling.TIME,
+    _Sort.TIME: r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?|24:00(?::00)?",
 }
 _TYPED_SORTS = (_Sort.NUMBER, _Sort.TRUTH, _Sort.MOMENT, _Sort.TIME)
-_DISPUTED = rf"[+].*|-?\d{{19,}}|{_INFINITE_OR_HEX}|{respelling.YES_OR_NO}|{_OFFSET}|.*:\d\d{respelling.UTC}"
+_ODD_TIME = rf"(?:\d|24):.*|\d\d:.*\..*|.*:\d\d{respelling.UTC}"
+_DISPUTED = rf"[+].*|-?\d{{19,}}|{_INFINITE_OR_HEX}|{respelling.YES_OR_NO}|{_OFFSET}|{_ODD_TIME}"
 """Cells of a typed sort that some readers do not convert."""
 _SHAPE = (len(_Sort), 2, len(_Risk))
 _STATUSES = int(np.prod(_SHAPE))

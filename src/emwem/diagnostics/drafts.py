@@ -1,6 +1,5 @@
 """`init`: a schema to start from."""
 
-import datetime as dt
 import math
 import os
 from pathlib import Path
@@ -11,9 +10,9 @@ import pyarrow as pa
 
 from emwem._checks import user_path
 from emwem.coding.columns import TRUTH_SPELLINGS
-from emwem.coding.limits import MAX_LABEL_LENGTH, MAX_LABELS, MAX_SPIKES, MAX_UNITS
+from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_LABELS, MAX_SPIKES, MAX_UNITS
 from emwem.coding.requests import DecimalsOf
-from emwem.coding.scale import Scale, room_for_decimals
+from emwem.coding.scale import Scale, Value, room_for_decimals
 from emwem.coding.text import Integers, fold, looks_blank, strings, tidy, to_numpy
 from emwem.diagnostics.rehearsal import exact_types
 from emwem.discovery import type_inference
@@ -29,7 +28,7 @@ _FROM_HEADER = """\
 # Declare only what you know without looking at the private rows. Delete the columns that are not to be published.
 #
 # Under a column, as they apply:
-#   type = "category"         or boolean, integer, number, date, datetime, id
+#   type = "category"         or boolean, integer, number, date, datetime, time, duration, id
 #   values = ["yes", "no"]    a category's labels
 #   min = 0                   with max; dates as 2024-12-31
 #   decimals = 2
@@ -55,6 +54,7 @@ _EXTRAS = """
 # max_rows = 3
 """
 _SPIKE_SHARE = 0.05
+_FLOATING_SHARE = 0.01
 
 
 def from_header(table: Table) -> str:
@@ -95,7 +95,7 @@ def _facts(
         values, blank = scale.read(cells)
         words = np.isnan(values) & ~blank
         # A few stray words stand for blanks. More make it a column of labels, some of which are numbers.
-        if counts[words].sum() <= 0.05 * counts[~blank].sum() and (np.abs(values) <= MAX_UNITS).any():
+        if counts[words].sum() <= 0.05 * counts[~blank].sum() and np.isfinite(values).any():
             tokens = np.isnan(values) & ~empty
             return _ordered(scale, cells, values, counts) | _blanks(cells, counts, empty, tokens)
     elif inferred.kind == "boolean":
@@ -129,17 +129,20 @@ def _labels(cells: pa.Array, counts: Integers) -> list[str] | LeftOut:
 def _ordered(scale: Scale, cells: pa.Array, values: np.ndarray, counts: Integers) -> dict[str, Any]:
     usable = np.abs(values) <= MAX_UNITS
     facts: dict[str, Any] = {"type": scale.kind}
-    if scale.is_calendar:
-        facts["format"] = scale.format
+    places = DecimalsOf("", scale).cell_of(cells)
+    if scale.has_format:
+        facts |= {"format": scale.format} | ({"decimals": scale.decimals} if scale.decimals else {})
+    elif not usable.any() or counts[places > MAX_DECIMALS].sum() > _FLOATING_SHARE * counts.sum():
+        return {"type": "number"}  # With decimals or bounds, these values would be lost.
     else:
-        needed = int(DecimalsOf("", scale).cell_of(cells.filter(usable)).max())
+        needed = int(places[usable].max())
         decimals = min(needed, room_for_decimals(math.ceil(np.abs(values[usable]).max())))
         scale = scale.model_copy(update={"decimals": decimals, "kind": "number" if decimals else scale.kind})
         facts = {"type": scale.kind} | ({"decimals": decimals} if scale.kind == "number" else {})
     units, position = np.unique(scale.rounded(values[usable]).astype(np.int64), return_inverse=True)
     rows = np.bincount(position, counts[usable])
 
-    def declared(chosen: Integers) -> list[int | float | dt.date]:
+    def declared(chosen: Integers) -> list[Value]:
         return list(scale.typed(chosen).to_pylist())
 
     facts["min"], facts["max"] = declared(units[[0, -1]])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pyarrow as pa
 
-from emwem.coding.forms import FORMS, forms_of
+from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
 from emwem.coding.ordered import Modelled, OrderedColumn
 from emwem.coding.text import Integers
 from emwem.curator import Curator, PrivacyUnit
@@ -33,7 +33,7 @@ def exact_types(table: Table, specs: Mapping[str, ColumnSpec]) -> dict[str, type
     voting = {name: spec for name, spec in specs.items() if spec.needs_vote}
     counts, _ = table.tally(
         [
-            CellCount((name,), functools.partial(forms_of, missing_values=spec.missing_values or ()), FORMS)
+            CellCount((name,), functools.partial(fine_forms_of, missing_values=spec.missing_values or ()), FINE_FORMS)
             for name, spec in voting.items()
         ]
     )

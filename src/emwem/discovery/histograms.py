@@ -31,6 +31,9 @@ def split(low: int, high: int, parts: float, scale: Scale | None) -> Integers:
     def nearest(steps: Iterable[float]) -> int:
         return int(np.argmin([abs(math.log(step / width)) for step in steps]))
 
+    if scale is not None and scale.own_steps and width < 2 * scale.own_steps[-1]:
+        step = scale.own_steps[nearest(scale.own_steps)]
+        return np.arange((low // step + 1) * step, high + 1, step) - 1
     if scale is None or not scale.is_calendar:
         step = ROUND_STEPS[nearest(ROUND_STEPS)]
         return np.arange(-(-low // step) * step, high, step)
@@ -54,6 +57,8 @@ def magnitudes(least_power: int, sparse: bool) -> Floats:
 def years(scale: Scale) -> Floats:
     """Edges at the ends of round years. The last day has a cell of its own, as it often stands for "never"."""
     starts = np.append(dates.first_days((np.array(_YEARS) - 1970) * 12), dates.LAST_DAY)
+    if scale.months:
+        return np.append(scale.values(scale.rounded(starts)) - 1, dates.LAST_DAY)
     return scale.values(np.append(starts * scale.units_per_day - 1, scale.limits[1]))
 
 

@@ -215,7 +215,7 @@ def _evidence(
     spikes: dict[int, float],
 ) -> Evidence:
     values, rows = np.array(list(spikes), np.int64), np.array(list(spikes.values()), float)
-    is_calendar = estimate.quantity.anchor is None and estimate.quantity.scale.is_calendar
+    is_calendar = estimate.quantity.anchor is None and not estimate.quantity.scale.has_zero
     return Evidence(
         histogram, Counts.joined(counts), sigma, values, rows, estimate.bounds, discovery.min_count, is_calendar
     )

@@ -18,6 +18,7 @@ from emwem.coding.text import Flags, Floats
 from emwem.curator import NoisyHistogram
 from emwem.discovery import histograms, thresholds
 from emwem.discovery.column import ColumnDiscovery, RequestGenerator
+from emwem.discovery.grids import first_grid, is_out_of_reach
 from emwem.discovery.histograms import Histogram, Support
 from emwem.schema import ColumnSpec
 from emwem.schema.spec import FEW_VALUES
@@ -122,7 +123,7 @@ def find_range(
     if all(fixed):
         share = thresholds.WIDE_RANGE_SHARE if spec.needs_search else thresholds.SHORT_RANGE_HISTOGRAM_SHARE
     sparse = rows is not None and rows < thresholds.SPARSE_GRID_SIGMAS * discovery.sigma(share)
-    open_decimals = scale.kind == "number" and spec.places is None
+    open_decimals = scale.kind == "number" and spec.places is None and not scale.is_floating
     edges = _coarse_edges(spec, scale, -MAX_DECIMALS if open_decimals else -scale.decimals, sparse)
     requests = [discovery.histogram("range", BinOf(discovery.name, Quantity(scale), edges), share)]
     gap_edges = histograms.magnitudes(0, sparse)
@@ -135,17 +136,19 @@ def find_range(
         requests.append(discovery.histogram("decimals", DecimalsOf(discovery.name, scale), thresholds.DECIMALS_SHARE))
     first, *others = yield [*requests]
 
-    expected = _expected_rows(discovery, first, edges, fixed, signed=not scale.is_calendar)
+    expected = _expected_rows(discovery, first, edges, fixed, signed=scale.kind not in ("date", "datetime"))
     if open_decimals:
-        decimals = _decimals(discovery, others.pop(), edges, expected)
+        decimals = _decimals(discovery, vote := others.pop(), edges, expected)
+        if is_out_of_reach(discovery, vote, first, edges, decimals):
+            return (yield from find_range(discovery, scale.model_copy(update={"is_floating": True}), rows, anchors))
         scale = scale.model_copy(
             update={"decimals": decimals, "kind": "number" if decimals or spec.kind else "integer"}
         )
     histogram = _trimmed_histogram(scale, edges, expected, spec.bounds(scale), fixed)
-    if histogram is not None and not (fixed[0] or scale.is_calendar):
+    if histogram is not None and not fixed[0] and scale.has_zero:
         histogram = _down_to_zero(histogram, first.sigma)
     blank = first.counts[BLANK] > discovery.threshold(first.sigma)
-    coarse = _coarse_histogram(scale, edges, first, spec.bounds(scale), not scale.is_calendar)
+    coarse = _coarse_histogram(scale, edges, first, spec.bounds(scale), scale.has_zero)
     best = RangeEstimate(
         Quantity(scale),
         histogram,
@@ -172,10 +175,10 @@ def find_range(
 
 def _coarse_edges(spec: ColumnSpec, scale: Scale, least_power: int, sparse: bool) -> Floats:
     """The edges of the coarse histogram, from the schema alone."""
-    edges = histograms.years(scale) if scale.is_calendar else histograms.magnitudes(least_power, sparse)
+    edges = first_grid(scale, least_power, sparse)
     low = -np.inf if spec.min is None else as_float(spec.min, scale.kind)
     high = np.inf if spec.max is None else as_float(spec.max, scale.kind)
-    if spec.min is not None and spec.max is not None:
+    if spec.min is not None and spec.max is not None and not scale.is_floating:
         ruler = (
             scale
             if spec.span

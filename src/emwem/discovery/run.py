@@ -166,7 +166,7 @@ def _discover_column(
         if inferred.kind == "boolean" or discovery.spec.values is not None:
             return (yield from categories.listed(discovery, inferred.kind))
         return (yield from categories.unlisted(discovery))
-    if not inferred.text or any(discovery.name in rule.columns for rule in discovery.rules):
+    if not (inferred.text or inferred.may_be_codes) or any(discovery.name in rule.columns for rule in discovery.rules):
         return (yield from ordered(discovery, scale, rows, anchors, outcomes, inferred.tokens))
 
     # Values among text: either labels, some of which look like values, or values with words for blanks.
@@ -183,7 +183,7 @@ def _discover_column(
     if few_values or mere_trace or stray > max_stray:
         return (yield from categories.unlisted(discovery, search))
     outcome = yield from ordered(discovery, scale, rows, anchors, outcomes, searched=search)
-    if isinstance(outcome, DiscoveredColumn) and outcome.column.missing:
+    if inferred.text and isinstance(outcome, DiscoveredColumn) and outcome.column.missing:
         text_share = inferred.text / (inferred.text + inferred.values)
         note = f"about {text_share:.1%} of its filled cells are text, and count as blank"
         return replace(outcome, notes=(*outcome.notes, note))

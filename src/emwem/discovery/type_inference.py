@@ -1,21 +1,39 @@
 """Each column's type and spelling, from a noisy vote on the forms of its cells."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from emwem.coding.dates import ISO_DATE
+from emwem.coding import clocks
+from emwem.coding.dates import ISO_DATE, has_time
+from emwem.coding.fine_forms import (
+    CLOCKS,
+    DIGIT_DATES,
+    FINE_FORMS,
+    OF_CLOCKS,
+    OF_DIGIT_DATES,
+    OF_PERIODS,
+    PERIODS,
+    Clock,
+    Detail,
+    coarse,
+)
 from emwem.coding.forms import DATE_SHAPES, FORMS, TIME_SHAPES, Form
 from emwem.coding.text import Floats
 from emwem.curator import Curator, NoisyHistogram
 from emwem.discovery import thresholds
 from emwem.discovery.column import LeftOut, min_count
 from emwem.schema import ColumnSpec
-from emwem.schema.storage import names_a_code
+from emwem.schema.storage import names_a_code, names_a_code_list, names_a_duration
 
 _NUMBERS = [Form.WHOLE, Form.POINT, Form.COMMA, Form.UNSURE_POINT, Form.UNSURE_COMMA]
+_FRACTIONS = [Form.POINT, Form.UNSURE_POINT]
+_PADDED = [Detail.PADDED, Detail.PADDED_WHOLE]
+_BARE_AND_PADDED = (("0", "1-9"), ("00", "01-09"))
+_MIN_DATES_PER_MISS = 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,8 @@ class InferredType:
     """About how many cells of an ordered column hold values, and how many other text."""
     tokens: bool = False
     """Whether some blanks may be written as words, such as NA."""
+    may_be_codes: bool = False
+    """Whether its numbers have zeros that a quantity would not need, as in 1.1 beside 1.10."""
 
 
 def without_vote(spec: ColumnSpec) -> InferredType:
@@ -38,21 +58,22 @@ def without_vote(spec: ColumnSpec) -> InferredType:
 
 def significant_votes(vote: NoisyHistogram, curator: Curator) -> Floats:
     """The count of each form, or 0 where it does not stand out from the noise."""
-    sigmas = np.full(FORMS, curator.equivalent_sigmas(thresholds.FORM_SIGMAS))
-    sigmas[len(Form) :] = curator.equivalent_sigmas(thresholds.DATE_FORM_SIGMAS)
+    sigmas = np.full(FINE_FORMS, curator.equivalent_sigmas(thresholds.DATE_FORM_SIGMAS))
+    sigmas[[*Form, Detail.ONE_PLACE, Detail.NEAR_DATE]] = curator.equivalent_sigmas(thresholds.FORM_SIGMAS)
     sigmas[[Form.TEXT, Form.TRUTH, Form.CODE]] = curator.equivalent_sigmas(thresholds.NON_NUMERIC_FORM_SIGMAS)
     return np.where(vote.counts > np.maximum(sigmas * vote.sigma, min_count(curator)), vote.counts, 0.0)
 
 
 def has_words(vote: NoisyHistogram, curator: Curator) -> bool:
     """Whether several people surely wrote words, so that the column is text in every neighbouring frame too."""
-    words = max(vote.counts[Form.TEXT], vote.counts[Form.TOKEN])
+    words = vote.counts[[Form.TEXT, Form.TOKEN, Detail.LETTERED, Detail.LIST]].max()
     return bool(words > min_count(curator) + curator.equivalent_sigmas(thresholds.WORDS_SIGMAS) * vote.sigma)
 
 
 def usual_mark(votes: Mapping[str, Floats]) -> str | None:
     """The decimal mark of a table whose columns show only one."""
-    seen = [mark for mark, form in ((".", Form.POINT), (",", Form.COMMA)) if any(v[form] for v in votes.values())]
+    total = sum(votes.values(), np.zeros(FINE_FORMS))
+    seen = [mark for mark, count in ((".", coarse(total)[Form.POINT]), (",", total[Form.COMMA])) if count]
     return seen[0] if len(seen) == 1 else None
 
 
@@ -60,55 +81,136 @@ def infer_type(
     name: str, spec: ColumnSpec, votes: Floats, separator: str | None, mark: str | None
 ) -> InferredType | LeftOut:
     """A column's type and spelling, from its count of each form. `mark` is the other columns' decimal mark."""
-    dates = _date_votes(votes)
-    kind = spec.kind or infer_kind(votes, name)
+    kind = spec.kind or ("category" if _holds_pairs(votes, separator, mark) else infer_kind(votes, name))
     if kind in ("category", "boolean"):
         return InferredType(kind)
-    values = count_values(kind, votes)
+    forms, values = coarse(votes), count_values(kind, votes)
     text = 0.0 if spec.kind else votes[Form.TEXT :].sum() - values
     tokens = bool(votes[Form.TOKEN] or votes[Form.TEXT])
+    if kind in ("time", "duration"):
+        return InferredType(kind, clock_spelling(kind, votes), values, text, tokens)
     if kind in ("date", "datetime"):
-        forms = _date_formats(dates) if dates.any() or not votes[Form.WHOLE] else ["%Y%m%d"]
-        if isinstance(forms, LeftOut):
-            return forms
-        form, *others = forms
-        if kind == "datetime":
-            form += TIME_SHAPES[1 + int(dates[:, 1:].sum(axis=0).argmax())] if dates[:, 1:].any() else " %H:%M:%S"
-        return InferredType(kind, {"format": form, "other_formats": tuple(others)}, values, text, tokens)
+        spelling = _date_spelling(kind, votes)
+        return spelling if isinstance(spelling, LeftOut) else InferredType(kind, spelling, values, text, tokens)
     marks = spec.decimal_mark or infer_decimal_mark(votes, separator, mark)
     if marks is None and kind == "integer":
         marks = "," if votes[Form.UNSURE_POINT] >= votes[Form.UNSURE_COMMA] else "."
     if marks is None:
         return LeftOut('its numbers could have a decimal point or a decimal comma; declare decimal_mark = "." or ","')
     fractions = [Form.POINT, Form.COMMA, Form.UNSURE_POINT if marks == "." else Form.UNSURE_COMMA]
-    whole = spec.kind is None and not votes[fractions].any()
-    return InferredType("integer" if whole else kind, {"decimal_marks": marks}, values, text, tokens)
+    whole = spec.kind is None and not forms[fractions].any() and not votes[Detail.HUGE]
+    may_be_codes = spec.kind is None and bool(votes[Detail.ONE_PLACE] and votes[_PADDED].any())
+    return InferredType("integer" if whole else kind, {"decimal_marks": marks}, values, text, tokens, may_be_codes)
 
 
 def count_values(kind: str, votes: Floats) -> float:
     """How many cells have a form that suits this ordered kind."""
-    return float(_date_votes(votes).sum() if kind in ("date", "datetime") else votes[_NUMBERS].sum())
+    if kind in ("time", "duration"):
+        return float(votes[OF_CLOCKS].sum())
+    if kind in ("date", "datetime"):
+        periods = votes[OF_PERIODS].sum() + votes[Detail.SEASON]
+        return float(_date_votes(votes).sum() + votes[OF_DIGIT_DATES].sum() + periods)
+    return float(coarse(votes)[_NUMBERS].sum() + (votes[[Detail.LONG, Detail.HUGE]].sum() if votes[Detail.HUGE] else 0))
 
 
 def _date_votes(votes: Floats) -> Floats:
     """The counts of dates, by date shape and time shape."""
-    return votes[len(Form) :].reshape(len(DATE_SHAPES), len(TIME_SHAPES))
+    return votes[len(Form) : FORMS].reshape(len(DATE_SHAPES), len(TIME_SHAPES))
 
 
 def infer_kind(votes: Floats, name: str = "") -> str:
-    """The kind that the forms suggest, however much text lies among them. Whole numbers named as IDs are labels."""
-    numbers, dates = votes[_NUMBERS].sum(), _date_votes(votes)
+    """The kind that the forms suggest, however much text lies among them. Numbers named as codes are labels."""
+    forms, numbers, dates = coarse(votes), count_values("number", votes), _date_votes(votes)
+    codes = votes[Form.CODE] if votes[Detail.HUGE] else forms[Form.CODE]
     if votes[Form.TRUTH] and votes[Form.TRUTH] == votes[Form.TEXT :].sum():
         return "boolean"
-    if dates.sum() > numbers + votes[Form.CODE]:
+    if dates.sum() > max(numbers + codes, votes[OF_CLOCKS].sum()):
         return "datetime" if dates[:, 1:].any() else "date"
-    has_codes = votes[Form.CODE] > thresholds.MAX_CODES_PER_NUMBER * numbers
-    named_as_code = names_a_code(name) and votes[Form.WHOLE] > thresholds.NAMED_CODE_WHOLE_SHARE * numbers
-    return "category" if not numbers or has_codes or named_as_code else "number"
+    if votes[OF_CLOCKS].sum() > numbers + codes:
+        return "duration" if _are_durations(votes, name) else "time"
+    named_as_id = names_a_code(name) and forms[Form.WHOLE] > thresholds.NAMED_CODE_WHOLE_SHARE * numbers
+    if named_as_id or names_a_code_list(name):
+        return "category"
+    if _are_short_dates(votes):
+        return "datetime" if any(map(has_time, short_date_formats(votes))) else "date"
+    has_codes = codes + votes[[Detail.LETTERED, Detail.LIST]].sum() > thresholds.MAX_CODES_PER_NUMBER * numbers
+    return "category" if not numbers or has_codes else "number"
+
+
+def _holds_pairs(votes: Floats, separator: str | None, mark: str | None) -> bool:
+    """Whether 1,3 is a list of choices: single ones occur too, and nothing in the table shows a decimal comma."""
+    return bool(votes[Detail.PAIR] and votes[Form.WHOLE]) and not (votes[Form.COMMA] or mark == "," or separator == ";")
+
+
+def _are_short_dates(votes: Floats) -> bool:
+    """Whether the cells are dates written as digits, or months or quarters.
+
+    Of amounts, or of years with a week or a term, at most one in four reads as a month. So hardly any cell may be
+    a near miss. Other cells, such as 0 for "never", may be a minority.
+    """
+    digits, periods = votes[OF_DIGIT_DATES].sum(), votes[OF_PERIODS].sum()
+    misses = votes[Detail.NEAR_DATE] if digits > periods else votes[Form.TEXT]
+    is_valid = max(digits, periods) > _MIN_DATES_PER_MISS * misses
+    return bool(is_valid and count_values("date", votes) > votes[Form.TEXT :].sum() / 2)
+
+
+def short_date_formats(votes: Floats) -> list[str]:
+    """The formats in use among dates as digits, months and quarters, the commonest first."""
+    counts = Counter(dict(zip(DIGIT_DATES + PERIODS, np.append(votes[OF_DIGIT_DATES], votes[OF_PERIODS]), strict=True)))
+    return [form for form, count in counts.most_common() if count]
+
+
+def _date_spelling(kind: str, votes: Floats) -> dict[str, Any] | LeftOut:
+    dates, short = _date_votes(votes), short_date_formats(votes)
+    if count_values(kind, votes) > 2 * dates.sum() and short:
+        first = next((form for form in short if has_time(form) == (kind == "datetime")), short[0])
+        return {"format": first, "other_formats": tuple(form for form in short if form != first)}
+    forms = _date_formats(dates) if dates.any() or not coarse(votes)[Form.WHOLE] else ["%Y%m%d"]
+    if isinstance(forms, LeftOut):
+        return forms
+    form, *others = forms
+    if kind == "datetime":
+        form += TIME_SHAPES[1 + int(dates[:, 1:].sum(axis=0).argmax())] if dates[:, 1:].any() else " %H:%M:%S"
+    return {"format": form, "other_formats": (*others, *short)}
+
+
+def _clock_votes(votes: Floats) -> dict[Clock, float]:
+    return {clock: float(count) for clock, count in zip(CLOCKS, votes[OF_CLOCKS], strict=True) if count}
+
+
+def _are_durations(votes: Floats, name: str) -> bool:
+    """Times of day are seldom all before ten in the morning, least of all from midnight on or to the second."""
+    seen = _clock_votes(votes)
+    if any("%I" in clock.format for clock in seen):
+        return False
+    if names_a_duration(name) or any(clock.start == "long" for clock in seen):
+        return True
+    if any(clock.start == "10-23" and count > sum(seen.values()) / 4 for clock, count in seen.items()):
+        return False
+    return any(clock.start in ("0", "00") or (clock.start == "1-9" and "%S" in clock.format) for clock in seen)
+
+
+def clock_spelling(kind: str, votes: Floats) -> dict[str, Any]:
+    """The commonest format of a time or a duration, with the seconds and decimals that any of its cells have."""
+    seen = {clock: count for clock, count in _clock_votes(votes).items() if clock.start != "24:00"}
+    formats: Counter[str] = Counter()
+    for clock, count in seen.items():
+        if not (clocks.is_duration(clock.format) if kind == "time" else "%I" in clock.format):
+            formats[clock.format] += round(count)
+    form = formats.most_common(1)[0][0] if formats else clocks.ISO_TIME if kind == "time" else clocks.USUAL_DURATION
+    if "%S" not in form and any("%S" in each for each in formats):
+        form = form.replace("%M", "%M:%S")
+    bare, padded = (sum(seen[clock] for clock in seen if clock.start in each) for each in _BARE_AND_PADDED)
+    if not form.startswith("%-") and (bare > padded or (not padded and kind == "duration")):
+        form = "%-" + form[1:]
+    # A frame's durations arrive as seconds.
+    places = [clock.decimals for clock in seen] + [clocks.MAX_DURATION_DECIMALS] * bool(coarse(votes)[_FRACTIONS].any())
+    return {"format": form, "decimals": max(places, default=0) if kind == "duration" else 0}
 
 
 def infer_decimal_mark(votes: Floats, separator: str | None, mark: str | None) -> str | None:
     """None if it is ambiguous. Where the cells leave it open, `mark` decides, and then the file's separator."""
+    votes = coarse(votes)
     point, comma = votes[Form.POINT], votes[Form.COMMA]
     unsure_point, unsure_comma = votes[Form.UNSURE_POINT], votes[Form.UNSURE_COMMA]
     if point or comma:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from emwem.coding.columns import Drawn
 from emwem.coding.ordered import OrderedColumn
+from emwem.coding.scale import as_json
 from emwem.coding.text import Flags, Floats, Integers, strings, to_numpy
 from emwem.queries.question import Question
 from emwem.schema import Codebook
@@ -90,10 +91,7 @@ class SyntheticRows:
     def _shown(self, name: str, rows: Integers) -> tuple[list[Any], Integers]:
         column, (distinct, of_rows) = self.codebook.modelled[name], self._column(name)
         drawn = Drawn(distinct.units[of_rows[rows]], distinct.blank[of_rows[rows]])
-        values = column.typed(drawn).to_pylist()
-        if pa.types.is_temporal(column.arrow_type):
-            values = [value and value.isoformat() for value in values]
-        return values, column.codes_of(drawn)
+        return list(map(as_json, column.typed(drawn).to_pylist())), column.codes_of(drawn)
 
     def _box(self, name: str) -> Box:
         units, blank = self._column(name).distinct

@@ -11,9 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from emwem._checks import is_from
-from emwem.coding.canonical import NESTED, UNKNOWN, FrameColumn, FrameTypes, arrow_type, is_container, text_of_value
+from emwem.coding.canonical import (
+    NESTED,
+    UNKNOWN,
+    FrameColumn,
+    FrameTypes,
+    arrow_type,
+    canonical_text,
+    is_container,
+    text_of_value,
+)
 from emwem.coding.text import strings
 from emwem.errors import RefusedError
+from emwem.readers.calendars import unpacked
 from emwem.readers.source import CELLS_PER_BATCH, Source, held, named_columns, storage_type, typed_batches
 from emwem.readers.table import Inference
 
@@ -51,7 +61,7 @@ def _open_arrow(frame: Any, expected: Sequence[str] | None) -> Source:
         size = CELLS_PER_BATCH // len(names)
         for rows in reader:
             for start in range(0, len(rows), size):
-                yield [rows.column(position).slice(start, size) for position in positions.values()]
+                yield [unpacked(rows.field(at), rows.column(at).slice(start, size)) for at in positions.values()]
 
     first = stream()
     positions = named_columns(first.schema.names, expected)
@@ -155,6 +165,26 @@ def frame_types(source: Any) -> FrameTypes:
         return FrameTypes("spark", columns, source.sparkSession)
     schema = getattr(source, "schema", None)
     return FrameTypes("arrow", _arrow_columns(schema) if isinstance(schema, pa.Schema) else [])
+
+
+def category_orders(source: Any) -> dict[str, list[str]]:
+    """The labels, as text, of each column whose dtype ranks them. They are private."""
+    lists: dict[str, pa.Array] = {}
+    if is_from(source, "pandas", "DataFrame"):
+        ranked = ((label, dtype) for label, dtype in source.dtypes.items() if getattr(dtype, "ordered", False))
+        lists = {str(label): pandas_as_arrow(dtype.categories.to_series()) for label, dtype in ranked}
+    elif is_from(source, "polars", "DataFrame", "LazyFrame"):
+        enums = ((name, dtype) for name, dtype in source.collect_schema().items() if type(dtype).__name__ == "Enum")
+        lists = {name: strings(dtype.categories.to_list()) for name, dtype in enums}
+    elif is_from(source, "duckdb", "DuckDBPyRelation"):
+        enums = ((name, kind) for name, kind in zip(source.columns, source.types, strict=True) if kind.id == "enum")
+        lists = {name: strings(dict(kind.children)["values"]) for name, kind in enums}
+    elif isinstance(source, pa.Table):
+        for name, column in zip(source.column_names, source.columns, strict=True):
+            if pa.types.is_dictionary(column.type) and column.type.ordered and column.num_chunks:
+                first, *others = (chunk.dictionary for chunk in column.chunks)
+                lists |= {name: first} if all(map(first.equals, others)) else {}
+    return {name: canonical_text(labels).drop_null().to_pylist() for name, labels in lists.items()}
 
 
 def _arrow_columns(schema: pa.Schema) -> list[FrameColumn]:

@@ -14,6 +14,7 @@ from emwem.coding.canonical import NESTED, UNKNOWN, is_text
 from emwem.coding.text import strings
 from emwem.errors import RefusedError
 from emwem.readers import folders
+from emwem.readers.calendars import unpacked
 from emwem.readers.files import File
 from emwem.readers.source import CELLS_PER_BATCH, Batch, Source, named_columns, storage_type, typed_batches
 from emwem.readers.table import Inference
@@ -55,9 +56,13 @@ class ParquetColumns:
         file, cells = parts[0].file, parts[0].constants
         size = CELLS_PER_BATCH // len(self.storage)
         with file.reading(), _opened(file) as reader:
+            intervals = {each.path for each in reader.schema if each.converted_type == "INTERVAL"}
             for rows in reader.iter_batches(size, [part.group for part in parts], use_threads=False):
                 constants = {name: pa.repeat(strings([cell])[0], len(rows)) for name, cell in cells.items()}
-                columns = constants | dict(zip(rows.schema.names, rows.columns, strict=True))
+                pairs = zip(rows.schema, rows.columns, strict=True)
+                columns = constants | {
+                    each.name: unpacked(each, values, each.name in intervals) for each, values in pairs
+                }
                 yield [columns[stored] for stored in self.stored_names.values()]
 
 

@@ -1,27 +1,82 @@
 """Hands synthetic rows back in the kind of frame that came in.
 
-A converter holds column names and storage types. It holds no row and no category list.
+A converter holds column names and storage types. It holds no row, and no label that is not published.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emwem.coding.canonical import FrameColumn, FrameTypes, arrow_type, name_key
+from emwem.coding import clocks, dates
+from emwem.coding.canonical import FrameColumn, FrameTypes, arrow_type, is_text, name_key
+from emwem.coding.columns import find_labels
+from emwem.coding.ordered import OrderedColumn
 from emwem.coding.text import strings
 from emwem.releases.contents import Sample
 from emwem.releases.dtypes import restored
+from emwem.schema import Codebook, Column
 
 
-def frame_maker(types: FrameTypes, storage: dict[str, pa.DataType]) -> Callable[[Sample], Any]:
-    convert = frame_converter(types)
+def frame_maker(
+    types: FrameTypes, storage: dict[str, pa.DataType], orders: dict[str, list[str]], codebook: Codebook
+) -> Callable[[Sample], Any]:
+    """`orders` are the labels of the source's ordered categories. Only the order of the published ones is kept."""
+    sources = {name: _source_of(name, types.columns) for name in codebook.names}
+    written = tuple(name for name, source in sources.items() if _is_written(codebook[name], source))
     if types.library == "spark":
-        return functools.partial(_in_executors, types.session, convert)
-    categorical = {name for name, kind in storage.items() if pa.types.is_dictionary(kind)}
-    return functools.partial(_in_memory, convert, categorical)
+        return functools.partial(_in_executors, types.session, frame_converter(types), written)
+    lists, unranked = {}, []
+    for name, labels in codebook.labels.items():
+        if pa.types.is_dictionary(storage.get(name, pa.null())):
+            ranked = _ranked(labels, orders.get(str(sources[name].label), []))
+            lists[name] = ranked or labels
+            if not ranked and "values" not in codebook[name].declared:
+                unranked.append(sources[name])
+    columns = [_unordered(column) if any(column is each for each in unranked) else column for column in types.columns]
+    return functools.partial(_in_memory, frame_converter(replace(types, columns=columns)), lists, written)
+
+
+def _ranked(labels: tuple[str, ...], order: list[str]) -> tuple[str, ...] | None:
+    """The labels in this order, or None if it lacks one, as it does a pooled label."""
+    found = dict.fromkeys(find_labels(strings(order), labels).tolist())
+    ranked = tuple(labels[at] for at in found if at >= 0)
+    return ranked if len(ranked) == len(labels) else None
+
+
+def _unordered(column: FrameColumn) -> FrameColumn:
+    if column.storage is None or not pa.types.is_dictionary(column.storage):
+        return column
+    # A Polars Enum is ordered by its nature.
+    return FrameColumn(column.label, pa.dictionary(column.storage.index_type, column.storage.value_type))
+
+
+def _is_written(column: Column, source: FrameColumn) -> bool:
+    """Whether the source holds such values as their format writes them, as 1:43 PM or the number 20230623."""
+    if not isinstance(column, OrderedColumn) or not column.scale.has_format or column.words:
+        return False
+    scale, kind = column.scale, source.storage
+    if kind is None:
+        # A column of objects is taken for text, unless it is written as a column of `datetime.time` would be.
+        if source.dtype is None or scale.format == clocks.ISO_TIME:
+            return False
+        kind = pa.string()
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if dates.is_digits(scale.format):
+        return not pa.types.is_temporal(kind)
+    return is_text(kind) and not scale.is_calendar
+
+
+def _as_written(table: pa.Table, codebook: Codebook, names: tuple[str, ...]) -> pa.Table:
+    for name in names:
+        values = table[name].combine_chunks()
+        text = pc.if_else(values.is_valid(), codebook[name].format(values), None)
+        table = table.set_column(table.column_names.index(name), name, text)
+    return table
 
 
 def frame_converter(types: FrameTypes) -> Callable[[pa.Table], Any]:
@@ -41,31 +96,41 @@ def frame_converter(types: FrameTypes) -> Callable[[pa.Table], Any]:
     return functools.partial(_convert, types.columns, builders[types.library])
 
 
-def _in_memory(convert: Callable[[pa.Table], Any], categorical: set[str], sample: Sample) -> Any:
-    table = sample.table()
-    # A categorical column lists the published labels, in their order, whether or not this sample holds them all.
-    for name, labels in sample.codebook.labels.items():
-        if name in categorical:
-            listed = strings(labels)
-            values = pa.DictionaryArray.from_arrays(pc.index_in(table[name].combine_chunks(), listed), listed)
-            table = table.set_column(table.column_names.index(name), name, values)
+def _in_memory(
+    convert: Callable[[pa.Table], Any], lists: dict[str, tuple[str, ...]], written: tuple[str, ...], sample: Sample
+) -> Any:
+    table = _as_written(sample.table(), sample.codebook, written)
+    # A categorical column lists the published labels, whether or not this sample holds them all.
+    for name, labels in lists.items():
+        listed = strings(labels)
+        values = pa.DictionaryArray.from_arrays(pc.index_in(table[name].combine_chunks(), listed), listed)
+        table = table.set_column(table.column_names.index(name), name, values)
     return convert(table)
 
 
-def _in_executors(session: Any, convert: Callable[[pa.Table], Any], sample: Sample) -> Any:
-    first = convert(sample.chunk(0))
-    return first if sample.chunks == 1 else generate_in_executors(session, sample.chunk, sample.chunks, first.schema)
+def _in_executors(session: Any, convert: Callable[[pa.Table], Any], written: tuple[str, ...], sample: Sample) -> Any:
+    make_chunk = functools.partial(_chunk, sample, written)
+    first = convert(make_chunk(0))
+    return first if sample.chunks == 1 else generate_in_executors(session, make_chunk, sample.chunks, first.schema)
+
+
+def _chunk(sample: Sample, written: tuple[str, ...], number: int) -> pa.Table:
+    return _as_written(sample.chunk(number), sample.codebook, written)
 
 
 _Pairs = list[tuple[FrameColumn, pa.Array]]
 
 
+def _source_of(name: str, columns: Sequence[FrameColumn]) -> FrameColumn:
+    exact = (column for column in columns if str(column.label) == name)
+    similar = (column for column in columns if name_key(str(column.label)) == name_key(name))
+    return next(itertools.chain(exact, similar), FrameColumn(name, None))
+
+
 def _convert(columns: Sequence[FrameColumn], build: Callable[[_Pairs], Any], table: pa.Table) -> Any:
-    exact = {str(column.label): column for column in columns}
-    similar = {name_key(name): column for name, column in exact.items()}
     pairs = []
     for name, values in zip(table.column_names, table.columns, strict=True):
-        column = exact.get(name) or similar.get(name_key(name)) or FrameColumn(name, None)
+        column = _source_of(name, columns)
         plain = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
         pairs.append((column, restored(values, plain if column.storage is None else column.storage)))
     return build(pairs)

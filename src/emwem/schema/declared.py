@@ -1,6 +1,7 @@
 """A schema, which is what the user declares about a table, and its files: TOML, and Private-PGM's JSON domains."""
 
 import codecs
+import datetime as dt
 import json
 import os
 import tomllib
@@ -14,12 +15,12 @@ from pydantic import Field, StrictInt, ValidationError, field_validator, model_v
 
 from emwem._checks import nearest_hint, user_path
 from emwem.coding.limits import MAX_COLUMNS, MAX_LABELS, MAX_RULES, MAX_SCHEMA_BYTES
-from emwem.coding.scale import Frozen
+from emwem.coding.scale import Frozen, as_json
 from emwem.errors import RefusedError
 from emwem.schema.outline import check_rules
 from emwem.schema.parents import check_parents, with_label_parents
 from emwem.schema.spec import ColumnSpec, Person
-from emwem.schema.storage import frame_facts, names_a_code, stored_facts
+from emwem.schema.storage import frame_facts, names_a_code, names_a_code_list, stored_facts
 from emwem.sql import Condition, parse_condition
 
 VERSION = 1
@@ -112,7 +113,7 @@ class Schema(Frozen):
     def _with_storage(self, name: str, spec: ColumnSpec, stored: pa.DataType) -> ColumnSpec:
         facts = stored_facts(stored)
         free = spec.kind is None and not any(name in rule for rule in self.rules)
-        if free and facts.get("type") in ("integer", "number") and names_a_code(name):
+        if free and facts.get("type") in ("integer", "number") and (names_a_code(name) or names_a_code_list(name)):
             facts = {"type": "category"} if facts["type"] == "integer" else {}
         try:
             return ColumnSpec(**(facts | _given(spec)))
@@ -152,7 +153,14 @@ SchemaLike = Schema | Mapping[str, Any] | str | os.PathLike[str] | None
 
 
 def _given(model: Frozen) -> dict[str, Any]:
-    return {name: value for name, value in model if value not in (None, (), {})}
+    return {name: _writable(value) for name, value in model if value not in (None, (), {})}
+
+
+def _writable(value: Any) -> Any:
+    """TOML has no durations."""
+    if isinstance(value, tuple):
+        return tuple(map(_writable, value))
+    return as_json(value) if isinstance(value, dt.timedelta) else value
 
 
 def _explained(error: ValidationError) -> str:

@@ -2,23 +2,49 @@
 
 import datetime as dt
 import math
+import re
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, StrictBool, StrictInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    StrictBool,
+    StrictInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from emwem.coding import dates
+from emwem.coding import clocks, dates
 from emwem.coding.columns import truth_of
-from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_LABELS, MAX_PREFIXES, MAX_SPIKES, MAX_UNITS
+from emwem.coding.limits import (
+    MAX_DECIMALS,
+    MAX_LABEL_LENGTH,
+    MAX_LABELS,
+    MAX_PREFIXES,
+    MAX_SPIKES,
+    MAX_UNITS,
+    MIN_FIXED,
+)
 from emwem.coding.scale import Frozen, Scale, Value, as_float, decimals_for
 from emwem.coding.text import strings
+from emwem.sql.names import clock_seconds
 
-Kind = Literal["category", "boolean", "integer", "number", "date", "datetime", "id"]
-ORDERED_KINDS = ("integer", "number", "date", "datetime")
+Kind = Literal["category", "boolean", "integer", "number", "date", "datetime", "time", "duration", "id"]
+ORDERED_KINDS = ("integer", "number", "date", "datetime", "time", "duration")
 
 FEW_VALUES = 128
 """An ordered column with more possible values than this is searched for spikes."""
 
+_USUAL_FORMATS = {"datetime": dates.ISO_DATETIME, "time": clocks.ISO_TIME, "duration": clocks.USUAL_DURATION}
+_POINTS_OF: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("integer", "number"), (int | float, "numbers")),
+    **dict.fromkeys(("date", "datetime"), (dt.date, "dates, as in 2024-12-31")),
+    "time": (dt.time | dt.timedelta, 'times, as in "13:45"'),
+    "duration": (dt.time | dt.timedelta | int | float, 'durations, as in "1:30:00", or seconds'),
+}
 _RANGE = {"by", "min", "max", "spikes", "edges"}
 _FIELDS_OF = {
     "category": {"values", "prefixes", "within"},
@@ -27,6 +53,8 @@ _FIELDS_OF = {
     "number": _RANGE | {"decimal_mark", "decimals", "step"},
     "date": _RANGE | {"format"},
     "datetime": _RANGE | {"format"},
+    "time": _RANGE | {"format"},
+    "duration": _RANGE | {"format", "decimals"},
     "id": set(),
 }
 
@@ -35,19 +63,34 @@ def _label(value: Any) -> Any:
     """`values = [1, 2]` means the labels that a file shows for them."""
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, int | float | dt.date):
+    if isinstance(value, int | float | dt.date | dt.time):
         return str(value).removesuffix(".0")
     return value.strip() if isinstance(value, str) else value
 
 
-def _value(value: Any) -> Value:
+def _value(value: Any, info: ValidationInfo) -> Value:
+    form = (info.data or {}).get("format") or ""
     if hasattr(value, "dtype"):
         value = value.item()
-    if isinstance(value, dt.date) or (type(value) in (int, float) and abs(value) < math.inf):
-        return value  # type: ignore[no-any-return]
+    if isinstance(value, str) and (seconds := clock_seconds(value)) is not None:
+        if re.fullmatch(r"-?\d+:\d\d", value.strip()) and dates.letters(form)[:1] == ["M"]:
+            seconds /= 60
+        span = dt.timedelta(seconds=float(seconds))
+        return span if span.days else (dt.datetime.min + span).time()
     if isinstance(value, str) and value[4:5] == "-":
-        return dt.date.fromisoformat(value) if len(value) == 10 else dt.datetime.fromisoformat(value)
-    raise ValueError("give a finite number without quotes, or a date as in 2024-12-31")
+        value = dt.date.fromisoformat(value) if len(value) == 10 else dt.datetime.fromisoformat(value)
+    if isinstance(value, dt.datetime) and "z" not in dates.letters(form):
+        return value.replace(tzinfo=None)  # The cells keep their local clock too.
+    if isinstance(value, dt.date | dt.time | dt.timedelta) or (type(value) in (int, float) and abs(value) < math.inf):
+        return value  # type: ignore[no-any-return]
+    raise ValueError('give a finite number without quotes, a date as in 2024-12-31, or a time as in "13:45"')
+
+
+def _kind_with(declared: Kind | None, form: str) -> Kind:
+    """The type that goes with a format. A datetime whose format has no date is a time."""
+    if declared in (None, "datetime") and clocks.is_clock(form):
+        return "duration" if declared is None and clocks.is_duration(form) else "time"
+    return declared or ("datetime" if dates.has_time(form) else "date")
 
 
 def _list(value: Any) -> Any:
@@ -70,11 +113,12 @@ class ColumnSpec(Frozen):
     type: Kind | None = None
     values: Labels | None = None
     """A category's labels, or a boolean's spellings of false and true."""
+    format: Annotated[str, Field(max_length=100)] | None = None
+    """It comes before the values, as it says how they are read."""
     min: Declared | None = None
     max: Declared | None = None
     decimals: Annotated[StrictInt, Field(ge=0, le=MAX_DECIMALS)] | None = None
     decimal_mark: Literal[".", ","] | None = None
-    format: Annotated[str, Field(max_length=100)] | None = None
     spikes: Annotated[tuple[Declared, ...], Field(max_length=MAX_SPIKES), BeforeValidator(_list)] = ()
     edges: Annotated[tuple[Declared, ...], Field(max_length=MAX_SPIKES), BeforeValidator(_list)] = ()
     step: Declared | None = None
@@ -96,20 +140,24 @@ class ColumnSpec(Frozen):
 
     @field_validator("format")
     @classmethod
-    def _usable(cls, form: str | None) -> str | None:
-        if form is not None:
+    def _usable(cls, form: str | None, info: ValidationInfo) -> str | None:
+        if form is not None and (kind := _kind_with(info.data.get("type"), form)) in ("time", "duration"):
+            clocks.check_format(form, kind)
+        elif form is not None:
             dates.check_format(form)
         return form
 
     @property
     def kind(self) -> Kind | None:
         """The declared type, or the one that the other facts imply."""
-        if self.type is not None:
-            return self.type
-        if self.values is not None or self.prefixes or self.within is not None:
-            return "category"
+        has_labels = self.values is not None or self.prefixes or self.within is not None
+        declared = self.type or ("category" if has_labels else None)
         if self.format is not None:
-            return "datetime" if dates.has_time(self.format) else "date"
+            return _kind_with(declared, self.format)
+        if declared is not None:
+            return declared
+        if any(isinstance(value, dt.time | dt.timedelta) for value in self.points):
+            return "duration" if any(isinstance(value, dt.timedelta) for value in self.points) else "time"
         if any(isinstance(value, dt.date) for value in self.points):
             return "datetime" if any(isinstance(value, dt.datetime) for value in self.points) else "date"
         return "number" if self.points or self.places is not None or self.decimal_mark or self.by else None
@@ -163,7 +211,7 @@ class ColumnSpec(Frozen):
         """Whether the type, the format of dates or the decimal mark is left to a vote on the forms of the cells."""
         if self.kind in ("integer", "number"):
             return self.decimal_mark is None and not self.is_below_thousand
-        return self.format is None if self.kind in ("date", "datetime") else self.kind is None
+        return self.format is None if self.kind in ORDERED_KINDS else self.kind is None
 
     @property
     def is_spelled_out(self) -> bool:
@@ -177,8 +225,21 @@ class ColumnSpec(Frozen):
             facts["step"] = round(self.step * 10 ** (self.places or 0))
         facts |= {"format": self.format, "last_year": getattr(self.max, "year", None)}
         chosen = discovered | {name: value for name, value in facts.items() if value is not None}
-        usual = {"format": dates.ISO_DATETIME} if chosen["kind"] == "datetime" else {}
-        return Scale(**(usual | chosen | {"missing_values": self.missing_values or ()}))
+        kind = chosen["kind"]
+        form = chosen.setdefault("format", _USUAL_FORMATS.get(kind, dates.ISO_DATE))
+        is_tiny = any(isinstance(point, float) and 0 < abs(point) < MIN_FIXED for point in self.points)
+        if kind == "number" and self.places is None and is_tiny:
+            chosen |= {"is_floating": True, "decimals": 0}
+        if kind == "date":
+            chosen["months"] = dates.months_in_step(form)
+        if kind == "duration":
+            if chosen.setdefault("decimals", clocks.MAX_DURATION_DECIMALS if "%f" in form else 0) and "%f" not in form:
+                chosen["format"] = form.replace("%S", "%S.%f")
+            if self.kind is not None:  # A frame's durations arrive as seconds.
+                chosen["other_formats"] = ("%S",)
+        if kind in ("date", "datetime"):
+            chosen["local_clock"] = "z" not in dates.letters(form)
+        return Scale(**(chosen | {"missing_values": self.missing_values or ()}))
 
     def bounds(self, scale: Scale) -> tuple[int, int]:
         """The least and greatest unit allowed. A bound that falls between two units moves inwards."""
@@ -191,7 +252,7 @@ class ColumnSpec(Frozen):
             high -= int(scale.values(high) > as_float(self.max, scale.kind))
             if type(self.max) is dt.date:
                 high += scale.units_per_day - 1
-        return low, high
+        return max(low, scale.limits[0]), min(high, scale.limits[1])
 
     def cuts(self, scale: Scale) -> list[int]:
         """The units after which `edges` cut bins. Each starts a bin, and is one itself if many rows may equal it."""
@@ -234,17 +295,20 @@ class ColumnSpec(Frozen):
             raise ValueError('`values` of a boolean are its spellings of false and then true, as in ["no", "yes"]')
 
     def _check_points(self, kind: str) -> None:
-        calendar = kind in ("date", "datetime")
-        if any(isinstance(value, dt.date) != calendar for value in self.points):
-            wanted = "dates, as in 2024-12-31" if calendar else "numbers"
+        types, wanted = _POINTS_OF[kind]
+        if not all(isinstance(value, types) for value in self.points):
             raise ValueError(f'`min`, `max`, `spikes` and `edges` of type "{kind}" must be {wanted}')
-        if any(not isinstance(v, dt.date) and abs(v) * 10 ** (self.places or 0) > MAX_UNITS for v in self.points):
+        if any(isinstance(v, int | float) and abs(v) * 10 ** (self.places or 0) > MAX_UNITS for v in self.points):
             raise ValueError(
                 "`min`, `max`, `spikes` and `edges` may have 15 digits, decimals included. Narrow or rescale them"
             )
         low = -math.inf if self.min is None else as_float(self.min, kind)
         high = math.inf if self.max is None else as_float(self.max, kind)
-        finest = self.scale(decimals=decimals_for(self.points) if kind == "number" else 0)
+        if kind == "time" and not all(0 <= as_float(point, kind) <= dates.DAY for point in self.points):
+            raise ValueError('a time lies between "00:00" and "24:00". For a length of time, set type = "duration"')
+        if kind == "duration" and (self.decimals or 0) > (6 if "S" in dates.letters(self.format or "%S") else 0):
+            raise ValueError("a duration has at most 6 `decimals`, and needs seconds (%S) in its format for any")
+        finest = self.scale(decimals=decimals_for(self.points)) if kind == "number" else self.scale()
         first, last = self.bounds(finest)
         if first > last and low > high:
             raise ValueError("`min` is above `max`")

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from emwem.coding.clocks import ISO_TIME
 from emwem.coding.dates import ISO_DATE, ISO_DATETIME
 from emwem.coding.limits import MAX_DECIMALS
 from emwem.errors import RefusedError
@@ -19,19 +20,56 @@ _OWNERS = frozenset(
     (
         *("patient", "person", "customer", "client", "user", "member", "subject", "respondent", "student", "employee"),
         *("account", "card", "case", "record", "row", "order", "invoice", "policy", "nhs", "security", "household"),
+        *("encounter", "participant", "claim", "beneficiary", "enrollee", "pupil", "voter", "licence", "license"),
     )
 )
+_SHORT_OWNERS = frozenset(("pat", "pt", "subj", "usubj", "resp", "hh", "acct", "cust", "emp", "mbr", "enc", "bene"))
+_NUMBER_WORDS = ("no", "nr", "nbr", "num", "number", "key")
+_CODE_LISTS = frozenset(
+    (
+        *("icd", "diag", "dx", "cpt", "hcpcs", "drg", "msdrg", "opcs", "ndc", "loinc", "snomed", "rxnorm", "rxcui"),
+        *("naics", "sic", "isic", "nace", "isco", "occ", "occp", "occsoc", "socp", "indp", "cip", "hts", "mcc"),
+        *("diagnosis", "procedure", "proc", "occupation", "code"),
+    )
+)
+_OF_CODES = frozenset(
+    (
+        *("primary", "principal", "secondary", "main", "other", "first", "final", "prim", "sec", "pri", "princ"),
+        *("admit", "admitting", "admission", "discharge", "cause", "death", "ms", "apr", "cm", "pcs", "cd"),
+    )
+)
+"""Words that leave a code list's name a name of codes, as `age`, `count` or `weight` would not."""
+_DURATION_WORDS = frozenset(
+    ("duration", "dur", "elapsed", "length", "wait", "waited", "waiting", "delay", "lap", "pace", "spent", "runtime")
+)
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def names_a_code_list(name: str) -> bool:
+    """Whether any number under this name is a label from a list such as ICD, fractions included."""
+    words = _words(name)
+    if words[-1:] == ["code"] or re.search(r"(?i:[_ ]cd)$", name):
+        return True
+    return not _CODE_LISTS.isdisjoint(words) and set(words) <= _CODE_LISTS | _OF_CODES
 
 
 def names_a_code(name: str) -> bool:
     """Whether whole numbers under this name identify something. They are then labels, so that IDs are left out."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
-    if words[-1:] in (["no"], ["nr"], ["num"], ["number"], ["key"]) and len(words) > 1:
-        words.pop()
-        return words[-1] in _CODE_WORDS | _OWNERS
+    words = _words(name)
+    if len(words) > 1 and words[-1] in _NUMBER_WORDS:
+        return words[-2] in _CODE_WORDS | _OWNERS | _SHORT_OWNERS
     if len(words) == 1:
-        return words[0] in _CODE_WORDS | _OWNERS or words[0].removesuffix("id") in _OWNERS
+        stems = {words[0].removesuffix(end) for end in ("id", *_NUMBER_WORDS)} - set(words)
+        return words[0] in _CODE_WORDS | _OWNERS or not stems.isdisjoint(_OWNERS | _SHORT_OWNERS)
     return bool(words) and (words[-1] in _CODE_WORDS or words[0] == "id")
+
+
+def names_a_duration(name: str) -> bool:
+    """Whether 00:50:49 under this name is a length of time rather than a time of day."""
+    return not _DURATION_WORDS.isdisjoint(_words(name))
 
 
 def stored_facts(stored: pa.DataType) -> dict[str, Any]:
@@ -47,6 +85,10 @@ def stored_facts(stored: pa.DataType) -> dict[str, Any]:
         return {"type": "number", "decimals": stored.scale} if exact else {"type": "number"}
     if pa.types.is_date(stored):
         return {"type": "date", "format": ISO_DATE}
+    if pa.types.is_time(stored):
+        return {"type": "time", "format": ISO_TIME}
+    if pa.types.is_duration(stored) or pa.types.is_interval(stored):
+        return {"type": "duration"}
     return {"type": "datetime", "format": ISO_DATETIME} if pa.types.is_timestamp(stored) else {}
 
 

@@ -1,7 +1,8 @@
 """The SQL of rules, conditions and queries, parsed into a small immutable tree. The text is never executed.
 
-`kinds` maps each column to "category", "boolean", "integer", "number", "date", "datetime", "id" or "unknown". Of a
-comparison with an unknown column only the syntax and the names are checked: parse it again once the kind is known.
+`kinds` maps each column to "category", "boolean", "integer", "number", "date", "datetime", "time", "duration", "id"
+or "unknown". Of a comparison with an unknown column only the syntax and the names are checked: parse it again once the
+kind is known.
 """
 
 from collections.abc import Mapping

@@ -105,6 +105,10 @@ def _points(values: pa.Array | pa.ChunkedArray, kind: str) -> Box:
     if kind == "category":
         labels = values.cast(pa.large_string()).to_numpy(zero_copy_only=False)
         return Box(labels, labels, blank)
+    if pa.types.is_time(values.type) or pa.types.is_duration(values.type):
+        ticks = values.cast(pa.int32() if values.type.bit_width == 32 else pa.int64()).fill_null(0)
+        seconds = ticks.to_numpy(zero_copy_only=False) / tree.UNITS_PER_SECOND[values.type.unit]
+        return Box(seconds, seconds, blank)
     if pa.types.is_integer(values.type):
         values = values.fill_null(0)
     elif pa.types.is_boolean(values.type):

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection
+from fractions import Fraction
 
 from emwem._checks import nearest
 from emwem.errors import RefusedError
@@ -15,6 +16,21 @@ TRUTH_WORDS = (
 """Pairs of words for false and true, in cells and in SQL alike."""
 
 _QUOTED_CHARACTERS = 80
+_CLOCK = re.compile(r"(-)?(\d{1,9}):([0-5]\d)(?::([0-5]\d))?(\.\d{1,9})?(?: ?([apAP])[mM])?", re.ASCII)
+
+
+def clock_seconds(text: str) -> Fraction | None:
+    """The seconds in a time or a duration that somebody typed: h:mm, h:mm:ss, m:ss.f, or a time with AM or PM."""
+    if not (found := _CLOCK.fullmatch(text.strip())):
+        return None
+    minus, first, second, third, fraction, half = found.groups()
+    fields = [0, int(first), int(second)] if fraction and not third else [int(first), int(second), int(third or 0)]
+    if half:
+        if minus or not 1 <= fields[0] <= 12:
+            return None
+        fields[0] = fields[0] % 12 + (12 if half in "pP" else 0)
+    seconds = fields[0] * 3600 + fields[1] * 60 + fields[2] + Fraction("0" + (fraction or ""))
+    return -seconds if minus else seconds
 
 
 def shortened(text: str) -> str:

@@ -3,21 +3,28 @@
 import datetime
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Literal
 
+import numpy as np
 from sqlglot import exp
 
 from emwem.errors import RefusedError
 from emwem.sql import tree
-from emwem.sql.names import TRUTH_WORDS, find_column, shortened, sql_label, sql_name
+from emwem.sql.names import TRUTH_WORDS, clock_seconds, find_column, shortened, sql_label, sql_name
 from emwem.sql.syntax import CONDITION_FORMS, MAX_NESTING, TOO_DEEP
 
 Sort = Literal["number", "moment", "duration", "unknown"]
 
-_SORTS: dict[str, Sort] = {"date": "moment", "datetime": "moment", "unknown": "unknown"}
+_SORTS: dict[str, Sort] = {
+    **dict.fromkeys(("date", "datetime", "time"), "moment"),
+    "duration": "duration",
+    "unknown": "unknown",
+}
+_CALENDARS, _CLOCKS = frozenset(("date", "datetime")), frozenset(("time", "duration"))
+_PERIOD = re.compile(r"(\d{4})(?:[-/]?(0[1-9]|1[0-2])|[- ]?[Qq]([1-4]))", re.ASCII)
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": tree.SECONDS_PER_DAY, "week": 7 * tree.SECONDS_PER_DAY}
 _TRUTHS = {word: truth for pair in TRUTH_WORDS for truth, word in enumerate(pair)}
 _MAX_EXPONENT = 300
@@ -87,17 +94,30 @@ class _Operand:
 
 
 class Sides:
-    """Reads one comparison. Its times are in seconds if it holds a datetime column, and otherwise in days."""
+    """Reads one comparison. Its times are in seconds if a column has a clock, and otherwise in days."""
 
     def __init__(self, scope: Scope, left: exp.Expression, right: exp.Expression) -> None:
         self._scope, self._left, self._right = scope, left, right
         self.columns = scope.columns_under(left, right)
         self._kinds = {column.kind for column in self.columns}
-        self._per_day = tree.SECONDS_PER_DAY if "datetime" in self._kinds else 1
+        self._per_day = tree.SECONDS_PER_DAY if self._kinds & {"datetime", *_CLOCKS} else 1
+        self._only_clocks = bool(self._kinds & _CLOCKS) and not self._kinds & _CALENDARS
+        if "time" in self._kinds and not self._only_clocks:
+            raise RefusedError(
+                f"Cannot compare {shown(left)} with {shown(right)}: a time of day has no date. Test each by itself."
+            )
 
     def terms(self, depth: int) -> tuple[tree.Term, tree.Term]:
         left, right = self._read(self._left, depth), self._read(self._right, depth)
+        if "time" in self._kinds:  # By itself, '13:45' is a time of day beside one, and otherwise a span.
+            left = replace(left, sort=right.sort) if bare(self._left).is_string else left
+            right = replace(right, sort=left.sort) if bare(self._right).is_string else right
         if "unknown" not in self._kinds and (left.sort == "moment") != (right.sort == "moment"):
+            if self._only_clocks:
+                raise RefusedError(
+                    f"Cannot compare {shown(self._left)} with {shown(self._right)}: only one of them is a time of day. "
+                    "Write a time as '13:45', or subtract two times to get a span."
+                )
             raise RefusedError(
                 f"Cannot compare {shown(self._left)} with {shown(self._right)}: only one of them is a date. "
                 "Write a date as '2020-01-31', or subtract two dates to get days."
@@ -105,8 +125,9 @@ class Sides:
         return self._beside(left, right).term, self._beside(right, left).term
 
     def _beside(self, operand: _Operand, other: _Operand) -> _Operand:
-        """`operand` in the units of `other`: a plain number beside a time counts days."""
-        return operand.scaled(self._per_day) if operand.sort == "number" and other.sort != "number" else operand
+        """`operand` in the units of `other`: a plain number counts days beside a date, and else seconds."""
+        counts_days = operand.sort == "number" and other.sort != "number" and not self._only_clocks
+        return operand.scaled(self._per_day) if counts_days else operand
 
     def _read(self, node: exp.Expression, depth: int) -> _Operand:
         node, depth = bare(node), deeper(depth)
@@ -120,7 +141,13 @@ class Sides:
                 return self._text(node.name) if node.is_string else _Operand(number(node.name), "number")
             case exp.Boolean():
                 return _Operand(Fraction(node.this), "number")
+            case exp.Cast() if node.this.is_string and "unknown" in self._kinds and node.is_type("time"):
+                return _Operand(_clock(node.this.name), "unknown")
             case exp.Cast() if node.this.is_string:
+                if node.is_type("time") != self._only_clocks:
+                    raise RefusedError(f"`{shown(node)}` does not suit the columns beside it. Write just its 'text'.")
+                if self._only_clocks:
+                    return _Operand(_clock(node.this.name), "moment")
                 days = _days_since_1970(node.this.name)
                 return _Operand((Fraction(days // 1) if node.is_type("date") else days) * self._per_day, "moment")
             case exp.Interval():
@@ -139,7 +166,9 @@ class Sides:
         """Quoted text as a constant of the type of the columns beside it."""
         if "unknown" in self._kinds:
             return _Operand(Fraction(1), "unknown")
-        if self._kinds & {"date", "datetime"}:
+        if self._only_clocks or ("duration" in self._kinds and clock_seconds(text) is not None):
+            return _Operand(_clock(text), "duration")
+        if self._kinds & _CALENDARS:
             return _Operand(_days_since_1970(text) * self._per_day, "moment")
         if self._kinds == {"boolean"}:
             if (truth := _TRUTHS.get(text.strip().lower())) is None:
@@ -221,6 +250,24 @@ def _in_range(value: Fraction) -> Fraction:
     if value and not 10.0**-_MAX_EXPONENT <= abs(value) < 10 ** (_MAX_EXPONENT + 1):
         raise RefusedError(f"Constants must stay between 1e-{_MAX_EXPONENT} and 1e{_MAX_EXPONENT} in size.")
     return value
+
+
+def _clock(text: str) -> Fraction:
+    if (seconds := clock_seconds(text)) is None:
+        raise RefusedError(f"{sql_label(text)} is not a time or a duration. Write '13:45', '1:45 PM' or '0:50:49'.")
+    return seconds
+
+
+def period_in(node: exp.Expression, column: tree.Column) -> tuple[int, int] | None:
+    """If `node` is a month or a quarter, as in '2023-06': its start and that of the next, in the column's units."""
+    node = bare(node)
+    if not isinstance(node, exp.Literal) or not (found := _PERIOD.fullmatch(node.name.strip())):
+        return None
+    year, month, quarter = found.groups()
+    first, length = (int(month) - 1, 1) if month else (3 * int(quarter) - 3, 3)
+    months = np.datetime64(year, "M") + np.array([first, first + length]).astype("timedelta64[M]")
+    start, after = months.astype("datetime64[D]" if column.kind == "date" else "datetime64[s]").astype(int).tolist()
+    return start, after
 
 
 def _days_since_1970(text: str) -> Fraction:

@@ -10,7 +10,7 @@ from emwem.errors import RefusedError
 from emwem.sql import tree
 from emwem.sql.condition import Condition, Query
 from emwem.sql.names import sql_name
-from emwem.sql.operands import Scope, Sides, bare, deeper, shown
+from emwem.sql.operands import Scope, Sides, bare, deeper, period_in, shown
 from emwem.sql.syntax import CONDITION_FORMS, QUERY_FORM, parse
 
 _AGGREGATES: dict[type, Literal["count", "sum", "avg"]] = {exp.Count: "count", exp.Sum: "sum", exp.Avg: "avg"}
@@ -104,11 +104,24 @@ def _compare(
         for column, other in ((first, right), (second, left)):
             if column and column.kind == "category" and (label := _label(other)) is not None:
                 return tree.HasLabel(column, (label,))
+    for column, other in ((first, right), (second, left)):
+        if column and column.kind in ("date", "datetime") and (period := period_in(other, column)):
+            return _in_period(column, operator, period, column_first=other is right)
     sides = Sides(scope, left, right)
     left_term, right_term = sides.terms(depth)
     if any(column.kind == "unknown" for column in sides.columns):
         return tree.Undecided(sides.columns)
     return tree.Compare(left_term, operator, right_term)
+
+
+def _in_period(column: tree.Column, operator: tree.Operator, period: tuple[int, int], column_first: bool) -> tree.Node:
+    """A comparison with a whole month or quarter, which `period` gives by its start and by that of the next."""
+    start, after = map(tree.Constant, period)
+    if operator == "=":
+        return tree.And((tree.Compare(start, "<=", column), tree.Compare(column, "<", after)))
+    if column_first:
+        return tree.Compare(column, "<", start if operator == "<" else after)
+    return tree.Compare(after if operator == "<" else start, "<=", column)
 
 
 def _label(node: exp.Expression) -> str | None:
@@ -158,7 +171,7 @@ def _argument(call: exp.Expression, scope: Scope) -> str | None:
         if counts and isinstance(call.this, exp.Star | exp.Literal):
             return None
         if column := scope.column(call.this):
-            if counts or column.kind in ("integer", "number", "boolean", "unknown"):
+            if counts or column.kind in ("integer", "number", "duration", "boolean", "unknown"):
                 return column.name
             name = sql_name(column.name)
             raise RefusedError(

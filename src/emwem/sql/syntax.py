@@ -109,7 +109,7 @@ def _screen(tokens: list[Token], columns: set[str], query: bool, forms: str) -> 
         if (
             word in _SIGNS
             or word in keywords
-            or (word in ("DATE", "TIMESTAMP") and after == TokenType.STRING)
+            or (word in ("DATE", "TIME", "TIMESTAMP") and after == TokenType.STRING)
             or (word == "INTERVAL" and after in _LITERALS)
             or (word == "ALL" and before == TokenType.GROUP_BY and word not in columns)
             or (word in _AGGREGATES and query and after == TokenType.L_PAREN and depth == 0)

@@ -1,7 +1,8 @@
 """The nodes of a parsed condition.
 
-Every value but a label is a number: a boolean is 0 or 1, a date is days since 1970, and a datetime is seconds since
-1970. Arithmetic keeps the order in which it was written, so that it rounds as a database's doubles do.
+Every value but a label is a number: a boolean is 0 or 1, a date is days since 1970, a datetime is seconds since 1970,
+and a time or a duration is seconds. Arithmetic keeps the order in which it was written, so that it rounds as a
+database's doubles do.
 """
 
 import math
@@ -11,6 +12,7 @@ from fractions import Fraction
 from typing import Literal, TypeAlias
 
 SECONDS_PER_DAY = 86_400
+UNITS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 Operator: TypeAlias = Literal["<", "<=", "="]
 

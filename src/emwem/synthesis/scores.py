@@ -32,7 +32,7 @@ def score_for(column: OrderedColumn, ascending: Integers) -> Score:
     span = max(1.0, high - low)
     choices = [(0.0, low, 1e3 * span, low)]
     if len(np.unique(values)) > tuning.MAX_PLAIN_VALUES:
-        has_zero = first >= 0 and (column.anchor is not None or not column.scale.is_calendar)
+        has_zero = first >= 0 and (column.anchor is not None or column.scale.has_zero)
         if has_zero and first > 0:
             choices.append((tuning.LOGARITHM_HANDICAP, 0.0, first / 100, max(low, first / 2)))
         for origin in (0.0 if has_zero else first, last):

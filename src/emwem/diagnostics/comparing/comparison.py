@@ -102,7 +102,7 @@ def _worst_pairs(paired: Paired, pairs: Distances) -> list[dict[str, Any]]:
 def _column(column: PairedColumn, distance: float) -> dict[str, Any]:
     blank = Both(*(float(np.mean(codes == column.blank_code)) for codes in column.codes))
     summary = {"type": column.kind, "tv": distance, "blank": blank._asdict()}
-    numbers = column.values if column.kind in ("integer", "number") else None
+    numbers = column.values if column.kind in ("integer", "number", "duration") else None
     found = Both(*map(moments, numbers or (np.empty(0), np.empty(0))))
     for at, name in enumerate(("mean", "deviation")):
         summary[name] = {"real": found.real[at], "synthetic": found.synthetic[at]}

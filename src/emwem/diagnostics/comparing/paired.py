@@ -1,5 +1,7 @@
 """The real and the synthetic table in the same codes: a release's own, or codes made from the real values."""
 
+import datetime as dt
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -10,15 +12,23 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from emwem.coding import dates
+from emwem.coding.clocks import MAX_DURATION
 from emwem.coding.columns import BLANK_LABEL, LabelColumn, Verdict, find_labels, truth_of
-from emwem.coding.forms import DATE_SHAPES, FORMS, TIME_SHAPES, Form, forms_of
+from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
+from emwem.coding.forms import DATE_SHAPES, FORMS, TIME_SHAPES, Form
 from emwem.coding.numbers import read_numbers
 from emwem.coding.ordered import OrderedColumn
-from emwem.coding.scale import Scale
+from emwem.coding.scale import Scale, as_json
 from emwem.coding.text import Floats, looks_blank, strings, tidy, to_numpy
-from emwem.discovery.type_inference import count_values, infer_decimal_mark, infer_kind
+from emwem.discovery.type_inference import (
+    clock_spelling,
+    count_values,
+    infer_decimal_mark,
+    infer_kind,
+    short_date_formats,
+)
 from emwem.errors import RefusedError
-from emwem.schema import Codebook
+from emwem.schema import Codebook, ColumnSpec
 from emwem.schema.spec import ORDERED_KINDS
 
 MAX_COMPARED_CELLS = 100_000_000
@@ -50,7 +60,7 @@ class PairedColumn:
     blank_code: int | None
     codes: Both[NDArray[np.int32]]
     values: Both[Floats] | None = None
-    """Each row's number, or its date in days since 1970, before binning or clamping. NaN where a cell has none."""
+    """Each row's number, days since 1970 or seconds on a clock, before binning or clamping. NaN where it has none."""
     remark: str = ""
     verdicts: NDArray[np.int8] | None = None
     """For a release's labels, what became of each real cell that was moved to another label. FITS for the rest."""
@@ -196,7 +206,8 @@ def _ordered(name: str, cells: Both[pa.DictionaryArray]) -> PairedColumn | None:
     inferred, filled = infer_kind(forms.real), forms.real[Form.TEXT :].sum()
     if inferred not in ORDERED_KINDS or count_values(inferred, forms.real) <= _MIN_VALUE_SHARE * filled:
         return None
-    kind, reader = ("number", _number_reader) if inferred == "number" else ("date", _date_reader)
+    kind = "date" if inferred == "datetime" else inferred
+    reader = {"number": _number_reader, "date": _date_reader}.get(kind) or functools.partial(_clock_reader, kind)
     # Each table may have its own spelling. Where the synthetic one leaves it open, it is the real one's.
     reads = Both(reader(forms.real), reader(forms.synthetic, forms.real))
     values = Both(*(_by_row(read(text.dictionary), text) for read, text in zip(reads, cells, strict=True)))
@@ -227,7 +238,7 @@ def _ordered(name: str, cells: Both[pa.DictionaryArray]) -> PairedColumn | None:
 
 def _forms(text: pa.DictionaryArray) -> Floats:
     """How many cells have each form."""
-    return np.bincount(_by_row(forms_of(text.dictionary), text), minlength=FORMS).astype(np.float64)
+    return np.bincount(_by_row(fine_forms_of(text.dictionary), text), minlength=FINE_FORMS).astype(np.float64)
 
 
 def _number_reader(*evidence: Floats) -> Callable[[pa.Array], Floats]:
@@ -246,17 +257,25 @@ def _date_reader(*evidence: Floats) -> Callable[[pa.Array], Floats]:
     sure: list[str] = []
     possible: list[str] = []
     for forms in evidence:
-        dated = forms[len(Form) :]
+        dated = forms[len(Form) : FORMS]
         for form in np.argsort(-dated, kind="stable")[: np.count_nonzero(dated)]:
             shape = DATE_SHAPES[form // len(TIME_SHAPES)]
             (sure if len(shape) == 1 else possible).append(shape[0])
-    first, *others = *sure, *possible, dates.ISO_DATE
-    return lambda cells: dates.read_seconds(cells, first, others=tuple(others))
+    first, *others = *sure, *possible, *short_date_formats(sum(evidence[1:], evidence[0])), dates.ISO_DATE
+    return lambda cells: dates.read_seconds(cells, first, others=tuple(others), local=True)
+
+
+def _clock_reader(kind: str, *evidence: Floats) -> Callable[[pa.Array], Floats]:
+    scale = ColumnSpec.model_validate({"type": kind}).scale(**clock_spelling(kind, evidence[0]))
+    return lambda cells: scale.read(cells)[0]
 
 
 def _formatted(values: Floats, kind: str) -> list[str]:
     if kind == "number":
         return [f"{value:.10g}" for value in values]
+    if kind != "date":
+        spans = np.clip(values, -MAX_DURATION, MAX_DURATION).tolist()
+        return [as_json(dt.timedelta(seconds=span)) for span in spans]
     return format_days(values / dates.DAY, with_time=bool((values % dates.DAY).any()))
 
 
