@@ -47,8 +47,8 @@ def sentinels(column: Profile) -> list[int | float]:
     is_code = np.array([bool(_SENTINEL.fullmatch(f"{value:.15g}")) for value in values], np.bool_)
     if np.isin([-4, -3, -2, -1], values).all():
         is_code &= np.abs(values) > 9
-    for at in np.flatnonzero(is_code[1:] & (np.diff(values) <= 1) & (values[1:] > 0)):
-        is_code[at + 1] = is_code[at]  # 95 after 94 is an ordinary value, and so then is 96.
+    for before in np.flatnonzero(is_code[1:] & (np.diff(values) <= 1) & (values[1:] > 0)):
+        is_code[before + 1] = is_code[before]  # 95 after 94 is an ordinary value, and so then is 96.
     body = values[~is_code]
     if len(body) < 2:
         return []
@@ -135,7 +135,7 @@ def grouping(column: Profile, labels: Mapping[str, Profile], spikes: list[int | 
         groups = parent.rows[order]
         sizes = np.bincount(groups)
         explained = np.sum(np.bincount(groups, ranks) ** 2 / np.maximum(sizes, 1)) / max(np.sum(ranks**2), 1)
-        if explained > most and _differ_in_scale(values[order], groups, sizes, explained > 0.5):
+        if explained > most and _differ_in_scale(values[order], groups, sizes, bool(explained > 0.5)):
             best, most = parent.name, explained
     return best
 
