@@ -1,4 +1,9 @@
-"""Hypothesis classes, their dimensions, and the online and private learners that those dimensions govern."""
+"""Hypothesis classes, their dimensions, and the online and private learners that those dimensions govern.
+
+In `tests/learning`, `test_exact_privacy.py` follows every random path of each learner on small instances, and computes
+the exact delta of its whole result. `test_claims.py` measures how often claimed accuracy fails. Both must also catch
+planted errors.
+"""
 
 from typing import TYPE_CHECKING, Any
 

@@ -52,6 +52,9 @@ class AgnosticLearner(PrivateLearner[Hypothesis]):
 
     `learner` keeps its own budget, and the subsample is as large as this learner's budget then allows. Its alpha and
     beta are set from this learner's. Accuracy is proved only if its class contains `hypotheses`.
+
+    Relabelling adds 1.95 to that learner's epsilon, which subsampling pays for. The rows needed grow with the logarithm
+    of the number of members.
     """
 
     hypotheses: HypothesisClass

@@ -122,21 +122,31 @@ def _check_size(members: int, size: int) -> None:
 
 
 def thresholds(size: int) -> HypothesisClass:
-    """The functions x >= z on `size` points. Member z runs from 0 (all ones) to `size` (all zeros)."""
+    """The functions x >= z on `size` points. Member z runs from 0 (all ones) to `size` (all zeros).
+
+    The Littlestone dimension is floor(log2(size + 1)), the VC dimension 1, and the threshold dimension `size`.
+    """
     size = whole_number("size", size)
     _check_size(size + 1, size)
     return HypothesisClass(np.arange(size) >= np.arange(size + 1)[:, None])
 
 
 def point_functions(size: int) -> HypothesisClass:
-    """The functions x == z on `size` points."""
+    """The functions x == z on `size` points.
+
+    From two points on, all three dimensions are 1.
+    """
     size = whole_number("size", size)
     _check_size(size, size)
     return HypothesisClass(np.eye(size, dtype=np.bool_))
 
 
 def intervals(size: int) -> HypothesisClass:
-    """The empty interval, then every function a <= x <= b on `size` points."""
+    """The empty interval, then every function a <= x <= b on `size` points.
+
+    On 4, 8, 16 and 32 points the Littlestone dimension is 3, 4, 6 and 8. The VC dimension is 2, and the threshold
+    dimension `size`.
+    """
     size = whole_number("size", size)
     _check_size(size * (size + 1) // 2 + 1, size)
     first, last = np.triu_indices(size)
@@ -145,7 +155,11 @@ def intervals(size: int) -> HypothesisClass:
 
 
 def conjunctions(bits: int, *, negations: bool = False) -> HypothesisClass:
-    """The ANDs of a point's bits. With `negations`, ANDs of bits and their opposites, which include constant false."""
+    """The ANDs of a point's bits. With `negations`, ANDs of bits and their opposites, which include constant false.
+
+    On b bits, all three dimensions are b, as for `parities` and `all_functions`. On 2 to 5 bits, negations add 1 to the
+    Littlestone and threshold dimensions.
+    """
     bits = whole_number("bits", bits, most=64)
     _check_size(3**bits + 1 if negations else 2**bits, 2**bits)
     table = np.ones((1, 2**bits), dtype=np.bool_)

@@ -56,7 +56,7 @@ class PolynomialLearner(FiniteClassLearner):
         return "the theorem states no constants, so it covers no particular run"
 
     def rows_needed(self) -> int:
-        """The order of the theorem's sample size, with its unstated constant taken as 1."""
+        """The theorem's d^6 ln^2(d / (epsilon delta alpha beta)) / (epsilon alpha^2), with its constant taken as 1."""
         dimension, epsilon = max(1, class_dimension(self.hypotheses)), self.budget.epsilon
         logarithm = math.log(dimension / (epsilon * self.budget.delta * self.alpha * self.beta))
         return math.ceil(dimension**6 * max(1, logarithm) ** 2 / (epsilon * self.alpha**2))

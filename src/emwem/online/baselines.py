@@ -53,7 +53,10 @@ class WeightedMajority:
         self._weights.update(self._checked(advice) != outcome)
 
     def mistake_bound(self, best: int) -> float:
-        """The most mistakes that it can have made, if the best expert made `best`."""
+        """The most mistakes that it can have made, if the best expert made `best`.
+
+        That is (best + log2 k) / log2(4/3).
+        """
         # Each mistake takes a quarter of all weight, and the best expert keeps 2**-best.
         return (best + math.log2(self._weights.shape[0])) / math.log2(4 / 3)
 

@@ -64,6 +64,8 @@ class Combiner:
     Each round, call `predict(forecasts)` and then `update(outcome)`. There is no range or rate to set. Three
     fixed-share learners and one that follows the leader each weigh the forecasters. A judge, which is fixed share too,
     weighs those four by their squared errors.
+
+    Learning on gradients lets it compete with mixtures, and fixed share lets it follow a best forecaster that changes.
     """
 
     def __init__(self) -> None:

@@ -146,6 +146,8 @@ def solve_with_oracle(
 
     `best_response(p)` returns the column that wins most against p, as any hashable name and its payoff for each row.
     `high` is proven only if those responses are truly the best; `low` always is.
+
+    The solution's `column_strategy` maps those names to probabilities.
     """
     limits = checked_range(payoff_range)
     best: _Certificate[dict[Move, float]] = _Certificate(limits, gap, max_rounds)

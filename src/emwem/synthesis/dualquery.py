@@ -3,6 +3,8 @@
 After t records, multiplicative weights at rate eta gives a query f the weight exp(eta t (f(data) - f(records))).
 Drawing from those weights is an exponential mechanism with epsilon 2 eta t / n, so the weights themselves are never
 formed: the curator draws, exactly. The records read no data, so a heuristic search for them cannot hurt privacy.
+
+So T rounds of s draws cost epsilon = eta s T (T - 1) / n, or rho = s eta^2 (T - 1) T (2T - 1) / 12 n^2.
 """
 
 import math
