@@ -5,6 +5,11 @@ python benchmarks/learning.py noise     # thresholds with flipped labels
 python benchmarks/learning.py stable    # the stable learner's defaults on small classes
 python benchmarks/learning.py audit
 python benchmarks/learning.py plot      # a few minutes; writes docs/theory/rows-against-dimension.png
+
+The plot finds the fewest rows to within a fifth. The parity and one-way learners run on their own classes, and the
+others on thresholds over 2^d points. The mass is uniform on at most 256 random points. Thresholds must also pass with
+15% of it on each of the two points at the boundary, and the rest at the ends. The agnostic runs have 10% of labels
+flipped. The stable and polynomial learners' rows mostly fill the few dozen blocks that a vote needs.
 """
 
 import argparse

@@ -111,7 +111,11 @@ class _Account:
         return min(left.rho // run.rho, left.delta // run.delta) if run.delta else left.rho // run.rho
 
     def trimmed(self, asked: Amount, columns: int) -> Budget:
-        """The budget to allot. One below what was asked only adds noise, so the run's (epsilon, delta) holds."""
+        """The budget to allot. One below what was asked only adds noise, so the run's (epsilon, delta) holds.
+
+        Its threshold delta is at most proportional to its rho, so rho runs out first. If only the halved delta, or a
+        delta above the ledger's, keeps a run from fitting, it gets the rho that is left.
+        """
         cap, run, left = self.cap, asked.budget, self.left()
         if cap.budget.pure_epsilon is not None:
             return run

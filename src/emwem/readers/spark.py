@@ -2,6 +2,8 @@
 
 Each partition is a `LocalTable` inside an executor, and yields counts that Spark adds up. Spark keeps the output of
 one attempt of each task, and tasks draw no noise, so a retry neither counts twice nor leaks.
+
+A task is a frame's partition, a Parquet row group or 256 MB of text.
 """
 
 import os

@@ -70,6 +70,9 @@ def helps(codes: Codes, domain: Domain, measured: Sequence[Measurement], pool: P
     """Whether the public table clearly explains most probes' departure from independence.
 
     Being nearer than independence is not enough: a table with no relationships is that by chance, half the time.
+
+    It must explain at least half of the relationship in two thirds of them, and is then believed until private
+    measurements disagree.
     """
     explained = []
     for probe in measured:
