@@ -1,12 +1,13 @@
 """The model while it is being learned: theta, and a pool of rows drawn from it that stands in for the distribution."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emwem.marginals import Codes, Domain, Forbidden, Layout, Marginal, Measurement, count, count_flat
 from emwem.model import tuning
+from emwem.model.chapters import Chapters, Levels
 from emwem.model.denoise import denoised
 from emwem.model.fit import LBFGS, Observations, Point, absorb
 from emwem.model.gibbs import sweep, valid_rows
@@ -28,8 +29,10 @@ class Pool:
         rng: np.random.Generator,
         ordered: Sequence[int],
         forbidden: Sequence[Forbidden] = (),
+        chapters: Mapping[int, Levels] | None = None,
     ) -> None:
-        """`ordered` says how many of each column's leading codes lie in value order."""
+        """`ordered` says how many of each column's leading codes lie in value order. `chapters` are of code lists."""
+        self._chapters = Chapters(chapters or {}, forbidden)
         self._rng, self._ordered, self._forbidden = rng, ordered, tuple(forbidden)
         self._terms = Terms.of(domain, [measurement.columns for measurement in one_way])
         self._observations = Observations(self._terms, one_way)
@@ -84,6 +87,7 @@ class Pool:
         )
         self._scales = np.pad(self._scales, (0, len(terms.layout) - len(self._scales)), constant_values=1)
         self._observations.add(terms, measurement)
+        self._centre_on_chapters(measurement)
         [counts] = count(self.rows, terms.domain, [marginal])
         factors = absorb(measurement, counts, self.total, terms, self._theta, self._information, self._prior_strength)
         weights = factors.astype(np.float32)[tuple(self.rows[list(marginal)])]
@@ -137,6 +141,17 @@ class Pool:
     def model(self, size: int) -> Model:
         """The model as of the last fit, with `size` of the rows."""
         return Model(self._terms, self._theta, self._counts, self.subsample(size), self.total, self._forbidden)
+
+    def _centre_on_chapters(self, measurement: Measurement) -> None:
+        """Move the prior's centre for pairs with a list of codes. A term that has had no fit yet starts there."""
+        one_way = [self._terms.table(self._counts, (column,)) for column in measurement.columns]
+        for pair, centre, is_new in self._chapters.centres(measurement, one_way):
+            self._terms.table(self._centre, pair)[...] = centre
+            if is_new:
+                self._terms.table(self._theta, pair)[...] += centre
+                weights = np.exp(centre, dtype=np.float32)[tuple(self.rows[list(pair)])]
+                self._resample(weights)
+                self._distinct_share *= effective_share(weights)
 
     def _sweep(self) -> None:
         sweep(self.rows, self._terms, self._theta, self._forbidden, self._rng)

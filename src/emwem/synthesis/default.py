@@ -20,6 +20,7 @@ from emwem.model import Model, Pool, round_to_targets
 from emwem.notes import Note, NoteKind
 from emwem.synthesis import public, tuning
 from emwem.synthesis.candidates import MAX_CANDIDATE_CELLS, Candidates
+from emwem.synthesis.chapters import chapters_of
 from emwem.synthesis.schedule import Schedule, max_useful_rounds
 from emwem.synthesis.task import Outcome, Task, error_before
 
@@ -63,7 +64,8 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         # Until there is a pool, the model of a column is discovery's counts.
         history.append((again, error_before(again, np.maximum(one_way[column].counts, 0), max(1.0, found.rows))))
         one_way[column] = _merged(one_way[column], again)
-    pool = Pool(domain, one_way, schedule.pool_size, task.rng, found.codebook.ordered, found.codebook.forbidden)
+    book = found.codebook
+    pool = Pool(domain, one_way, schedule.pool_size, task.rng, book.ordered, book.forbidden, chapters_of(book))
 
     notes = []
     if task.public is not None:
