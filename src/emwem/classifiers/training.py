@@ -155,6 +155,8 @@ def _opened(data: Any, target: str, declared: Schema, person: str | None, max_ro
     if unit.column == target:
         raise RefusedError("The target is the person column. Choose another one to predict.")
     spec = declared.columns.get(target, ColumnSpec())
+    if spec.computed is not None:
+        raise RefusedError(f"The target {target!r} is computed, and a classifier reads its target. Remove `computed`.")
     listed = declared.columns and declared.columns | {target: spec}
     private = PrivateTable.open(data, declared.model_copy(update={"columns": listed, "rules": ()}), unit)
     if target not in private.schema.columns:

@@ -25,6 +25,7 @@ from emwem.notes import by_cause
 from emwem.readers import CellCount, CountedLabels, Irregularities, LabelCount, Table, open_table
 from emwem.readers.delimited import MAX_JOINED_LINES
 from emwem.schema import ColumnSpec, Schema
+from emwem.schema.declared import computed_in
 from emwem.schema.spec import ORDERED_KINDS
 from emwem.schema.storage import names_a_code
 
@@ -169,7 +170,8 @@ def too_little_room(rows: int, schema: Schema, free_bytes: int | None) -> list[s
 
 def open_fitted(data: object, schema: Schema, unit: PrivacyUnit, spark: str | None) -> tuple[Table, Schema]:
     """The table, and the schema checked against its header."""
-    expected = [*schema.columns, *filter(None, [unit.column])] if schema.columns else None
+    listed = [name for name, spec in schema.columns.items() if spec.computed is None]
+    expected = [*listed, *filter(None, [unit.column])] if listed else None
     table = open_table(data, encoding=schema.encoding, expected_columns=expected, spark_master=spark)
     fitted = schema.for_table(table.names, person_column=unit.column)
     read = [
@@ -219,7 +221,7 @@ def header_messages(table: Table) -> list[str]:
 
 def unlisted(table: Table, schema: Schema, unit: PrivacyUnit) -> list[str]:
     """The columns that a schema leaves out. They come from the header, so they are public."""
-    return [name for name in table.names if name not in schema.columns and name != unit.column]
+    return [name for name in table.names if name not in (*schema.columns, *computed_in(schema), unit.column)]
 
 
 def misfits(fit: ColumnReport, found: Irregularities) -> str:

@@ -29,6 +29,8 @@ from emwem.errors import RefusedError
 from emwem.marginals import Measurement
 from emwem.notes import Note, NoteKind
 from emwem.schema import Codebook, Column, Schema
+from emwem.schema.computed import settled
+from emwem.schema.declared import computed_in
 from emwem.schema.spec import ORDERED_KINDS
 from emwem.sql import Condition, parse_condition
 
@@ -205,7 +207,7 @@ def _assemble(
     notes = [
         Note(NoteKind.LEFT_OUT, f"Column {name!r} is left out: {why}.", name)
         for name, why in codebook.left_out.items()
-        if name in outcomes
+        if name in outcomes or name in computed_in(schema)
     ]
     notes += [
         Note(NoteKind.COLUMN, f"In column {name!r}, {note}.", name)
@@ -231,9 +233,15 @@ def _codebook(curator: Curator, schema: Schema, outcomes: dict[str, ColumnResult
                 return build(rules)
         columns: list[Column] = []
         left_out = {}
-        for name in curator.names:
+        found = {name: each.column for name, each in outcomes.items() if isinstance(each, DiscoveredColumn)}
+        computed = settled(computed_in(schema), found, schema.columns)
+        for name in dict.fromkeys([*curator.names, *computed]):
             outcome = outcomes.get(name)
-            if isinstance(outcome, DiscoveredColumn):
+            if isinstance(made := computed.get(name), str):
+                left_out[name] = made
+            elif made is not None:
+                columns.append(made)
+            elif isinstance(outcome, DiscoveredColumn):
                 columns.append(outcome.column)
             elif outcome is None and name in schema.columns:
                 columns.append(IdColumn(name=name, declared=("type",)))

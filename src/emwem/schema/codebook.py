@@ -22,9 +22,10 @@ from emwem.marginals import Codes, Domain, Forbidden
 from emwem.rules.cells import forbidden_cells
 from emwem.rules.decoding import DrawnRows, RuleGroup, draw_rows, group_rules
 from emwem.rules.groups import for_model, generated_rules, group_facts, with_own_decimals
-from emwem.sql import Condition, parse_condition
+from emwem.schema.computed import ComputedColumn, Sources, formulas_of, worked_out
+from emwem.sql import Condition, Formula, parse_condition
 
-Column = LabelColumn | OrderedColumn | IdColumn
+Column = LabelColumn | OrderedColumn | IdColumn | ComputedColumn
 
 
 class _Stored(Frozen):
@@ -47,7 +48,7 @@ class Codebook:
         if len(set(self.names)) < len(self.names):
             raise RefusedError("A column is listed twice.")
         self._check_anchors()
-        _ = self._rule_groups, self.forbidden
+        _ = self._rule_groups, self.forbidden, self._formulas
 
     def __getitem__(self, name: str) -> Column:
         return self.columns[self.names.index(name)]
@@ -63,7 +64,7 @@ class Codebook:
     @functools.cached_property
     def modelled(self) -> dict[str, Modelled]:
         """The columns of `domain`, in its order."""
-        return {column.name: column for column in self.columns if not isinstance(column, IdColumn)}
+        return {column.name: column for column in self.columns if isinstance(column, LabelColumn | OrderedColumn)}
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -126,11 +127,18 @@ class Codebook:
             group.undo_breaches(rows, before)
 
     def typed(self, rows: DrawnRows, count: int, first_id: int = 1) -> pa.Table:
-        values = [
-            column.serials(first_id, count) if isinstance(column, IdColumn) else column.typed(rows[column.name])
-            for column in self.columns
-        ]
-        return pa.table(values, names=list(self.names))
+        values = {name: column.typed(rows[name]) for name, column in self.modelled.items()}
+        values |= {each.name: each.serials(first_id, count) for each in self.columns if isinstance(each, IdColumn)}
+        values |= worked_out(self._formulas, self._valued, values, count)
+        return pa.table([values[name] for name in self.names], names=list(self.names))
+
+    @functools.cached_property
+    def _valued(self) -> Sources:
+        return {column.name: column for column in self.columns if not isinstance(column, IdColumn)}
+
+    @functools.cached_property
+    def _formulas(self) -> dict[str, Formula]:
+        return formulas_of(self._valued)
 
     def codes_of(self, rows: DrawnRows) -> Codes:
         codes = []

@@ -11,12 +11,13 @@ from typing import Annotated, Any, Self
 
 import pyarrow as pa
 import tomli_w
-from pydantic import Field, StrictInt, ValidationError, field_validator, model_validator
+from pydantic import Field, PrivateAttr, StrictInt, ValidationError, field_validator, model_validator
 
 from emwem._checks import nearest_hint, user_path
 from emwem.coding.limits import MAX_COLUMNS, MAX_LABELS, MAX_RULES, MAX_SCHEMA_BYTES
 from emwem.coding.scale import Frozen, as_json
 from emwem.errors import RefusedError
+from emwem.schema.computed import check_formulas
 from emwem.schema.outline import check_rules
 from emwem.schema.parents import check_parents, with_label_parents
 from emwem.schema.spec import ColumnSpec, Person
@@ -34,6 +35,8 @@ class Schema(Frozen):
     rules: Annotated[tuple[str, ...], Field(max_length=MAX_RULES)] = ()
     person: Person | None = None
     columns: dict[str, ColumnSpec] = Field(default_factory=dict, max_length=MAX_COLUMNS)
+    _computed: dict[str, ColumnSpec] = PrivateAttr(default_factory=dict)
+    """The computed columns, once `for_table` has taken them out of `columns`."""
 
     def __init__(self, /, **fields: Any) -> None:
         try:
@@ -63,7 +66,7 @@ class Schema(Frozen):
         if self.person is not None:
             document["person"] = _given(self.person)
         if self.columns:
-            document["columns"] = {name: _given(spec) for name, spec in self.columns.items()}
+            document["columns"] = {name: _given(spec) for name, spec in (self.columns | self._computed).items()}
         return tomli_w.dumps(document)
 
     @property
@@ -82,19 +85,23 @@ class Schema(Frozen):
 
     def conditions(self) -> list[Condition]:
         """The rules, parsed as far as the declared types allow."""
-        kinds = {name: spec.kind or "unknown" for name, spec in self.columns.items()}
+        kinds = {name: "computed" if spec.computed else spec.kind or "unknown" for name, spec in self.columns.items()}
         return [parse_condition(rule, kinds) for rule in self.rules]
 
     def for_table(
         self, names: Sequence[str], storage: Mapping[str, pa.DataType] | None = None, person_column: str | None = None
     ) -> "Schema":
-        """This schema checked against a table's public header, listing the columns to publish in the table's order.
+        """This schema checked against a table's public header, listing the columns to read in the table's order.
 
         Types given as `storage` are declared, and so published. A release passes none.
         """
         if person_column is None and self.person is not None:
             person_column = self.person.column
-        for name in (*self.columns, *filter(None, [person_column])):
+        computed = computed_in(self)
+        if person_column in computed:
+            raise RefusedError(f"The person column {person_column!r} must be read, so it cannot be computed.")
+        names = [name for name in names if name not in computed]
+        for name in (*(name for name in self.columns if name not in computed), *filter(None, [person_column])):
             if name not in names:
                 raise RefusedError(f"The table has no column {name!r}.{nearest_hint(name, names)}")
         specs = {name: self.columns.get(name, ColumnSpec()) for name in names if name in (self.columns or names)}
@@ -108,7 +115,10 @@ class Schema(Frozen):
         for name, stored in (storage or {}).items():
             if name in specs and specs[name].type is None:
                 specs[name] = self._with_storage(name, specs[name], stored)
-        return Schema(**(dict(self) | {"columns": specs}))
+        check_formulas(specs | computed)  # Again, as the person column is gone.
+        fitted = Schema(**(dict(self) | {"columns": specs}))
+        fitted._computed = computed
+        return fitted
 
     def _with_storage(self, name: str, spec: ColumnSpec, stored: pa.DataType) -> ColumnSpec:
         facts = stored_facts(stored)
@@ -139,6 +149,7 @@ class Schema(Frozen):
     @field_validator("columns")
     @classmethod
     def _parents_hold_labels(cls, columns: dict[str, ColumnSpec]) -> dict[str, ColumnSpec]:
+        check_formulas(columns)
         check_parents(columns)
         return columns
 
@@ -150,6 +161,12 @@ class Schema(Frozen):
 
 
 SchemaLike = Schema | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+def computed_in(schema: Schema) -> dict[str, ColumnSpec]:
+    """The columns that are worked out from the synthetic rows."""
+    listed = {name: spec for name, spec in schema.columns.items() if spec.computed is not None}
+    return listed | schema._computed  # noqa: SLF001 - A method would be public.
 
 
 def _given(model: Frozen) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from emwem.coding import clocks, dates
 from emwem.coding.columns import truth_of
 from emwem.coding.limits import (
     MAX_DECIMALS,
+    MAX_FORMULA_LENGTH,
     MAX_LABEL_LENGTH,
     MAX_LABELS,
     MAX_PREFIXES,
@@ -122,6 +123,8 @@ class ColumnSpec(Frozen):
     spikes: Annotated[tuple[Declared, ...], Field(max_length=MAX_SPIKES), BeforeValidator(_list)] = ()
     edges: Annotated[tuple[Declared, ...], Field(max_length=MAX_SPIKES), BeforeValidator(_list)] = ()
     step: Declared | None = None
+    computed: Annotated[str, Field(max_length=MAX_FORMULA_LENGTH)] | None = None
+    """A formula by which the column is worked out from the synthetic row."""
     missing: StrictBool | None = None
     missing_values: Labels | None = None
     prefixes: Annotated[tuple[StrictInt, ...], Field(max_length=MAX_PREFIXES), BeforeValidator(_list)] = ()
@@ -197,6 +200,8 @@ class ColumnSpec(Frozen):
     @property
     def needs_search(self) -> bool:
         """Whether labels, spikes or blank tokens will be looked for, which costs delta."""
+        if self.computed is not None:
+            return False
         if self.kind in ORDERED_KINDS:
             return self.span is None or self.span > FEW_VALUES
         return self.kind not in ("boolean", "id") and self.values is None
@@ -263,6 +268,10 @@ class ColumnSpec(Frozen):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.computed is not None:
+            if stray := [name for name in self.declared if name not in ("computed", "type", "decimals", "format")]:
+                raise ValueError(f"`{stray[0]}` does not apply to a computed column. Remove it")
+            return self
         if self.kind is None:
             return self
         allowed = _FIELDS_OF[self.kind] | {"type", "missing", "missing_values"}

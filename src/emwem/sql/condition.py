@@ -80,7 +80,7 @@ class Condition:
 
     def evaluate(self, table: pa.Table | pa.RecordBatch) -> pa.BooleanArray:
         """True, false or null for each row of typed columns. NaN is a blank, and what is undefined is null."""
-        boxes = {column.name: _points(table[column.name], column.kind) for column in tree.columns_in(self.root)}
+        boxes = {column.name: points(table[column.name], column.kind) for column in tree.columns_in(self.root)}
         true, false, null = (np.broadcast_to(flags, table.num_rows) for flags in self.outcomes(boxes))
         return pa.array(true.copy(), mask=null | (true & false))
 
@@ -96,7 +96,7 @@ class Query:
     where: Condition | None
 
 
-def _points(values: pa.Array | pa.ChunkedArray, kind: str) -> Box:
+def points(values: pa.Array | pa.ChunkedArray, kind: str) -> Box:
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     blank = values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)

@@ -80,8 +80,8 @@ def _unless_blank(true: Flags, false: Flags, blank: Flags) -> Outcomes:
 
 
 def _compare(node: tree.Compare, boxes: Mapping[str, Box]) -> Outcomes:
-    left_low, left_high, left_blank = _range(node.left, boxes)
-    right_low, right_high, right_blank = _range(node.right, boxes)
+    left_low, left_high, left_blank = range_of(node.left, boxes)
+    right_low, right_high, right_blank = range_of(node.right, boxes)
     if node.operator == "<":
         always, never = left_high < right_low, left_low >= right_high
     elif node.operator == "<=":
@@ -93,7 +93,7 @@ def _compare(node: tree.Compare, boxes: Mapping[str, Box]) -> Outcomes:
     return _unless_blank(~never, ~always, left_blank | right_blank)
 
 
-def _range(term: tree.Term, boxes: Mapping[str, Box]) -> tuple[NDArray[Any], NDArray[Any], Flags]:
+def range_of(term: tree.Term, boxes: Mapping[str, Box]) -> tuple[NDArray[Any], NDArray[Any], Flags]:
     """Lowest value, highest value and blankness. Rounding is monotone, so it cannot carry a value past its limits."""
     match term:
         case tree.Constant(value):
@@ -106,13 +106,13 @@ def _range(term: tree.Term, boxes: Mapping[str, Box]) -> tuple[NDArray[Any], NDA
             lowest, highest, is_blank = boxes[name]
             return as_numbers(lowest, kind), as_numbers(highest, kind), np.asarray(is_blank, dtype=bool)
         case tree.Scaled(inner, factor, divisor):
-            low, high, blank = _range(inner, boxes)
+            low, high, blank = range_of(inner, boxes)
             low, high = low * factor / divisor, high * factor / divisor
             return (high, low, blank) if (factor < 0) != (divisor < 0) else (low, high, blank)
         case tree.Sum(terms):
             low, high, blank = np.zeros(()), np.zeros(()), _NO
             for each in terms:
-                each_low, each_high, each_blank = _range(each, boxes)
+                each_low, each_high, each_blank = range_of(each, boxes)
                 low, high, blank = low + each_low, high + each_high, blank | each_blank
             return low, high, blank
 

@@ -68,6 +68,11 @@ class Scope:
         if len(parts) > 1 and parts[0].casefold() == self.table.casefold() and ".".join(parts) not in self.kinds:
             del parts[0]
         name = find_column(".".join(parts), self.kinds)
+        if self.kinds[name] == "computed":
+            raise RefusedError(
+                f"Column {sql_name(name)} is computed, so the model knows nothing of it. Use the columns that it is "
+                "worked out from, or look at the synthetic rows."
+            )
         return tree.Column(name, self.kinds[name])
 
     def columns_under(self, *nodes: exp.Expression) -> tuple[tree.Column, ...]:
@@ -148,7 +153,7 @@ class Sides:
                     raise RefusedError(f"`{shown(node)}` does not suit the columns beside it. Write just its 'text'.")
                 if self._only_clocks:
                     return _Operand(_clock(node.this.name), "moment")
-                days = _days_since_1970(node.this.name)
+                days = days_since_1970(node.this.name)
                 return _Operand((Fraction(days // 1) if node.is_type("date") else days) * self._per_day, "moment")
             case exp.Interval():
                 return self._interval(node)
@@ -169,7 +174,7 @@ class Sides:
         if self._only_clocks or ("duration" in self._kinds and clock_seconds(text) is not None):
             return _Operand(_clock(text), "duration")
         if self._kinds & _CALENDARS:
-            return _Operand(_days_since_1970(text) * self._per_day, "moment")
+            return _Operand(days_since_1970(text) * self._per_day, "moment")
         if self._kinds == {"boolean"}:
             if (truth := _TRUTHS.get(text.strip().lower())) is None:
                 name = sql_name(self.columns[0].name)
@@ -270,7 +275,7 @@ def period_in(node: exp.Expression, column: tree.Column) -> tuple[int, int] | No
     return start, after
 
 
-def _days_since_1970(text: str) -> Fraction:
+def days_since_1970(text: str) -> Fraction:
     try:
         moment = datetime.datetime.fromisoformat(text.strip())
     except ValueError:

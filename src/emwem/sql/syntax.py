@@ -22,11 +22,18 @@ QUERY_FORM = (
     "The supported form is SELECT [groups,] count(*) | count(column) | sum(column) | avg(column) "
     "FROM t [WHERE ...] [GROUP BY groups]."
 )
+_FUNCTIONS = (
+    *("power", "sqrt", "exp", "ln", "log10", "abs", "round", "floor", "ceil"),
+    *("least", "greatest", "coalesce", "nullif", "year", "month"),
+)
+FORMULA_FORMS = f"A formula has columns, numbers, + - * / %, CASE WHEN, and {', '.join(_FUNCTIONS)}."
 TOO_DEEP = f"The SQL is nested too deeply (the limit is {MAX_NESTING} levels). Flatten it, or split it into several."
 
 _SIGNS = {"(", ")", ",", ".", "+", "-", "*", "/", "=", "==", "<>", "!=", "<", "<=", ">", ">="}
 _CONDITION_WORDS = {"AND", "OR", "NOT", "IN", "BETWEEN", "IS", "NULL", "TRUE", "FALSE"}
 _QUERY_WORDS = _CONDITION_WORDS | {"SELECT", "FROM", "WHERE", "GROUP BY", "AS"}
+_CASE_WORDS = {"CASE", "WHEN", "THEN", "ELSE", "END"}
+_CALLED = {*map(str.upper, _FUNCTIONS), "POW", "CEILING", "LOG"}
 _AGGREGATES = {"COUNT", "SUM", "AVG"}
 _LITERALS = (TokenType.STRING, TokenType.NUMBER)
 _REMEDIES = {
@@ -53,8 +60,8 @@ _REMEDIES = {
 }
 
 
-def parse(text: str, columns: Collection[str], *, query: bool) -> exp.Expression:
-    forms = QUERY_FORM if query else CONDITION_FORMS
+def parse(text: str, columns: Collection[str], *, query: bool, formula: bool = False) -> exp.Expression:
+    forms = QUERY_FORM if query else FORMULA_FORMS if formula else CONDITION_FORMS
     if not isinstance(text, str):
         raise RefusedError(f"SQL must be text, not {type(text).__name__}. {forms}")
     if len(text) > _MAX_CHARACTERS:
@@ -68,7 +75,7 @@ def parse(text: str, columns: Collection[str], *, query: bool) -> exp.Expression
         tokens.pop()
     if not tokens:
         raise RefusedError(f"The SQL is empty. {forms}")
-    _screen(tokens, {name.upper() for name in columns}, query, forms)
+    _screen(tokens, {name.upper() for name in columns}, query, formula, forms)
     try:
         parsed = dialect.parser().parse(tokens, text)[0]
     except ParseError as error:
@@ -90,9 +97,12 @@ def _unreadable(near: str, forms: str) -> RefusedError:
     )
 
 
-def _screen(tokens: list[Token], columns: set[str], query: bool, forms: str) -> None:
+def _screen(tokens: list[Token], columns: set[str], query: bool, formula: bool, forms: str) -> None:
     """Refuse what is unsupported, and turn every word that is not one of our keywords into a plain name."""
     keywords = _QUERY_WORDS if query else _CONDITION_WORDS
+    if formula:  # Without a CASE, a column may be called `end`.
+        has_case = any(token.token_type == TokenType.WHEN for token in tokens)
+        keywords = keywords | {"%"} | (_CASE_WORDS if has_case else set())
     depth = 0
     kinds = [None, *(token.token_type for token in tokens), None]
     for token, before, after in zip(tokens, kinds, kinds[2:], strict=False):
@@ -113,12 +123,14 @@ def _screen(tokens: list[Token], columns: set[str], query: bool, forms: str) -> 
             or (word == "INTERVAL" and after in _LITERALS)
             or (word == "ALL" and before == TokenType.GROUP_BY and word not in columns)
             or (word in _AGGREGATES and query and after == TokenType.L_PAREN and depth == 0)
+            or (word in _CALLED and formula and after == TokenType.L_PAREN)
         ):
             continue
         is_name = word in columns or word not in _REMEDIES or before in (TokenType.ALIAS, TokenType.FROM)
         is_name |= word in ("MONTH", "YEAR") and before in _LITERALS  # An interval's unit, with a refusal of its own.
         if not is_name or after == TokenType.L_PAREN or not re.fullmatch(r"[^\x00-/:-@\[-^`{-\x7f]+", word):
-            raise RefusedError(f"`{shortened(token.text)}` is not supported. {_REMEDIES.get(word, forms)}")
+            remedy = forms if formula else _REMEDIES.get(word, forms)
+            raise RefusedError(f"`{shortened(token.text)}` is not supported. {remedy}")
         token.token_type = TokenType.IDENTIFIER
 
 

@@ -159,7 +159,8 @@ def _with_release(real: Any, contents: Contents) -> Paired:
     codebook, person = contents.codebook, contents.receipt.person
     if not codebook.sources:
         raise RefusedError("The release models no column, so there is nothing to compare.")
-    table = open_table(real, expected_columns=[*codebook.names, *codebook.left_out])
+    read = [name for name, kind in codebook.kinds.items() if kind != "computed"]
+    table = open_table(real, expected_columns=[*read, *codebook.left_out])
     if missing := [name for name in codebook.sources if name not in table.names]:
         raise RefusedError(
             f"The real table has no column {missing[0]!r}, which the release has. Give the table that it was made from."

@@ -157,6 +157,7 @@ def by_codebook(codebook: Codebook, real: Text, synthetic: Text, real_names: Seq
             )
         )
     left_out = {name: "the release does not model it" for name in real_names if name not in codebook.modelled}
+    left_out |= {column.name: "it is computed" for column in codebook.columns if column.kind == "computed"}
     return Paired(tuple(columns), "release", left_out, tuple(notes))
 
 

@@ -39,6 +39,7 @@ _FACTS = {
     "missing_values": "blanks' spelling",
     "pooled_as": "pooling",
     "gap_from": "gap",
+    "computed": "formula",
     "decimal_mark": "decimal mark",
 }
 
@@ -115,6 +116,8 @@ def _facts(name: str, facts: dict[str, Any]) -> dict[str, str]:
         labels = told_apart(known["values"][:_MAX_LABELS_NAMED], 220)
         more = len(known["values"]) - len(labels)
         holds = ", ".join(labels) + (f" and {more:,} more" if more else "")
+    elif "computed" in known:
+        holds = f"worked out as {known['computed']}"
     elif "bins" in known:
         low, high = (f"{end:.15g}" if isinstance(end, float) else end for end in (known["min"], known["max"]))
         holds = f"{low} to {high}, in {number(len(known['bins']))} " + ("bin" if len(known["bins"]) == 1 else "bins")
