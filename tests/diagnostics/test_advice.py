@@ -68,6 +68,8 @@ QUANTITIES = {
     "dates": np.datetime64("2020-01-01") + PERSON,
     "unique": RNG.permutation(ROWS) + 10**6,
     "labels": [f"town {'abcdefghijklmnop'[n % 16]}{'abcdefgh'[n // 16 % 8]}" for n in PERSON],
+    "months": 201001 + PERSON // 12 % 9 * 100 + PERSON % 12,
+    "seconds": 1_700_000_000 + 86_400 * np.roll(PERSON, 1),
     "years": RNG.integers(1930, 2010, ROWS),
 }
 

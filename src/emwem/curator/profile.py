@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from emwem.coding.forms import Form, forms_of
 from emwem.coding.numbers import read_numbers
-from emwem.coding.text import Flags, Floats, Integers, looks_blank, matches, to_numpy
+from emwem.coding.text import Flags, Floats, Integers, looks_blank, matches, take, to_numpy
 
 _MOSTLY = 0.9
 _DATE_OR_TIME = r"\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}(?:[T ].*)?|\d\d?:\d\d.*"
@@ -26,8 +26,11 @@ class Profile:
 
     @classmethod
     def of(cls, name: str, column: pa.Array) -> Self:
-        distinct = pc.dictionary_encode(column.cast(pa.string()))
-        return cls(name, distinct.dictionary, to_numpy(distinct.indices).astype(np.int64))
+        # A dictionary is not spelled out, since one long cell may fill all its rows.
+        encoded = pc.dictionary_encode(column)
+        used, rows = np.unique(to_numpy(encoded.indices), return_inverse=True)
+        distinct = pc.dictionary_encode(take(encoded.dictionary, used))
+        return cls(name, distinct.dictionary, to_numpy(distinct.indices).astype(np.int64)[rows])
 
     @functools.cached_property
     def filled(self) -> Flags:
@@ -45,8 +48,8 @@ class Profile:
     @functools.cached_property
     def numbers(self) -> Floats:
         """Each cell's number, or NaN."""
-        with_commas = forms_of(self.cells.filter(pc.match_substring(self.cells, ","))) == Form.COMMA
-        numbers = read_numbers(self.cells, "," if with_commas.any() else ".")
+        with_commas = self.cells.filter(pc.match_substring(self.cells, ","))
+        numbers = read_numbers(self.cells, "," if len(with_commas) and Form.COMMA in forms_of(with_commas) else ".")
         return np.where(np.abs(numbers) < 1e15, numbers, np.nan)
 
     @functools.cached_property

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emwem.coding.text import PERSON_BLANKS, Flags, Integers, is_blank, matches, strings, take, to_arrow, to_numpy
+from emwem.coding.text import PERSON_BLANKS, Flags, Integers, matches, strings, take, to_arrow, to_numpy
 from emwem.curator.profile import Profile
 from emwem.readers import CountedLabels, LabelCount, Table
 from emwem.readers.hashing import text_hashes
@@ -38,6 +38,7 @@ _NO_ID = r"-[\d.,]+|[-+$€£]? ?\d[\d ]*[.,][\d.,]*[1-9][\d.,]*(?:[eE][-+]?\d+)
     r"(?:\d{4}[-/.]\d\d?(?:[-/.]\d\d?)?|\d\d?[-/. ](?:\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4})(?:[T ].*)?"
 )
 """Negative numbers, fractions, times and dates."""
+_DATE_IN_DIGITS = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])?"
 _PLACE = re.compile("zip|postc|postal|plz|fips", re.IGNORECASE)
 _NOT_PEOPLE = re.compile(f"{_PLACE.pattern}|code", re.IGNORECASE)
 """Such a name is no evidence by itself."""
@@ -76,9 +77,10 @@ def recurrences(table: Table, sampled: Sequence[CountedLabels], first: Mapping[s
     for name, cells in zip(table.names, counted, strict=True):
         if len(cells.counts) < _MIN_NAMED or cells.counts.max() == 1:
             continue
-        kept = _may_be_id(cells.labels)
+        nobody = to_numpy(pc.is_in(pc.ascii_lower(cells.labels), strings(["", *PERSON_BLANKS])))
+        kept = ~(nobody | matches(cells.labels, _NO_ID))
         ids = CountedLabels(take(cells.labels, kept), cells.counts[kept])
-        if _recurs(name, ids, scale, first):
+        if 2 * ids.counts.sum() > cells.counts[~nobody].sum() and _recurs(name, ids, scale, first):
             usual = int(np.quantile(ids.counts, 0.95, method="higher"))
             filled = rows if is_sample else int(ids.counts.sum())
             found.append(Recurrence(name, min(scale * len(ids.counts), rows), filled, usual, is_sample))
@@ -95,21 +97,17 @@ def _is_sampled(cells: pa.Array) -> Flags:
     return np.asarray(text_hashes(stems) % np.uint64(_ONE_IN) == 0)
 
 
-def _may_be_id(cells: pa.Array) -> Flags:
-    return ~(is_blank(cells, PERSON_BLANKS) | matches(cells, _NO_ID))
-
-
 def _recurs(name: str, ids: CountedLabels, scale: int, first: Mapping[str, Profile]) -> bool:
     # The commonest value may stand for "unknown".
     counts = np.sort(ids.counts)[:-1].astype(float)
     people, rows = scale * len(ids.counts), scale * counts.sum()
     if len(ids.counts) < _MIN_NAMED or ids.counts.max() == 1 or people < min(rows / _MAX_MEAN_ROWS, _MANY_PEOPLE):
         return False
-    if name in first and first[name].share(_may_be_id(first[name].cells)) < 0.5:
-        return False
     if names_a_code(name) and not _NOT_PEOPLE.search(name):
         return True
     if counts.mean() < 1 + _MIN_REPEATS or counts.mean() ** 2 < _MIN_EVENNESS * np.mean(counts**2):
+        return False
+    if matches(ids.labels, _DATE_IN_DIGITS).mean() > 0.98:
         return False
     is_place = bool(_PLACE.search(name))
     if counts.mean() > _MAX_MEAN_ROWS_OF_WORDS and (is_place or matches(ids.labels, r"[^\d@]*").mean() > 0.5):
@@ -122,12 +120,12 @@ def _recurs(name: str, ids: CountedLabels, scale: int, first: Mapping[str, Profi
     cells = take(ids.labels, whole)
     values = to_numpy(cells.cast(pa.float64())).astype(np.int64)
     in_runs = _comes_in_runs(first.get(name))
-    if people < _MIN_PEOPLE or (_has_tail(values) and not in_runs) or _follows_a_measure(name, first):
+    if people < _MIN_PEOPLE or (_has_tail(values) and not in_runs):
         return False
     # Rounding and top codes make lumps in short numbers too.
     may_be_lumpy = people < _MIN_LUMPY_PEOPLE and values.min() < 1000 and not in_runs
     dispersion = _dispersion(cells, values, ids.counts[whole], scale > 1)
-    return dispersion < 1 or (dispersion > 1 and not may_be_lumpy)
+    return (dispersion < 1 or (dispersion > 1 and not may_be_lumpy)) and not _follows_a_measure(name, first)
 
 
 def _dispersion(cells: pa.Array, numbers: Integers, counts: Integers, is_sample: bool) -> float:
@@ -137,7 +135,7 @@ def _dispersion(cells: pa.Array, numbers: Integers, counts: Integers, is_sample:
     """
     values, at = np.unique(numbers, return_inverse=True)
     counts = np.bincount(at, counts).astype(np.int64)
-    step = max(int(np.gcd.reduce(values)), 1)
+    step = max(int(np.gcd.reduce(np.diff(values))), 1)
     steps = values // step
     if not is_sample and len(steps) > 0.99 * (np.ptp(steps) + 1) and np.mean(counts == 1) > 0.1:
         return 0  # Chance would leave gaps where so many values come once.
@@ -147,7 +145,11 @@ def _dispersion(cells: pa.Array, numbers: Integers, counts: Integers, is_sample:
     if is_sample:
         suffix = ".0" if matches(cells, r".*\.0").all() else ""
         for side in (0, 1):
-            lower = lower[_is_sampled(strings([f"{value}{suffix}" for value in ((lower + side) * step).tolist()]))]
+            lower = lower[
+                _is_sampled(
+                    strings([f"{value}{suffix}" for value in ((lower + side) * step + values[0] % step).tolist()])
+                )
+            ]
     a, b = (_counts_at(lower + side, steps, counts) for side in (0, 1))
     a, b = a[a + b > 1], b[a + b > 1]
     if len(a) < _MIN_PAIRS:

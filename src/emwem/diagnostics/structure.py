@@ -74,7 +74,7 @@ def round_bounds(column: Profile) -> dict[str, int | float]:
     values = column.numbers[~np.isnan(column.numbers)]
     if not len(values) or np.ptp(values) < 1e-9:
         return {}
-    unit = 10.0 ** math.floor(math.log10(np.ptp(values) / 2))
+    unit = 10.0 ** math.floor(math.log10(np.ptp(values))) / 2
     return {"min": plain(math.floor(values.min() / unit) * unit), "max": plain(math.ceil(values.max() / unit) * unit)}
 
 
