@@ -41,7 +41,7 @@ def checked(columns):
 def suggested(columns, **kinds):
     table = text_table(columns)
     advice = Advice(Schema().for_table(table.names))
-    add_structure(advice, profiles(table.first_rows(ROWS)), dict.fromkeys(columns, "category") | kinds)
+    add_structure(advice, profiles(table.first_rows(ROWS)), dict.fromkeys(columns, "category") | kinds, {})
     return tomllib.loads(advice.lines()).get("columns", {})
 
 
@@ -180,6 +180,21 @@ def test_formulas():
         "bmi": '10000 * "the weight" / power(height, 2)',
         "area": "a * d",
     }
+
+
+def test_the_suggested_formulas_hold_in_a_release_and_declared_ones_are_kept(desk):
+    start, stay = np.datetime64("2020-01-01") + PERSON[:600], RNG.integers(1, 30, 600)
+    fee = RNG.integers(100, 900, 600) / 10
+    rows = zip(start, start + stay, stay, fee, (fee * stay).round(1), strict=True)
+    table = lines('in,"out ""x""",stay,fee,bill', *(",".join(map(str, row)) for row in rows))
+    declared = "[columns]\nin = {}\n'out \"x\"' = {}\nstay = {}\nfee = {}\nbill = {}\ntwice.computed = '2 * fee'"
+    schema = desk.check(table, "--epsilon", 1000, schema=declared)["schema"]
+    computed = {name for name, spec in tomllib.loads(schema)["columns"].items() if "computed" in spec}
+    assert computed == {"stay", "bill", "twice"}
+    assert "computed" not in desk.check(table, schema=schema)["schema_lines"]
+    for row in desk.release(table, schema=schema, epsilon=30).rows:
+        assert int(row["stay"]) == (np.datetime64(row['out "x"']) - np.datetime64(row["in"])).astype(int)
+        assert float(row["bill"]) == pytest.approx(int(row["stay"]) * float(row["fee"]), abs=0.051)
 
 
 HOSTILE = ['a"b', "a.b]\n[x", "\x1b[2J\u202e\x7f", "é\\ \U000e0001'", "@type"]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from emwem.coding.limits import MAX_LABEL_LENGTH
+from emwem.coding.scale import Scale
 from emwem.coding.text import fold, strings, tidy
 from emwem.curator.misreadings import CODES, SERIAL_DATES, Misreadings
 from emwem.curator.profile import Profile
@@ -134,7 +135,10 @@ def add_misreadings(advice: Advice, found: Misreadings, kinds: Mapping[str, str 
     return {*(each.column for each in found.people[:1]), *found.serial_dates, *codes}
 
 
-def add_structure(advice: Advice, sample: Mapping[str, Profile], kinds: Mapping[str, str | None]) -> None:
+def add_structure(
+    advice: Advice, sample: Mapping[str, Profile], kinds: Mapping[str, str | None], dates: Mapping[str, Scale]
+) -> None:
+    """`dates` says how to read the columns of dates."""
     labels = {name: column for name, column in sample.items() if kinds[name] in ("category", "boolean")}
     numeric = {name: column for name, column in sample.items() if kinds[name] in ("integer", "number")}
 
@@ -143,7 +147,11 @@ def add_structure(advice: Advice, sample: Mapping[str, Profile], kinds: Mapping[
             advice.add("hint", _HINTS[key], name, share=-list(_HINTS).index(key))
         return accepted
 
-    values = {name: column.numbers[column.rows] for name, column in numeric.items()}
+    values = {
+        name: (dates[name].read(column.cells)[0] if name in dates else column.numbers)[column.rows]
+        for name, column in sample.items()
+        if name in numeric or name in dates
+    }
     decimals = {name: structure.decimals_of(column.numbers) for name, column in numeric.items()}
     for name, sql in formulas(values, decimals).items():
         places = {"decimals": decimals[name]} if kinds[name] == "number" else {}

@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from emwem.coding.ordered import OrderedColumn
+from emwem.coding.scale import Scale
 from emwem.curator import PrivacyUnit, diagnosis
 from emwem.curator.diagnosis import ColumnReport
 from emwem.curator.misreadings import Misreadings
@@ -99,7 +101,8 @@ def checkup(table: Table, schema: Schema, unit: PrivacyUnit, budget: Budget) -> 
     kinds = {name: column.kind for name, column in others.items() if column.kind and not column.left_out}
     kinds |= {name: "category" for name in misread.codes if name in explained}
     sample = sample_of(kept, list(kinds))
-    add_structure(advice, sample, kinds)
+    dates = {name: column.scale for name, column in others.items() if column.scale and kinds.get(name) == "date"}
+    add_structure(advice, sample, kinds, dates)
     for name, column in others.items():
         column.advise(advice, name, found, sample.get(name))
     rare = [name for name, column in others.items() if column.fit.pooled > MIN_SHARE * found.rows]
@@ -130,6 +133,7 @@ class _Column:
     stops: bool
     fit: ColumnReport
     examples: list[str]
+    scale: Scale | None
 
     def summary(self, found: Irregularities) -> dict[str, Any]:
         fit = self.fit
@@ -196,7 +200,9 @@ def _rehearsed(
         spec = schema.columns[name]
         kind = codebook.kinds.get(name, spec.kind)
         fit = ColumnReport.of(counted, spec, kind)
-        columns[name] = _Column(spec, kind, reasons.get(name), before.stops_at(name), fit, _commonest(shown))
+        modelled = codebook.modelled.get(name)
+        scale = modelled.scale if isinstance(modelled, OrderedColumn) else None
+        columns[name] = _Column(spec, kind, reasons.get(name), before.stops_at(name), fit, _commonest(shown), scale)
     return columns, {text: int(count[0]) for text, count in zip(rules, counts[len(tallies) :], strict=True)}
 
 

@@ -30,22 +30,29 @@ class Formula:
 
 
 def formulas(numbers: Mapping[str, Floats], decimals: Mapping[str, int]) -> dict[str, str]:
-    """SQL for each column that follows from others, none of which is itself among them. NaN is a blank."""
+    """SQL for each column that follows from others, with no cycles. NaN is a blank.
+
+    A column without `decimals` holds dates, as days. Only the difference of two may enter a formula.
+    """
     found: dict[str, str] = {}
     needed: set[str] = set()
     for is_product in (False, True):
-        usable = _complete({name: each for name, each in numbers.items() if name not in found}, is_product)
+        usable = _complete(
+            {name: each for name, each in numbers.items() if name in decimals or not is_product},
+            is_product,
+        )
         earlier: list[str] = []
         for name in usable:
             weights = _relation(usable, earlier, name)
             options = [each for each in _solved(weights, numbers, decimals, is_product) if each.column not in needed]
-            earlier.append(name)
+            if not (weights and name in found):  # A multiple of another column would make the terms collinear.
+                earlier.append(name)
             if options:
                 # A total is a better formula than a remainder, and computed columns tend to come last.
                 best = min(reversed(options), key=lambda each: (not each.is_whole, each.subtractions))
                 found[best.column] = best.sql
                 needed |= set(weights)
-                earlier.remove(best.column)
+                earlier = [each for each in earlier if each != best.column]
     return found
 
 
@@ -99,12 +106,13 @@ def _solved(
     for column, own in weights.items():
         target = numbers[column][rows]
         terms = {name: -weight / own for name, weight in weights.items() if name != column}
-        if len(np.unique(target)) < _MIN_VALUES:
+        if column not in decimals or len(np.unique(target)) < _MIN_VALUES:
             continue
         for rounded, constant, values in _roundings(terms, {n: numbers[n][rows] for n in terms}, target, is_product):
             fits = np.abs(values - target) <= 0.5001 * 10.0 ** -decimals[column] + 1e-9 * np.abs(target)
+            of_dates = sorted(weight for name, weight in rounded.items() if name not in decimals)
             # Rows of zeros fit any formula.
-            if fits[target != np.median(target)].mean() >= _MIN_FIT:
+            if of_dates in ([], [-1, 1]) and fits[target != np.median(target)].mean() >= _MIN_FIT:
                 sql = _product(rounded, constant) if is_product else _sum(rounded, constant)
                 is_whole = all(weight == round(weight) for weight in rounded.values())
                 yield Formula(column, sql, sum(weight < 0 for weight in rounded.values()), is_whole)
