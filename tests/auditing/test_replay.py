@@ -11,7 +11,7 @@ import pytest
 import emwem
 from emwem.auditing import replay
 from emwem.auditing.scenarios import files_of
-from emwem.auditing.subjects import FULL_SCHEMA, NEWCOMERS, visits, written
+from emwem.auditing.subjects import FULL_SCHEMA, LINKED_SCHEMA, NEWCOMERS, visits, written
 from emwem.auditing.tape import Call, taped
 from emwem.privacy import Step
 
@@ -34,6 +34,18 @@ def test_removing_one_row(tmp_path, schema, brings):
         return files_of(emwem.release(table, epsilon=4, schema=schema))
 
     larger = written(tmp_path / "larger.csv", [*ROWS, NEWCOMERS[brings][0]])
+    assert_replays(publish, larger, written(tmp_path / "smaller.csv", ROWS))
+
+
+def test_prefixes_within_and_by(tmp_path):
+    def publish(table):
+        made = emwem.release(table, epsilon=20, schema=LINKED_SCHEMA)
+        steps = {step["what"] for step in made.receipt["steps"]}
+        assert {"smoker: parents in ward", "fee: range by ward", "age: ranges by ward"} <= steps
+        assert "ward: labels of 1 characters" in steps
+        return files_of(made)
+
+    larger = written(tmp_path / "larger.csv", [*ROWS, NEWCOMERS["an extreme number"][0]])
     assert_replays(publish, larger, written(tmp_path / "smaller.csv", ROWS))
 
 

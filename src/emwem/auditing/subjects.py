@@ -33,6 +33,8 @@ FULL_SCHEMA = {
         "discharged": {},
     },
 }
+LINKED_SCHEMA = {"columns": {"ward": {"prefixes": [1]}, "smoker": {"within": "ward"}, "fee": {"by": "ward"}, "age": {}}}
+"""So few columns that `age` is tried for a range by each label, too."""
 
 _USUAL: Row = {
     **{PERSON: "newcomer", "ward": "west", "smoker": "yes", "age": 40, "fee": 25},

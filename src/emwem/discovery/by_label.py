@@ -103,7 +103,8 @@ def _side_by_side(
     """
     # Declared bounds and decimals hold for all labels together, and say little of one. They are applied afterwards.
     open_facts: dict[str, Any] = {"type": scale.kind, "min": None, "max": None, "edges": (), "by": None}
-    spec = discovery.spec.model_copy(update=open_facts | ({} if discovery.spec.step else {"decimals": None}))
+    is_open = scale.kind == "number" and discovery.spec.step is None
+    spec = discovery.spec.model_copy(update=open_facts | ({"decimals": None} if is_open else {}))
     parts = {
         code: replace(discovery, spec=spec, allowance=discovery.left, spare=Fraction(0), delta=Fraction(0), rules=())
         for code in rows
@@ -161,10 +162,13 @@ def _shared_scale(discovery: ColumnDiscovery, scale: Scale, own: Sequence[Ordere
     """The scale with the most decimals that any label has, unless they are declared, as far as there is room."""
     if scale.kind != "number" or discovery.spec.places is not None or not own:
         return scale
+    if all(each.scale.is_floating for each in own):
+        return own[0].scale
+    own = [each for each in own if not each.scale.is_floating]
     ends = [abs(float(each.scale.values(end))) for each in own for end in (each.low, each.high)]
     ends += [abs(point) for point in discovery.spec.points if isinstance(point, int | float)]
     decimals = min(max(each.scale.decimals for each in own), room_for_decimals(max(ends)))
-    return scale.model_copy(update={"decimals": decimals})
+    return scale.model_copy(update={"decimals": decimals, "is_floating": False})
 
 
 def _fitted(discovery: ColumnDiscovery, own: OrderedColumn, shared: Scale) -> OrderedColumn | None:
@@ -173,7 +177,8 @@ def _fitted(discovery: ColumnDiscovery, own: OrderedColumn, shared: Scale) -> Or
     least, greatest = discovery.spec.bounds(scale)
     owners = own.bins.find(np.array(own.bins.highs, float))
     live = (np.array(own.bins.weights) > _MIN_WEIGHT) & ~np.isin(owners, own.unplaced)
-    if not live.any() or least > greatest:
+    # Numbers too small or too large for any decimals cannot share a column with ordinary ones.
+    if not live.any() or least > greatest or own.scale.is_floating != shared.is_floating:
         return None
     lows, highs = (
         np.clip(scale.rounded(own.scale.values(np.array(ends)[live])), least, greatest).astype(np.int64)

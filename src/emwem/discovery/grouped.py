@@ -26,7 +26,11 @@ def grouped(
     if spec.prefixes or spec.parent is not None:
         discovery.use_spare()
     if scale is None:
-        steps = prefixes.rolled_up(discovery) if spec.prefixes else plain
+        steps = plain
+        if spec.prefixes:
+            steps = prefixes.rolled_up(discovery)
+        elif spec.has_blanks is False and prefixes.is_code_list(spec.values or ()):
+            steps = prefixes.listed_without_blanks(discovery)
         if spec.within is None:
             return (yield from steps)
         set_aside = discovery.left * within.map_share(spec)

@@ -36,6 +36,7 @@ _MIN_CODE_SIGMAS = 9
 of pairs cannot show how it behaves, and it would go to anyone, as a pregnancy to a man."""
 _FALSE_ALARMS = 0.05
 """The expected number of empty codes, or of empty prefixes of one length, that pass for common."""
+_MAX_SHORT_LIST = 256
 
 
 class _Codes(NamedTuple):
@@ -43,6 +44,26 @@ class _Codes(NamedTuple):
     known: Sequence[str]
     """The codes and rolled-up labels that are public, from which prefixes may be taken."""
     min_rows: float
+
+
+def is_code_list(labels: tuple[str, ...]) -> bool:
+    """Whether a list is so long that most of it must be rare. A domain file's 0, 1, 2 and so on are mere positions."""
+    return len(labels) > _MAX_SHORT_LIST and labels != tuple(map(str, range(len(labels))))
+
+
+def listed_without_blanks(discovery: ColumnDiscovery) -> RequestGenerator[ColumnResult]:
+    """Counts a long declared list. Cells that it lacks are pooled, as they would swell whichever code took them."""
+    draft = _draft(discovery, discovery.spec.values or ())
+    fallback = {"declared": discovery.spec.declared, "missing": False, "fallback": draft.pooled_code}
+    draft = draft.model_copy(update=fallback)
+    (answer,) = yield [discovery.histogram("counts", CodeOf(discovery.name, draft))]
+    counts = answer.counts.astype(float)
+    if counts[-1] > clear_count(discovery, answer.sigma, _FALSE_ALARMS / 10):
+        note = f"about {counts[-1]:,.0f} cells are not among its `values`, and are pooled as {draft.pooled!r}"
+        return DiscoveredColumn(draft, counts, np.full(draft.size, answer.sigma**2), (note,))
+    column = draft.model_copy(update={"pooled": None, "fallback": int(counts[:-1].argmax())})
+    codes = np.append(np.arange(column.size), column.fallback)
+    return DiscoveredColumn(column, *sum_by_code(codes, counts, answer.sigma**2, column.size))
 
 
 def search_shares(spec: ColumnSpec) -> list[float]:

@@ -15,8 +15,8 @@ def check_parents(specs: Mapping[str, ColumnSpec]) -> None:
         if parent == name:
             raise ValueError(f"{names} itself. Name another column")
         if parent not in specs:
-            hint = nearest_hint(parent, specs) or " List it too: an empty section is enough."
-            raise ValueError(f"{names}, which is not among the published columns.{hint}")
+            hint = nearest_hint(parent, [other for other in specs if other != name], 0.6)
+            raise ValueError(f"{names}, which is not among the published columns.{hint or ' List it too'}")
         if specs[parent].kind not in (None, "category", "boolean"):
             raise ValueError(
                 f'{names}, whose type "{specs[parent].kind}" has no labels. Make it a category, or name another column'

@@ -3,11 +3,10 @@
 import numpy as np
 
 from emwem.coding.columns import ROLLED_UP, LabelColumn
+from emwem.discovery.prefixes import is_code_list
 from emwem.model.chapters import Levels
 from emwem.schema import Codebook
 
-_MIN_CODES = 256
-"""A longer list is taken for one of codes, even without `prefixes`."""
 _USUAL_PREFIXES = (1, 2, 3)
 
 
@@ -16,13 +15,8 @@ def chapters_of(codebook: Codebook) -> dict[int, Levels]:
     return {
         at: _levels(column)
         for at, column in enumerate(codebook.modelled.values())
-        if isinstance(column, LabelColumn) and (column.prefixes or _is_long_list(column.labels))
+        if isinstance(column, LabelColumn) and (column.prefixes or is_code_list(column.labels))
     }
-
-
-def _is_long_list(labels: tuple[str, ...]) -> bool:
-    """The labels 0, 1, 2 and so on, as a domain file gives them, are positions and have no chapters."""
-    return len(labels) > _MIN_CODES and labels != tuple(map(str, range(len(labels))))
 
 
 def _levels(column: LabelColumn) -> Levels:

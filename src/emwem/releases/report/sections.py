@@ -39,6 +39,8 @@ _FACTS = {
     "missing_values": "blanks' spelling",
     "pooled_as": "pooling",
     "gap_from": "gap",
+    "within": "parent column",
+    "by": "column of its ranges",
     "computed": "formula",
     "decimal_mark": "decimal mark",
 }
@@ -123,6 +125,10 @@ def _facts(name: str, facts: dict[str, Any]) -> dict[str, str]:
         holds = f"{low} to {high}, in {number(len(known['bins']))} " + ("bin" if len(known["bins"]) == 1 else "bins")
     else:
         holds = "fresh serial numbers" if known["type"] == "id" else "no values"
+    if "by" in known:
+        holds += f"; its own range for each {known['by']}"
+    if "within" in known:
+        holds += f"; each within one {known['within']}"
     if "pooled_as" in known:
         holds += f"; rarer labels pooled as {known['pooled_as']}"
     if known.get("missing"):
