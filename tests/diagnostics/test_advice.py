@@ -148,6 +148,8 @@ def test_hierarchies_and_ranges_by_label():
         "town": [f"town {n}" for n in town],
         "region": np.array(["N", "S"])[town // 20],
         'the "county"': [f"county {n // 5}" for n in town],
+        "state": PERSON % 3,
+        "school": [f"school {n % 33}" for n in PERSON],
         "sex": SEX,
         "mostly one": np.where(np.arange(ROWS) < 3, "rare", "usual"),
         "code": [f"{'ABCDE'[n % 5]}{n % 7}{n % 11}" for n in RNG.integers(385, size=ROWS)],
@@ -157,9 +159,10 @@ def test_hierarchies_and_ranges_by_label():
         "result": np.where(PERSON < 60, RNG.integers(2, size=ROWS), RNG.integers(40, 140, ROWS)),
         "height": (RNG.normal(165, 6, ROWS) + 14 * (SEX == "M")).round(1),
     }
-    assert suggested(columns, value="number", result="number", height="number") == {
+    assert suggested(columns, state="integer", value="number", result="number", height="number") == {
         "town": {"within": 'the "county"'},
         'the "county"': {"within": "region"},
+        "school": {"within": "state"},
         "code": {"prefixes": [1, 2]},
         "value": {"by": "test"},
         "result": {"by": "lab"},

@@ -157,6 +157,13 @@ def add_structure(
         places = {"decimals": decimals[name]} if kinds[name] == "number" else {}
         if hint(name, "computed", sql, type=kinds[name], **places) or hint(name, "computed", sql):
             del numeric[name]
+    # A few whole numbers, such as those of states, may be the labels that others lie within.
+    codes = {
+        name: each for name, each in numeric.items() if kinds[name] == "integer" and each.distinct <= _MAX_LABELS_COPIED
+    }
+    for name, parent in structure.parents(labels | codes).items():
+        if kinds[name] == "category":
+            hint(name, "within", parent)
     for name, column in numeric.items():
         spikes = structure.sentinels(column)
         # These keys alone would make it a column of fractions.
@@ -167,9 +174,6 @@ def add_structure(
             "step": structure.step(column, spikes),
         }.items():
             hint(name, key, value, **whole)
-    for name, parent in structure.parents(labels).items():
-        if kinds[name] == "category":
-            hint(name, "within", parent)
     for name, column in labels.items():
         hint(name, "prefixes", structure.prefixes(column))
 
