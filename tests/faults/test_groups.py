@@ -188,6 +188,19 @@ def test_a_long_table_is_found_without_a_schema(names):
     assert {value for test, value in zip(*rows.values(), strict=True) if test == "smoke"} == {0, 1}
 
 
+def test_words_stay_with_their_tests(desk):
+    table = results(6000, shares=(0.3, 0.4, 0.3, 0))
+    rows = [
+        f"{test},{'<7' if test == 'ph' and n % 3 == 0 else value}"
+        for n, (test, value) in enumerate(zip(*table.values(), strict=True))
+    ]
+    out = desk.release(lines("test,value", *rows, *["culture,negative"] * 600), epsilon=3)
+    shares = out.shares("test", "value")
+    assert (shares["ph", "<7"], shares["culture", "negative"]) == approx((1 / 11, 1 / 11), abs=0.01)
+    assert {value for test, value in shares if test == "smoke"} == {"0", "1"}
+    assert all(value.isdigit() for test, value in shares if test == "sodium")
+
+
 def test_an_amount_that_merely_depends_on_a_label_keeps_one_range():
     rng = np.random.default_rng(0)
     jobs = rng.integers(3, size=20_000)

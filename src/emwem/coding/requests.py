@@ -122,9 +122,9 @@ class TruthSpellingOf(_OfColumn):
 
 @dataclass(frozen=True, eq=False)
 class CodeOf(_OfColumn):
-    """The cell's code among public labels."""
+    """The cell's code among public labels, or among the bins and words of a column that has no anchor."""
 
-    labels: LabelColumn
+    labels: Modelled
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ from emwem.coding.columns import LabelColumn
 from emwem.coding.scale import Scale
 from emwem.curator import PrivacyUnit
 from emwem.discovery import by_label, long_tables, prefixes, thresholds, within
+from emwem.discovery.by_words import with_ranges_and_words
 from emwem.discovery.column import ColumnDiscovery, ColumnResult, DiscoveredColumn, RequestGenerator
 from emwem.discovery.type_inference import InferredType
 from emwem.privacy import Budget
@@ -46,14 +47,14 @@ def grouped(
     if spec.by is not None:
         if (parent := (yield from _labels_of(spec.by, outcomes))) is None:
             return _without_parent((yield from plain), spec.by)
-        return (yield from by_label.with_own_ranges(discovery, scale, parent))
+        return (yield from with_ranges_and_words(discovery, scale, parent, types[discovery.name].tokens))
     suspects = []
     for name in long_tables.suspects(discovery, types):
         suspects.append((yield from _labels_of(name, outcomes)))
     if (parent := (yield from long_tables.find_parent(discovery, scale, list(filter(None, suspects))))) is None:
         return (yield from plain)
     discovery.use_spare()
-    return (yield from by_label.with_own_ranges(discovery, scale, parent))
+    return (yield from with_ranges_and_words(discovery, scale, parent, types[discovery.name].tokens))
 
 
 def forecast(

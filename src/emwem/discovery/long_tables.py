@@ -46,9 +46,11 @@ def suspects(discovery: ColumnDiscovery, types: Mapping[str, InferredType]) -> l
     name, spec = discovery.name, discovery.spec
     numbers = [other for other, each in types.items() if each.kind in ("integer", "number")]
     categories = [other for other, each in types.items() if each.kind == "category"]
-    if name not in numbers or types[name].text or spec.is_spelled_out:
-        return []
     named = [other for other in categories if _LABEL_NAME.fullmatch(other)]
+    # Numbers among text may be codes. Only a telling name says that they are results.
+    may_be_codes = types[name].text > 0 and not (named or _VALUE_NAME.fullmatch(name))
+    if name not in numbers or may_be_codes or types[name].text > types[name].values or spec.is_spelled_out:
+        return []
     if _VALUE_NAME.fullmatch(name) or len(types) <= _MAX_NARROW_COLUMNS:
         return list(dict.fromkeys([*named, *categories]))[:_MAX_PAIRS]
     return named if len(numbers) * len(named) <= _MAX_PAIRS else []

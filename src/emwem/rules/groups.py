@@ -124,11 +124,12 @@ def with_own_decimals(columns: Columns, typed: pa.Table, text: pa.Table) -> pa.T
             parents = to_numpy(labels.cast(pa.int64()).fill_null(scalar(-1)))
         else:
             parents = positions(labels.cast(pa.string()), strings(parent.all_labels))
-        values = typed[child.name].combine_chunks()
+        values = child.without_words(typed[child.name].combine_chunks())
         places = np.array([-1 if own is None else own.scale.decimals for own in child.ranges])[parents]
         for decimals in np.setdiff1d(places, [-1, child.scale.decimals]).tolist():
             chosen = to_arrow((places == decimals) & to_numpy(values.is_valid()))
-            shorter = child.model_copy(update={"scale": child.scale.model_copy(update={"decimals": decimals})})
+            scale = child.scale.model_copy(update={"decimals": decimals})
+            shorter = child.model_copy(update={"scale": scale, "words": ()})
             written = pc.replace_with_mask(written, chosen, shorter.format(values.filter(chosen)))
         text = text.set_column(text.column_names.index(child.name), child.name, written)
     return text
