@@ -54,7 +54,7 @@ def test_months(day, form):
     ("kind", "text"),
     [
         *(("time", text) for text in ("24:01", "12:60", "13:00 PM", "-1:00", "1:5", "930", "1:00:61")),
-        *(("duration", text) for text in ("1:60:00", "1:00 PM", "1 day 2", "--1:00", "1:00:")),
+        *(("duration", text) for text in ("1:60:00", "1:00 PM", "1 day 2", "--1:00", "1:00:", "PT", "P1M")),
     ],
 )
 def test_what_is_no_clock(kind, text):

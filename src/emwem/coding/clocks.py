@@ -14,6 +14,7 @@ from emwem.coding.numbers import padded
 from emwem.coding.text import Floats, Integers, is_blank, matches, scalar, take, to_arrow, to_numpy
 
 ISO_TIME, USUAL_DURATION, WITH_DAYS = "%H:%M:%S", "%-H:%M:%S", "%-d days %H:%M:%S"
+ISO_DURATION = "PT%-HH%MM%SS"
 MAX_DURATION = 9 * 10**9
 """About 285 years, which is the most that pandas can hold."""
 MAX_DURATION_DECIMALS = 6
@@ -28,6 +29,8 @@ _ANY_DURATION = (
     rf"{_MINUS}(?:(?P<d>\d{{1,9}}) days?,? \+?)?(?P<H>\d{{1,9}}):(?P<M>\d\d)(?::(?P<S>\d\d){_FRACTION})?",
     rf"{_MINUS}(?P<M>\d{{1,9}}):(?P<S>\d\d)[.,](?P<f>\d{{1,18}})",
     rf"{_MINUS}(?P<d>\d{{1,9}}) days?",
+    rf"{_MINUS}(?P<iso>P)(?:(?P<d>\d{{1,9}})D)?(?:T(?:(?P<H>\d{{1,9}})H)?(?:(?P<M>\d{{1,9}})M)?"
+    rf"(?:(?P<S>\d{{1,9}}){_FRACTION}S)?)?",
 )
 
 
@@ -89,6 +92,8 @@ def _seconds(found: pa.StructArray, kind: str) -> Floats:
 
     days, hours, minutes, seconds = map(number, "dHMS")
     valid = ((minutes < 60) | ("H" not in parts)) & ((seconds < 60) | ("M" not in parts))
+    if "iso" in parts:  # Any field may overflow, as in PT90M, but there must be one.
+        valid = ~np.logical_and.reduce([is_blank(parts[name]) for name in "dHMS"])
     if kind == "time":
         half = pc.ascii_upper(parts.get("p", absent))
         valid &= np.where(is_blank(half), hours * 3600 + minutes * 60 + seconds <= dates.DAY, hours <= 12)
@@ -96,7 +101,8 @@ def _seconds(found: pa.StructArray, kind: str) -> Floats:
     clock = hours * 3600 + minutes * 60 + seconds + number("f", "0.")
     sign = np.where(is_blank(parts.get("minus", absent)), 1, -1)
     # As Python and pandas write it, "-1 day, 23:00:00" is an hour short of zero.
-    return np.where(valid, np.where(days > 0, sign * days * dates.DAY + clock, sign * clock), np.nan)
+    sign_of_clock = np.where((days > 0) & ("iso" not in parts), 1, sign)
+    return np.where(valid, sign * days * dates.DAY + sign_of_clock * clock, np.nan)
 
 
 def format_duration(ticks: Integers, decimals: int, form: str) -> pa.Array:

@@ -96,8 +96,9 @@ def _pattern(form: str) -> str:
     """The format as a regular expression. A date may carry any time, since spreadsheets add midnight."""
     literal = [" +".join(map(re.escape, piece.split(" "))) for piece in pieces(form)]
     body = "".join(_FIELDS[piece[-1]] if at % 2 else literal[at] for at, piece in enumerate(pieces(form)))
-    if is_digits(form):  # Only their widths part the fields. A column of floats adds ".0".
-        body = body.replace(r"\d\d?", r"\d\d") + r"(?:\.0+)?"
+    if is_digits(form):  # Only their widths part the fields. Stored as a number, it loses a first 0 or gains ".0".
+        first, _, rest = body.partition(")")
+        body = f"{first})" + rest.replace(r"\d\d?", r"\d\d") + r"(?:\.0+)?"
     return f"(?i)^{body}{'' if has_time(form) else _ANY_TIME}$"
 
 

@@ -36,9 +36,12 @@ class Detail(IntEnum):
     """Too many digits for a number that is held exactly."""
     HUGE = FORMS + 9
     """As LONG, but with so many zeros at its end that it is no ID."""
+    EITHER_ORDER = FORMS + 10
+    """Digits that both formats of `YEAR_LAST` read."""
 
 
-DIGIT_DATES = ("%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
+YEAR_LAST = ("%d%m%Y", "%m%d%Y")
+DIGIT_DATES = (*YEAR_LAST, "%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
 _YEAR, _MONTH = r"(?:18|19|20)\d\d", "(?:0[1-9]|1[0-2])"
 _SHORT_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)"
 _LONG_MONTH = "(?:January|February|March|April|June|July|August|September|October|November|December)"
@@ -73,6 +76,7 @@ _STARTS = {
     "10-12": "1[0-2]",
 }
 _PLACES = {0: "", 1: r"[.,]\d", 2: r"[.,]\d\d", 3: r"[.,]\d{3}", 6: r"[.,]\d{4,9}"}
+_PLACES_OF_ISO = {0: "", 6: r"[.,]\d+"}
 _SIXTY = r":[0-5]\d"
 _ZONE = r"(?:Z|[+-]\d\d(?::?\d\d)?)?"
 _ENDS = {" %p": " [AP]M", "%p": "[AP]M", "%P": r"[ap]m", " %P": r" (?i:[ap]\.?m\.?)"}
@@ -90,6 +94,8 @@ def _clock_patterns() -> dict[Clock, str]:
         patterns[Clock("%M:%S", "long", places)] = rf"-?\d{{1,9}}{_SIXTY}{_PLACES[places]}"
     for places in (0, 6):
         patterns[Clock(clocks.WITH_DAYS, "long", places)] = rf"-?\d{{1,6}} days \+?\d\d{2 * _SIXTY}{_PLACES[places]}"
+        iso = rf"-?P(?:\d+D)?T(?:\d+H)?(?:\d+M)?(?:\d+{_PLACES_OF_ISO[places]}S)?"
+        patterns[Clock(clocks.ISO_DURATION, "long", places)] = iso
     return patterns
 
 
@@ -122,7 +128,7 @@ def _parents() -> Integers:
     parents = np.arange(FINE_FORMS)
     for form, details in _DETAILS.items():
         parents[list(details)] = form
-    parents[OF_DIGIT_DATES] = Form.WHOLE
+    parents[OF_DIGIT_DATES] = parents[Detail.EITHER_ORDER] = Form.WHOLE
     return parents
 
 
@@ -137,11 +143,16 @@ def coarse(votes: Floats) -> Floats:
 def fine_forms_of(cells: pa.Array, missing_values: tuple[str, ...] = ()) -> Integers:
     forms = forms_of(cells, missing_values)
     has_digits = to_numpy(pc.match_substring_regex(cells, r"^.{0,10}\d"))  # Spares a column of words the patterns.
+    rows = np.flatnonzero((forms == Form.WHOLE) | (forms == Form.CODE))
+    if (rows := rows[matches(take(cells, rows), rf"\d{{3,4}}{_YEAR}(?:\.0+)?")]).size:
+        day_first, month_first = (~np.isnan(dates.read_seconds(take(cells, rows), each)) for each in YEAR_LAST)
+        found = [Detail.EITHER_ORDER, OF_DIGIT_DATES.start, OF_DIGIT_DATES.start + 1]
+        forms[rows] = np.select([day_first & month_first, day_first, month_first], found, forms[rows])
     for form, patterns in _DETAILS.items():
         if (rows := np.flatnonzero((forms == form) & has_digits)).size:
             rows = rows[matches(take(cells, rows), "|".join(patterns.values()))]
             forms[rows] = first_match(take(cells, rows), patterns, form)
     for at, date_format in enumerate(DIGIT_DATES, OF_DIGIT_DATES.start):
-        if (rows := np.flatnonzero(forms == Detail.NEAR_DATE)).size:
+        if date_format not in YEAR_LAST and (rows := np.flatnonzero(forms == Detail.NEAR_DATE)).size:
             forms[rows[~np.isnan(dates.read_seconds(take(cells, rows), date_format))]] = at
     return forms

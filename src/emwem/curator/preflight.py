@@ -100,8 +100,12 @@ class Preflight:
         for name, fit in self.fits.items():
             if fit.unfit and not self.stops_at(name):
                 lines.append(self._misfits(name))
-            if fit.clamped:
-                lines.append(f"Column {name!r}: {clamping(fit, self.schema.columns[name], self.found.rows)}")
+            spec = self.schema.columns[name]
+            if fit.clamped and spec.min is None and spec.max is None and spec.places is None and spec.kind != "integer":
+                huge = share(fit.clamped, self.found.rows, "cells")
+                lines.append(f"Column {name!r}: {huge} are infinite or huge. Infinite and rare ones are clamped.")
+            elif fit.clamped:
+                lines.append(f"Column {name!r}: {clamping(fit, spec, self.found.rows)}")
         return lines
 
     def _misfits(self, name: str) -> str:

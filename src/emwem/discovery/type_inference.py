@@ -17,6 +17,7 @@ from emwem.coding.fine_forms import (
     OF_DIGIT_DATES,
     OF_PERIODS,
     PERIODS,
+    YEAR_LAST,
     Clock,
     Detail,
     coarse,
@@ -108,8 +109,8 @@ def count_values(kind: str, votes: Floats) -> float:
     if kind in ("time", "duration"):
         return float(votes[OF_CLOCKS].sum())
     if kind in ("date", "datetime"):
-        periods = votes[OF_PERIODS].sum() + votes[Detail.SEASON]
-        return float(_date_votes(votes).sum() + votes[OF_DIGIT_DATES].sum() + periods)
+        others = votes[OF_PERIODS].sum() + votes[[Detail.SEASON, Detail.EITHER_ORDER]].sum()
+        return float(_date_votes(votes).sum() + votes[OF_DIGIT_DATES].sum() + others)
     return float(coarse(votes)[_NUMBERS].sum() + (votes[[Detail.LONG, Detail.HUGE]].sum() if votes[Detail.HUGE] else 0))
 
 
@@ -148,7 +149,7 @@ def _are_short_dates(votes: Floats) -> bool:
     Of amounts, or of years with a week or a term, at most one in four reads as a month. So hardly any cell may be
     a near miss. Other cells, such as 0 for "never", may be a minority.
     """
-    digits, periods = votes[OF_DIGIT_DATES].sum(), votes[OF_PERIODS].sum()
+    digits, periods = votes[OF_DIGIT_DATES].sum() + votes[Detail.EITHER_ORDER], votes[OF_PERIODS].sum()
     misses = votes[Detail.NEAR_DATE] if digits > periods else votes[Form.TEXT]
     is_valid = max(digits, periods) > _MIN_DATES_PER_MISS * misses
     return bool(is_valid and count_values("date", votes) > votes[Form.TEXT :].sum() / 2)
@@ -162,6 +163,9 @@ def short_date_formats(votes: Floats) -> list[str]:
 
 def _date_spelling(kind: str, votes: Floats) -> dict[str, Any] | LeftOut:
     dates, short = _date_votes(votes), short_date_formats(votes)
+    orders = [form for form in short if form in YEAR_LAST]
+    if len(orders) > 1 or (votes[Detail.EITHER_ORDER] and not orders):
+        return _unsure_order(YEAR_LAST)
     if count_values(kind, votes) > 2 * dates.sum() and short:
         first = next((form for form in short if has_time(form) == (kind == "datetime")), short[0])
         return {"format": first, "other_formats": tuple(form for form in short if form != first)}
@@ -201,7 +205,7 @@ def clock_spelling(kind: str, votes: Floats) -> dict[str, Any]:
     if "%S" not in form and any("%S" in each for each in formats):
         form = form.replace("%M", "%M:%S")
     bare, padded = (sum(seen[clock] for clock in seen if clock.start in each) for each in _BARE_AND_PADDED)
-    if not form.startswith("%-") and (bare > padded or (not padded and kind == "duration")):
+    if form[:2] in ("%H", "%I", "%M") and (bare > padded or (not padded and kind == "duration")):
         form = "%-" + form[1:]
     # A frame's durations arrive as seconds.
     places = [clock.decimals for clock in seen] + [clocks.MAX_DURATION_DECIMALS] * bool(coarse(votes)[_FRACTIONS].any())
@@ -227,6 +231,10 @@ def infer_decimal_mark(votes: Floats, separator: str | None, mark: str | None) -
     return mark or "."
 
 
+def _unsure_order(pair: tuple[str, ...]) -> LeftOut:
+    return LeftOut(f'its dates could be day first or month first; declare format = "{pair[0]}" or "{pair[1]}"')
+
+
 def _date_formats(dates: Floats) -> list[str] | LeftOut:
     """The formats in use, the commonest first. A column has one order of day and month."""
     by_shape = dict(zip(DATE_SHAPES, dates.sum(axis=1), strict=True))
@@ -236,6 +244,6 @@ def _date_formats(dates: Floats) -> list[str] | LeftOut:
     for pair in pairs:
         total = by_shape[pair] + counts.pop(pair[0]) + counts.pop(pair[1])
         if total and max(day_first, month_first) <= thresholds.DATE_ORDER_MAJORITY * min(day_first, month_first):
-            return LeftOut(f'its dates could be day first or month first; declare format = "{pair[0]}" or "{pair[1]}"')
+            return _unsure_order(pair)
         counts[pair[int(month_first > day_first)]] = total
     return sorted((form for form in counts if counts[form]), key=lambda form: -counts[form]) or [ISO_DATE]
