@@ -1,10 +1,10 @@
 """A map that moves each synthetic row's numbers, so that they depend on each other and on labels as the real ones do.
 
 The model knows bins alone, and no round selects an effect that shows only with other columns held fixed. So numbers are
-put on a scale where relationships are nearly linear, and a linear map of those scores and of the row's labels gives new
-ones. Each column's values, slightly reweighted, are then handed back out by the rank of the new scores. That keeps its
-shape, with its spikes, decimals and bounds. Labels and blanks stay as they are, and so does a row's part that would
-break a rule. `synthesis.moments` fits the map.
+put on a scale where relationships are nearly linear, and a linear map of those scores, their squares and the row's
+labels gives new ones. Each column's values, slightly reweighted, are then handed back out by the rank of the new
+scores. That keeps its shape, with its spikes, decimals and bounds. Labels and blanks stay as they are, and so does a
+row's part that would break a rule. `synthesis.moments` fits the map.
 """
 
 import functools
@@ -26,11 +26,14 @@ from emwem.schema import Codebook
 
 _REFERENCE_ROWS = 100_000
 """The fewest rows among which a fresh sample's scores are ranked."""
+_DRAWS_INSIDE_BINS = 8
 _SLACK = 0.1
 """Beyond a winsorizer's limit, distances grow as a logarithm on this scale, so that rows keep their order."""
 _HELD_SHARE = 0.05
 """A value that is more common is a spike or a rating. Its count is known well, so no tilt changes it."""
 _MAX_LOG_WEIGHT = 20
+_MAX_CURVED_SCORE = 2.5
+"""A curve is flat beyond this, or a few far rows would be most of it."""
 _MAX_PLACE = 4
 """In deviations. A fresh row may lie far from the few on which its bin was fitted."""
 
@@ -60,6 +63,32 @@ class Score(_Finite):
 
     def units_at(self, scores: Floats) -> Floats:
         return np.asarray(self.origin + self.width * np.sinh(self.mean + self.deviation * scores))
+
+
+class Curve(_Finite):
+    """A score's square, less the part that is linear in the score, and standardised."""
+
+    slope: float = 0.0
+    intercept: float = 0.0
+    factor: float = 0.0
+
+    @classmethod
+    def fitted(cls, scores: Floats) -> "Curve":
+        """It is zero throughout for a column of so few values that a line goes through them."""
+        scores = np.clip(scores, -_MAX_CURVED_SCORE, _MAX_CURVED_SCORE)
+        if len(scores) == 0 or np.ptp(scores) == 0:
+            return cls()
+        slope, intercept = np.polyfit(scores, scores**2, 1)
+        deviation = np.std(scores**2 - slope * scores)
+        return cls(slope=slope, intercept=intercept, factor=1 / deviation) if deviation > 0.1 else cls()
+
+    def of(self, scores: Floats) -> Floats:
+        scores = np.clip(scores, -_MAX_CURVED_SCORE, _MAX_CURVED_SCORE)
+        return np.asarray(self.factor * (scores * (scores - self.slope) - self.intercept))
+
+
+def curved(scores: Floats, blank: Flags, curves: Sequence[Curve]) -> Floats:
+    return np.where(blank, 0, np.column_stack([curve.of(each) for curve, each in zip(curves, scores.T, strict=True)]))
 
 
 class Winsorizer(_Finite):
@@ -103,7 +132,10 @@ class Alignment(_Finite):
 
 
 class Transport(_Finite):
-    """Scores are aligned, filled and winsorized. New ones are those times `mixing`, plus the indicators' `shifts`."""
+    """Scores are aligned, filled and winsorized. New ones are those times `mixing`, plus the indicators' `shifts`.
+
+    Last, the new scores' own `curves` times `bends` are added to them.
+    """
 
     scores: Annotated[tuple[Score, ...], Field(min_length=1)]
     alignment: Alignment
@@ -116,12 +148,15 @@ class Transport(_Finite):
     """For each column, the argument of `Spread.tilted`."""
     fill: tuple[tuple[float, ...], ...]
     """Gives a blank the score that the row's other scores, and then its indicators, lead one to expect."""
+    curves: tuple[Curve, ...] = ()
+    bends: tuple[tuple[float, ...], ...] = ()
 
     def suits(self, codebook: Codebook) -> bool:
         names, d, count = [score.column for score in self.scores], len(self.scores), len(self.shifts)
         alignment, winsorizer = self.alignment, self.winsorizer
         heights = [(self.mixing, d), (self.shifts, count), (self.fill, d + count), (alignment.mixing, d)]
         heights += [(winsorizer.axes, d), (winsorizer.effects, count), ((winsorizer.limits,), 1)]
+        heights += [(self.bends, len(self.curves))]
         return (
             len(set(names) & set(codebook.ordered_columns)) == len(self.tilts) == d
             and all(list(map(len, matrix)) == [d] * height for matrix, height in heights)
@@ -130,6 +165,7 @@ class Transport(_Finite):
                 for table in (alignment.means, alignment.deviations)
             )
             and count > 0
+            and len(self.curves) in (0, d)
             and all(
                 name in codebook.modelled.keys() - codebook.ordered_columns.keys()
                 and len(numbers) == codebook.modelled[name].size
@@ -151,7 +187,7 @@ class Indicators:
         ]
 
     def times(self, effects: Floats) -> Floats:
-        return sum((effects[places] for places in self.places), np.zeros((self.rows, effects.shape[1])))
+        return sum((effects.take(places, axis=0) for places in self.places), np.zeros((self.rows, effects.shape[1])))
 
     def means(self, values: Floats) -> Floats:
         """For each indicator and each column of `values`, the mean of their product."""
@@ -210,30 +246,33 @@ def filled(scores: Floats, blank: Flags, indicators: Indicators, fill: Floats) -
 
 
 class Spread(NamedTuple):
-    """One column's values, ascending, as they are reweighted to correct its mean and variance."""
+    """One column's distinct values, ascending, as they are reweighted to correct its mean and variance."""
 
     scores: Floats
+    counts: Integers
     groups: Integers
     """Each group keeps its count. A common value has one of its own, and all others share group 0."""
 
     @classmethod
     def of(cls, score: Score, ascending: Integers) -> "Spread":
-        _, at, counts = np.unique(ascending, return_inverse=True, return_counts=True)
-        return cls(score.of(ascending), np.where(counts[at] > _HELD_SHARE * len(at), at + 1, 0))
+        values, counts = np.unique(ascending, return_counts=True)
+        is_held = counts > _HELD_SHARE * len(ascending)
+        return cls(score.of(values), counts, np.where(is_held, np.cumsum(is_held), 0))
 
     def tilted(self, tilt: Sequence[float] | Floats) -> Integers:
         """The positions of a systematic sample in which a score s has the weight exp(tilt[0] s + tilt[1] s^2)."""
-        scores, groups = self
-        weights = np.exp(np.clip(tilt[0] * scores + tilt[1] * scores**2, -_MAX_LOG_WEIGHT, _MAX_LOG_WEIGHT))
-        weights *= np.bincount(groups)[groups] / np.bincount(groups, weights)[groups]
-        return np.minimum(np.searchsorted(np.cumsum(weights), np.arange(len(scores)) + 0.5), len(scores) - 1)
+        scores, counts, groups = self
+        weights = counts * np.exp(np.clip(tilt[0] * scores + tilt[1] * scores**2, -_MAX_LOG_WEIGHT, _MAX_LOG_WEIGHT))
+        weights *= np.bincount(groups, counts)[groups] / np.bincount(groups, weights)[groups]
+        taken = np.diff(np.rint(np.cumsum(weights)).astype(np.int64), prepend=0)
+        return np.repeat(np.cumsum(counts) - 1, taken)
 
     def response(self) -> Floats:
         """How the means of s and s^2 change with a small tilt."""
-        scores, groups = self
-        counts = np.bincount(groups)[groups]
-        inside = np.array([each - np.bincount(groups, each)[groups] / counts for each in (scores, scores**2)])
-        return np.asarray(inside @ inside.T / max(1, len(scores)))
+        scores, counts, groups = self
+        sizes = np.bincount(groups, counts)[groups]
+        inside = np.array([each - np.bincount(groups, counts * each)[groups] / sizes for each in (scores, scores**2)])
+        return np.asarray((inside * counts) @ inside.T / max(1, counts.sum()))
 
 
 def by_rank(scores: Floats, blank: Flags, values: Sequence[NDArray[Any]], out: NDArray[Any]) -> None:
@@ -269,6 +308,19 @@ class Mover:
                 units[:, at] = ascending[np.minimum(np.searchsorted(among, scores[:, at]), len(ascending) - 1)]
         return self._rebuilt(rows, Quantities(units, old.blank))
 
+    def draw_inside_bins(self, codes: Codes, rng: np.random.Generator) -> DrawnRows:
+        """Rows that keep these codes. Of a few draws from its bin, a number takes the nearest to its moved value."""
+        rows = self.codebook.draw(codes, rng)
+        best = Quantities.of(self.codebook, self.names, rows)
+        bins = np.column_stack(best.bins(self.codebook, self.names))
+        wanted = Quantities.of(self.codebook, self.names, self.move(rows, rng)).units
+        for _ in range(_DRAWS_INSIDE_BINS):
+            other = Quantities.of(self.codebook, self.names, self.codebook.draw(codes, rng))
+            in_bin = ~other.blank & (np.column_stack(other.bins(self.codebook, self.names)) == bins)
+            nearer = in_bin & (np.abs(other.units - wanted) < np.abs(best.units - wanted))
+            best = best._replace(units=np.where(nearer, other.units, best.units))
+        return self._rebuilt(rows, best)
+
     def shuffle(self, rows: DrawnRows, rng: np.random.Generator) -> DrawnRows:
         """The rows trade their own values, which adds no sampling error to any column."""
         old = Quantities.of(self.codebook, self.names, rows)
@@ -299,7 +351,10 @@ class Mover:
         scores = old.spread_scores(transport.scores, among, rng)
         scores = transport.alignment.of(scores, old.bins(self.codebook, self.names), old.blank)
         scores = transport.winsorizer.of(filled(scores, old.blank, indicators, np.array(transport.fill)), indicators)
-        return np.asarray(scores @ np.array(transport.mixing) + indicators.times(np.array(transport.shifts)))
+        scores = scores @ np.array(transport.mixing) + indicators.times(np.array(transport.shifts))
+        if transport.curves:
+            scores += curved(scores, old.blank, transport.curves) @ np.array(transport.bends)
+        return np.asarray(scores)
 
     def _rebuilt(self, before: DrawnRows, new: Quantities) -> DrawnRows:
         rows, columns = dict(before), self.codebook.ordered_columns

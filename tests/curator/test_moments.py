@@ -11,7 +11,7 @@ from emwem.coding.moments import DIAGONAL, MAX_VALUE, NO_SCORE, RESIDUAL_UNIT, S
 CODES = 4
 
 
-def whitening_of(rng, d, groups, limit, radius, cross_radius):
+def whitening_of(rng, d, groups, limit, radius, cross_radius, curved=True):
     """Each column has four codes. A score's last code is a blank."""
 
     def values(*shape):
@@ -22,14 +22,19 @@ def whitening_of(rng, d, groups, limit, radius, cross_radius):
     factor = np.tril(values(d, d), -1) + np.diag(rng.integers(1, limit + 1, d))
     table, starts = np.append(scores, np.arange(1, count)), CODES * np.arange(d + groups + 1)
     weights = rng.integers(1, moments.MAX_WEIGHT + 1, count)
-    return Whitening(table, starts, values(count, d), factor, weights, radius, cross_radius)
+    [other] = rng.spawn(1)
+    centres = np.append(0, other.integers(weights[1:] + 1))
+    curves = other.integers(-moments.MAX_WEIGHT, moments.MAX_WEIGHT + 1, scores.size if curved else 0)
+    return Whitening(table, starts, values(count, d), factor, weights, centres, curves, radius, cross_radius)
 
 
 @st.composite
 def problems(draw):
     rng, d, groups = np.random.default_rng(draw(st.integers(0, 999))), draw(st.integers(1, 64)), draw(st.integers(0, 9))
     radii = draw(st.integers(1, moments.MAX_RADIUS)), draw(st.integers(1, moments.MAX_RADIUS * moments.MAX_WEIGHT))
-    whitening = whitening_of(rng, d, groups, draw(st.sampled_from([1, SCORE_UNIT, MAX_VALUE])), *radii)
+    whitening = whitening_of(
+        rng, d, groups, draw(st.sampled_from([1, SCORE_UNIT, MAX_VALUE])), *radii, draw(st.booleans())
+    )
     return whitening, rng.integers(CODES, size=(d + groups, 5)).astype(np.uint16)
 
 
@@ -66,15 +71,17 @@ def test_the_sums_are_those_of_floats():
     whitening = whitening_of(rng, d, 2, SCORE_UNIT, radius=300, cross_radius=90_000)
     whitening.factor[np.diag_indices(d)] = SCORE_UNIT
     codes = rng.integers(CODES, size=(d + 2, 200))
-    products, crosses, clipped = np.zeros((d, d)), np.zeros(whitening.effects.shape), []
+    products, crosses, clipped = np.zeros((d, d)), np.zeros((whitening.features, d)), []
     for row in codes.T:
         scores, labels = np.split(whitening.table[whitening.starts[:-1] + row], [d])
         own, known, w = [0, *labels], scores != NO_SCORE, np.zeros(d)
         residuals = scores - whitening.effects[own].sum(axis=0)
         w[known] = RESIDUAL_UNIT * np.linalg.solve(whitening.factor[np.ix_(known, known)], residuals[known])
-        length, weights = max(np.linalg.norm(w), 1), whitening.weights[own]
+        length = max(np.linalg.norm(w), 1)
+        features = np.append(-whitening.centres, whitening.curves[whitening.starts[:d] + row[:d]])
+        features[own] += whitening.weights[own]
         products += np.outer(w, w) * min(1, whitening.radius / length) ** 2
-        crosses[own] += np.outer(weights, w) * min(1, whitening.cross_radius / length / np.linalg.norm(weights))
+        crosses += np.outer(features, w) * min(1, whitening.cross_radius / length / np.linalg.norm(features))
         clipped.append(length > whitening.radius)
     assert 0.2 < np.mean(clipped) < 0.8
     expected = (products * np.where(np.eye(d), DIAGONAL, moments.OFF_DIAGONAL))[np.triu_indices(d)], crosses.ravel()
@@ -94,6 +101,11 @@ def test_the_sums_are_those_of_floats():
         lambda w: {"factor": np.tril(w.factor, -1)},
         lambda w: {"factor": w.factor.astype(float)},
         lambda w: {"weights": -w.weights},
+        lambda w: {"centres": w.weights},  # The intercept is never centred.
+        lambda w: {"centres": w.centres[1:]},
+        lambda w: {"centres": -w.centres},
+        lambda w: {"curves": w.curves[1:]},
+        lambda w: {"curves": w.curves + 3 * moments.MAX_WEIGHT},
         lambda w: {"radius": 2 * moments.MAX_RADIUS},
         lambda w: {"cross_radius": 0},
     ],

@@ -196,7 +196,7 @@ def test_an_encoding_reads_each_row_alone(rows, at, as_dictionary):
 def fitted_moments():
     contents, rng = released()._contents, np.random.default_rng(0)
     fit = _Fit(contents.codebook, contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
-    return Moments(fit._encoding, fit._whitening()[0])
+    return Moments(fit._encoding, fit._whitening(with_curves=True)[0])
 
 
 @settings(max_examples=200)

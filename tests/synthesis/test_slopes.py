@@ -92,6 +92,45 @@ def test_a_live_session_keeps_them():
     assert (np.abs(errors(session.release().synthetic())) < 3).all()
 
 
+def test_rows_that_a_session_adds_keep_their_bins_and_are_placed_inside_them():
+    contents, rng = release_of(0, 10)._contents, np.random.default_rng(0)
+    codebook, codes = contents.codebook, contents.rows[:, :3000]
+    with emwem.live(release_of(0, 10), confounded(), epsilon=1, force=True) as session:
+        session._learner.rows.codes = np.hstack([session._learner.rows.codes, codes])
+        added = session._synthetic_rows().table[-3000:]
+    assert np.array_equal(codebook.encode(codebook.format(added).combine_chunks().to_batches()[0]), codes)
+
+    def blur(rows):
+        return np.std(rows["z"].to_numpy() - rows["x"].to_numpy())
+
+    assert blur(added) == pytest.approx(0.3, rel=0.08)
+    assert blur(codebook.decode(codes, rng)) != pytest.approx(0.3, rel=0.08)
+
+
+@pytest.mark.parametrize("with_curves", [True, False])
+def test_a_slight_curve_is_kept_in_published_and_in_fresh_rows(monkeypatch, with_curves):
+    if not with_curves:
+        monkeypatch.setattr(tuning, "CURVE_RIDGE", 1e9)
+    x, z = np.random.default_rng(1).normal(size=(2, ROWS))
+    y = x + z + 0.05 * z**2 + 0.3 * np.random.default_rng(2).normal(size=ROWS)
+    table = pa.table({"x": x.round(3), "y": y.round(3), "z": z.round(3), "g": confounded()["g"]})
+    release = emwem.release(table, epsilon=2, schema=SCHEMA)
+    for rows in (release.synthetic(), release.sample(ROWS, seed=0)):
+        x, y, z = (rows[name].to_numpy() for name in "xyz")
+        curve = np.linalg.lstsq(np.column_stack([z**2, z, x, np.ones(len(x))]), y)[0][0]
+        assert (curve == pytest.approx(0.05, abs=0.015)) == with_curves, curve
+
+
+@pytest.mark.parametrize(("blur", "rounds"), [(0.3, 1), (0.03, 2)])
+def test_a_huge_table_gets_a_second_round_only_for_a_thin_direction(monkeypatch, blur, rounds):
+    monkeypatch.setattr(tuning, "HUGE_TABLE_ROWS", ROWS / 2)
+    x, z = (confounded()[name].to_numpy() for name in "xz")
+    table = confounded().set_column(2, "z", [(x + (z - x) * blur / 0.3).round(3)])
+    release = emwem.release(table, epsilon=100, schema=SCHEMA)
+    assert sum(step["purpose"] == "moments" for step in release.receipt["steps"]) == 2 * rounds
+    assert (np.abs(errors(release.synthetic(), table)) < 2).all()
+
+
 def test_a_date_counts_as_a_number():
     days = np.datetime64("2020-01-01") + np.rint(100 * confounded()["x"].to_numpy()).astype(int)
     dated = {"type": "date", "format": "%Y-%m-%d", "min": days.min().item(), "max": days.max().item()}

@@ -5,14 +5,16 @@ each category. Its residual is its scores less the public effects of its indicat
 public lower-triangular factor whitens that to w, with 0 where a cell is blank. The row then adds
 
 - to `products`, 5 u[j]^2 and 7 u[j] u[k] for j < k, where u is w cut to a length of at most `radius`; and
-- to `crosses`, weight[i] v for each of its indicators i, where v is w cut so that the length of all this is at most
-  `cross_radius`.
+- to `crosses`, z[i] v for each of its *features* z[i], where v is w cut so that |z| |v| is at most `cross_radius`.
+
+Indicator i gives the feature weight[i] - centre[i] if the row has it, and -centre[i] if not. Centring shortens z, and
+so lessens the noise. Each ordered column may give one more feature, its *curve*, which is looked up like its score.
 
 Sensitivity in L2. As 7^2 < 2 * 5^2, the squared length of the first is at most 25 (sum of u[j]^2)^2, so its length is
-at most 5 radius^2. A row's indicators are distinct, so the length of the second is |v| |its weights|, at most
-`cross_radius`. Each cut divides by a length that is rounded up, and rounds towards zero, so both bounds are exact.
-They hold whatever the public parameters are. All of it is in integers, since a matrix product in floats may round one
-row differently according to the rows around it.
+at most 5 radius^2. The length of the second is |z| |v|, and the kernel's sum for |z|^2 is right because a row's
+indicators are distinct. Each cut divides by a length that is rounded up, and rounds towards zero, so both bounds are
+exact. They hold whatever the public parameters are. All of it is in integers, since a matrix product in floats may
+round one row differently according to the rows around it.
 """
 
 import math
@@ -50,7 +52,10 @@ class Whitening(NamedTuple):
     """A row for each indicator, and a column for each score."""
     factor: Integers
     weights: Integers
-    """One for each indicator."""
+    centres: Integers
+    """One of each for each indicator."""
+    curves: Integers
+    """For each ordered column's codes in turn. It is empty if no curves are measured."""
     radius: int
     cross_radius: int
 
@@ -60,8 +65,13 @@ class Whitening(NamedTuple):
         return len(self.factor) * (len(self.factor) + 1) // 2
 
     @property
+    def features(self) -> int:
+        """The indicators, and then any curves."""
+        return len(self.weights) + (len(self.factor) if len(self.curves) else 0)
+
+    @property
     def size(self) -> int:
-        return self.products + self.effects.size
+        return self.products + self.features * len(self.factor)
 
     def check(self, sizes: Sequence[int]) -> None:
         """Raise unless the argument above holds for codes of these sizes. The kernel checks nothing."""
@@ -69,7 +79,7 @@ class Whitening(NamedTuple):
         scores, groups = self.table[: self.starts[d]], np.split(self.table, self.starts[d:])[1:-1]
         indicators = np.concatenate([[0], *map(np.unique, groups)])
         if not (
-            all(each.dtype == np.int64 for each in self[:5])
+            all(each.dtype == np.int64 for each in self[:7])
             and np.array_equal(self.starts, np.cumsum([0, *sizes]))
             and (len(self.table), self.effects.shape, self.factor.shape) == (self.starts[-1], (count, d), (d, d))
             and d <= MAX_SCORED
@@ -82,6 +92,11 @@ class Whitening(NamedTuple):
             and 0 <= indicators.min() <= indicators.max() < count
             and len(np.unique(indicators)) == len(indicators)
             and 0 < self.weights.min() <= self.weights.max() <= MAX_WEIGHT
+            and self.centres.shape == (count,)
+            and self.centres[0] == 0
+            and ((self.centres >= 0) & (self.centres <= self.weights)).all()
+            and self.curves.shape in ((0,), scores.shape)
+            and (abs(self.curves.astype(float)) <= MAX_WEIGHT).all()
             and 0 < self.radius <= MAX_RADIUS
             and 0 < self.cross_radius <= MAX_RADIUS * MAX_WEIGHT
         ):
@@ -127,6 +142,8 @@ def _add_rows(
     effects: Integers,
     factor: Integers,
     weights: Integers,
+    centres: Integers,
+    curves: Integers,
     radius: int,
     cross_radius: int,
     sums: Integers,
@@ -134,11 +151,16 @@ def _add_rows(
     d = len(factor)
     fine, w, cut = np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, np.int64)
     indicators = np.zeros(len(codes) - d + 1, np.int64)
+    bent, total = np.zeros(d if len(curves) else 0, np.int64), np.zeros(d, np.int64)
+    crosses, base_square = sums[d * (d + 1) // 2 :], weights[0] ** 2 + (centres**2).sum()
     for row in range(first, last):
-        weight_square = weights[0] ** 2
+        feature_square = base_square
         for group in range(1, len(indicators)):
-            indicators[group] = table[starts[d + group - 1] + codes[d + group - 1, row]]
-            weight_square += weights[indicators[group]] ** 2
+            indicators[group] = own = table[starts[d + group - 1] + codes[d + group - 1, row]]
+            feature_square += (weights[own] - centres[own]) ** 2 - centres[own] ** 2
+        for k in range(len(bent)):
+            bent[k] = curves[starts[k] + codes[k, row]]
+            feature_square += bent[k] ** 2
         square = 0
         for j in range(d):
             residual = table[starts[j] + codes[j, row]]
@@ -159,7 +181,13 @@ def _add_rows(
             for k in range(j, d):
                 sums[at] += (DIAGONAL if j == k else OFF_DIAGONAL) * cut[j] * cut[k]
                 at += 1
-        _cut(w, length * _root_above(weight_square), cross_radius, cut)
-        for indicator in indicators:
-            for j in range(d):
-                sums[at + indicator * d + j] += weights[indicator] * cut[j]
+        _cut(w, length * _root_above(feature_square), cross_radius, cut)
+        for j in range(d):
+            total[j] += cut[j]
+            for indicator in indicators:
+                crosses[indicator * d + j] += weights[indicator] * cut[j]
+            for k in range(len(bent)):
+                crosses[(len(weights) + k) * d + j] += bent[k] * cut[j]
+    for i in range(len(weights)):
+        for j in range(d):
+            crosses[i * d + j] -= centres[i] * total[j]

@@ -145,7 +145,11 @@ class Session:
         """The release's rows, and after them those that the updates have added."""
         learned, codebook = self._learner.rows, self._rows.codebook
         if (new := learned.codes[:, self._rows.table.num_rows :]).size:
-            self._rows = SyntheticRows(codebook, pa.concat_tables([self._rows.table, codebook.decode(new, self._rng)]))
+            # The updates have put these rows in their bins, so the transport may only place them inside those.
+            mover = self._release._contents.mover
+            rows = codebook.draw(new, self._rng) if mover is None else mover.draw_inside_bins(new, self._rng)
+            added = codebook.typed(rows, new.shape[1])
+            self._rows = SyntheticRows(codebook, pa.concat_tables([self._rows.table, added]))
         return self._rows
 
     def _estimates(self, question: Question) -> Estimates:

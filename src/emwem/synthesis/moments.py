@@ -4,9 +4,13 @@ Each round whitens by the synthetic rows as they then stand. That spends the noi
 ones, where regression coefficients live. The same clipped sums are then taken of the private and the synthetic rows, so
 clipping biases neither against the other. Their difference is shrunk to what noise cannot explain, and the transport
 is changed until it is gone. The next round sees thinner directions.
+
+The last round adds each column's curve. That mends bent relationships, and also those among raw values where the scores
+are logarithms, or the reverse.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -20,7 +24,7 @@ from emwem.coding.moments import Whitening
 from emwem.coding.requests import Encoding, Moments
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.curator import Curator, PrivacyUnit
-from emwem.marginals import Measurement, count
+from emwem.marginals import Codes, Measurement, count
 from emwem.privacy import Budget
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
@@ -30,21 +34,14 @@ from emwem.synthesis.scores import (
     fill_for,
     in_fixed_point,
     indicator_numbers,
-    matrix_power,
+    least_movement,
     score_for,
+    shrunk,
     stepped,
     winsorizer_for,
 )
 from emwem.synthesis.task import Outcome
-from emwem.transport import (
-    Indicators,
-    Mover,
-    Quantities,
-    Spread,
-    Transport,
-    by_rank,
-    filled,
-)
+from emwem.transport import Curve, Indicators, Mover, Quantities, Spread, Transport, by_rank, curved, filled
 
 _MAX_ROWS_FITTED = 200_000
 _MAX_CELLS_FITTED = 4_000_000
@@ -89,8 +86,15 @@ def with_moments(
         fitted = codebook.draw(model.draw(min(limit, max(tuning.MIN_ROWS_FITTED, round(model.total))), rng), rng)
     noise = _noise(len(scored_columns(codebook)), model.total, curator.sigma(rho))
     fit = _Fit(codebook, fitted, tuning.unclipped_share(noise), rng)
-    for share in tuning.moment_rounds(noise):
-        fit.measure_and_match(curator, model.total, rho * share)
+    measure = functools.partial(fit.measure_and_match, curator, model.total)
+    if noise > tuning.MAX_NOISE_FOR_DETAIL:
+        measure(rho, tuning.FEW_ROUNDS_STEPS, with_curves=False)
+    elif model.total > tuning.HUGE_TABLE_ROWS and noise < tuning.HUGE_TABLE_NOISE:
+        if measure(rho / 2, tuning.FEW_ROUNDS_STEPS, with_curves=True) < tuning.HUGE_TABLE_THINNING:
+            measure(rho / 2, tuning.FEW_ROUNDS_STEPS, with_curves=True)
+    else:
+        for number, share in enumerate(tuning.MOMENT_ROUNDS, 1):
+            measure(rho * share, tuning.MATCHING_STEPS, with_curves=number == len(tuning.MOMENT_ROUNDS))
     fit.temper(_Marginals(codebook, fitted, outcome.measurements, model.total))
     transport = fit.transport()
     moved = Mover(transport, codebook, model.pool).shuffle(rows, rng)
@@ -98,7 +102,7 @@ def with_moments(
 
 
 class _Means(NamedTuple):
-    """Over the rows, of the whitened residuals' clipped products with each other and with the indicators."""
+    """Over the rows, of the whitened residuals' clipped products with each other and with the features."""
 
     products: Floats
     crosses: Floats
@@ -120,7 +124,8 @@ def _product_units(d: int) -> Floats:
 
 
 def _cross_units(whitening: Whitening) -> Floats:
-    return whitening.weights[:, None].astype(np.float64) * fixed_point.RESIDUAL_UNIT
+    of_curves = np.full(whitening.features - len(whitening.weights), _WEIGHT_UNIT * tuning.CURVE_WEIGHT)
+    return np.append(whitening.weights, of_curves)[:, None] * fixed_point.RESIDUAL_UNIT
 
 
 class _Marginals:
@@ -133,19 +138,33 @@ class _Marginals:
         self._stride = 1 + len(measured) // _MAX_MARGINALS_JUDGED
         self._measured, self._scale = measured[:: self._stride], total / self._codes.shape[1]
 
-    def chi_square(self, names: Sequence[str], units: Integers, blank: Flags) -> float:
-        codes = self._codes.copy()
-        for name, bins, known in zip(
-            names, Quantities(units, blank).bins(self._codebook, names), ~blank.T, strict=True
-        ):
-            codes[self._domain.names.index(name), known] = bins[known]
-        counted = count(codes, self._domain, [each.columns for each in self._measured]) if self._measured else []
-        total = 0.0
-        for each, counts in zip(self._measured, counted, strict=True):
-            # A table of many rows is fitted on a sample, whose own error adds to the noise.
-            variance = each.variance + max(0.0, self._scale - 1) * np.maximum(each.counts, self._scale)
-            total += float(((self._scale * counts - each.counts) ** 2 / variance).sum())
-        return self._stride * total
+    def judge(self, names: Sequence[str], versions: Sequence[Quantities]) -> Callable[[Sequence[int]], float]:
+        """The chi-square, as a function of which of the `versions` each of the named columns takes."""
+        places = [self._domain.names.index(name) for name in names]
+        bins = [version.bins(self._codebook, names) for version in versions]
+        by_version = [
+            [
+                np.where(blank, self._codes[at], each)
+                for at, each, blank in zip(places, own, version.blank.T, strict=True)
+            ]
+            for own, version in zip(bins, versions, strict=True)
+        ]
+        # A marginal is counted once for each choice among its own columns.
+        known: dict[tuple[int, ...], float] = {}
+
+        def chi_square(choices: Sequence[int]) -> float:
+            chosen, codes = dict(zip(places, choices, strict=True)), self._codes.copy()
+            codes[places] = [by_version[choice][at] for at, choice in enumerate(choices)]
+            keys = [(at, *(chosen.get(k, 0) for k in each.columns)) for at, each in enumerate(self._measured)]
+            new = {key: self._measured[key[0]] for key in keys if key not in known}
+            counted = count(codes, self._domain, [each.columns for each in new.values()]) if new else []
+            for (key, each), counts in zip(new.items(), counted, strict=True):
+                # A table of many rows is fitted on a sample, whose own error adds to the noise.
+                variance = each.variance + max(0.0, self._scale - 1) * np.maximum(each.counts, self._scale)
+                known[key] = float(((self._scale * counts - each.counts) ** 2 / variance).sum())
+            return self._stride * sum(known[key] for key in keys)
+
+        return chi_square
 
 
 class _Fit:
@@ -161,14 +180,15 @@ class _Fit:
         self._numbers = indicator_numbers(codebook, rows)
         self._indicators, self._blank = Indicators(self._numbers, rows), old.blank
         gram = self._indicators.gram()
-        self._shares, self._inverse = np.diag(gram), np.linalg.pinv(gram, rcond=1e-9, hermitian=True)
+        self._gram, self._inverse = gram, np.linalg.pinv(gram, rcond=1e-9, hermitian=True)
 
         fine, tables = zip(
             *(stepped(codebook.ordered_columns[each.column], each) for each in self._scores), strict=True
         )
         self._encoding = Encoding((*fine, *(codebook.modelled[name] for name in self._numbers)))
         self._tables = [*tables, *(np.array(each, np.int64) for each in self._numbers.values())]
-        self._values = values
+        self._old, self._values = old, values
+        self._curves = tuple(Curve.fitted(score.of(each)) for score, each in zip(self._scores, values, strict=True))
         self._sorted_codes = [column.bins.find(each.astype(float)) for column, each in zip(fine, values, strict=True)]
         self._spreads, self._tilts = list(map(Spread.of, self._scores, values)), np.zeros((d, 2))
         self._tilting = np.linalg.inv([each.response() + tuning.TILT_RIDGE * np.eye(2) for each in self._spreads])
@@ -187,8 +207,8 @@ class _Fit:
         self._winsorizer = winsorizer_for(effects, covariance)
         self._start = self._winsorizer.of(start, self._indicators)
         self._mixing, self._shifts = np.eye(d), np.zeros((self._indicators.count, d))
-        self._latent = self._start
-        by_rank(self._latent, self._blank, self._sorted_codes, self._codes.T)
+        self._bends, self._latent = np.zeros((d, d)), self._start
+        self._codes = self._coded(self._ranks(self._latent, self._tilts))
 
     def transport(self) -> Transport:
         return Transport(
@@ -200,11 +220,14 @@ class _Fit:
             shifts=self._shifts.tolist(),
             tilts=self._tilts.tolist(),
             fill=self._fill.tolist(),
+            curves=self._curves if self._bends.any() else (),
+            bends=self._bends.tolist() if self._bends.any() else (),
         )
 
-    def measure_and_match(self, curator: Curator, total: float, rho: Fraction) -> None:
-        whitening, factor = self._whitening()
-        for_crosses = rho * (tuning.CROSSES_SHARE if self._numbers else tuning.MEANS_SHARE)
+    def measure_and_match(self, curator: Curator, total: float, rho: Fraction, steps: int, with_curves: bool) -> float:
+        """Returns the least share of its variance that the round has left to any direction."""
+        whitening, factor = self._whitening(with_curves)
+        for_crosses = rho * (tuning.CROSSES_SHARE if whitening.features > 1 else tuning.MEANS_SHARE)
         products, crosses = curator.moments(Moments(self._encoding, whitening), rho - for_crosses, for_crosses)
         now = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
         seen = _Means.of(np.append(products.values, crosses.values), whitening, total)
@@ -212,20 +235,21 @@ class _Fit:
         left, _, right = np.linalg.svd(factor)
         turn, d = left @ right, len(factor)
         gaps, upper = turn @ (seen.products - now.products) @ turn.T, np.triu_indices(d)
-        gaps[upper] = _shrunk(gaps[upper], products.sigma / (total * _product_units(d)))
+        gaps[upper] = shrunk(gaps[upper], products.sigma / (total * _product_units(d)))
         gaps = np.triu(gaps) + np.triu(gaps, 1).T
-        by_label = _shrunk((seen.crosses - now.crosses) @ turn.T, crosses.sigma / (total * _cross_units(whitening)))
-        target = _Means(now.products + turn.T @ gaps @ turn, now.crosses + by_label @ turn)
+        by_feature, sigma = (seen.crosses - now.crosses) @ turn.T, crosses.sigma / (total * _cross_units(whitening))
+        for kind in (slice(self._indicators.count), slice(self._indicators.count, None))[: 1 + with_curves]:
+            by_feature[kind] = shrunk(by_feature[kind], sigma[kind])
+        target = _Means(now.products + turn.T @ gaps @ turn, now.crosses + by_feature @ turn)
         # A variance below the noise may be that of any thinner direction, and the next round will look again.
         least = max(tuning.MIN_VARIANCE_RATIO, products.sigma / (total * _product_units(1)[0]))
         values, vectors = np.linalg.eigh(target.products)
         floors = np.minimum(least, np.einsum("ji,jk,ki->i", vectors, now.products, vectors))
         target = target._replace(products=(vectors * np.maximum(values, floors)) @ vectors.T)
-        self._match(target, now, whitening, factor)
-        sigmas = _Means.of(
-            np.repeat([products.sigma, crosses.sigma], [whitening.products, whitening.effects.size]), whitening, total
-        )
-        self._last = whitening, target, sigmas
+        self._match(target, now, whitening, factor, steps)
+        sigmas = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
+        self._last = whitening, target, _Means.of(sigmas, whitening, total)
+        return float(values[0] / max(np.linalg.eigvalsh(now.products)[0], least))
 
     def temper(self, marginals: _Marginals) -> None:
         """Drop the move of each column whose marginals lose more by it than the moments gain, in chi-square.
@@ -234,33 +258,48 @@ class _Fit:
         move that mends a mean would blur it.
         """
         (whitening, target, sigmas), d = self._last, len(self._scores)
-        names, rows = [score.column for score in self._scores], self._indicators.rows
+        ranks = self._ranks(self._start, np.zeros((d, 2))), self._ranks(self._latent, self._tilts)
+        unmoved, moved = map(self._coded, ranks)
+        versions = [Quantities(self._at(each, self._values, self._old.units.T).T, self._blank) for each in ranks]
+        chi_square = marginals.judge([score.column for score in self._scores], versions)
 
-        def cost(shares: Floats) -> float:
-            latent = self._start + shares * (self._latent - self._start)
-            chosen = list(map(Spread.tilted, self._spreads, shares[:, None] * self._tilts))
-            ranks = np.zeros(latent.shape, np.int64)
-            by_rank(latent, self._blank, chosen, ranks)
-            codes, units = self._codes.copy(), np.zeros(latent.shape, np.int64)
-            for at, known in enumerate(~self._blank.T):
-                codes[at, known] = self._sorted_codes[at][ranks[known, at]]
-                units[known, at] = self._values[at][ranks[known, at]]
-            means = _Means.of(whitening.sums(codes), whitening, rows)
+        def cost(moves: Flags) -> float:
+            codes = unmoved.copy()
+            codes[:d][moves] = moved[:d][moves]
+            means = _Means.of(whitening.sums(codes), whitening, self._indicators.rows)
             products, crosses = ((a - b) / sigma for a, b, sigma in zip(means, target, sigmas, strict=True))
             of_moments = (np.triu(products) ** 2).sum() + (crosses**2).sum()
-            return float(of_moments + tuning.MARGINALS_WEIGHT * marginals.chi_square(names, units, self._blank))
+            return float(of_moments + tuning.MARGINALS_WEIGHT * chi_square(moves.astype(int).tolist()))
 
         # A column moves fully or not at all. Part of a move would leave part of the bias in every slope.
-        least, share = min((cost(np.full(d, each)), each) for each in (0.0, 1.0))
-        best = np.full(d, share)
+        least, all_move = min((cost(np.full(d, each)), each) for each in (False, True))
+        best = np.full(d, all_move)
         for at in range(d if d <= _MAX_TEMPERED_SINGLY else 0):
-            tried = np.where(np.arange(d) == at, 1 - best, best)
+            tried = np.where(np.arange(d) == at, ~best, best)
             if (lower := cost(tried)) < least:
                 least, best = lower, tried
-        self._mixing = np.eye(d) + best * (self._mixing - np.eye(d))
-        self._shifts, self._tilts = best * self._shifts, best[:, None] * self._tilts
+        self._mixing = np.where(best, self._mixing, np.eye(d))
+        self._shifts, self._bends = np.where(best, self._shifts, 0), np.where(best, self._bends, 0)
+        self._tilts = np.where(best[:, None], self._tilts, 0)
 
-    def _whitening(self) -> tuple[Whitening, Floats]:
+    def _ranks(self, latent: Floats, tilts: Floats) -> Integers:
+        """For each column and row, the position among the column's sorted values of the one that the row gets."""
+        ranks = np.zeros(latent.shape[::-1], np.int64)
+        by_rank(latent, self._blank, list(map(Spread.tilted, self._spreads, tilts)), ranks.T)
+        return ranks
+
+    def _at(self, ranks: Integers, ascending: Sequence[Integers], others: NDArray[Any]) -> NDArray[Any]:
+        """A copy of `others`, with the ordered columns' cells that are not blank taken from `ascending`."""
+        cells = others.copy()
+        for at, values in enumerate(ascending):
+            if len(values):
+                cells[at] = np.where(self._blank[:, at], cells[at], values[ranks[at]])
+        return cells
+
+    def _coded(self, ranks: Integers) -> Codes:
+        return self._at(ranks, self._sorted_codes, self._codes)
+
+    def _whitening(self, with_curves: bool) -> tuple[Whitening, Floats]:
         """The request that whitens the rows as they stand, and its factor as floats."""
         d, unit = len(self._scores), fixed_point.SCORE_UNIT
         looked_up = np.column_stack([table[codes] for table, codes in zip(self._tables[:d], self._codes, strict=False)])
@@ -269,8 +308,15 @@ class _Fit:
         factor = np.linalg.cholesky(covariance)
         lengths = np.linalg.norm(np.where(self._blank, 0, residuals @ np.linalg.inv(factor).T), axis=1)
 
-        weights = np.rint(_WEIGHT_UNIT * tuning.indicator_weights(self._shares)).astype(np.int64)
-        heights = np.sqrt(self._indicators.times(np.square(weights[:, None], dtype=np.float64)))[:, 0]
+        shares = np.diag(self._gram)
+        weights = np.rint(_WEIGHT_UNIT * tuning.indicator_weights(shares)).astype(np.int64)
+        centres = np.append(0, np.rint(weights * shares)[1:]).astype(np.int64)
+        own_squares = np.asarray((weights - centres) ** 2 - centres**2, np.float64)
+        squares = self._indicators.times(own_squares[:, None])[:, 0] + centres @ centres
+        curves = self._curve_tables() if with_curves else []
+        for table, codes in zip(curves, self._codes, strict=False):
+            squares += table[codes] ** 2
+        heights = np.sqrt(squares)
         radius = np.quantile(lengths, self._unclipped)
         cross_radius = np.quantile(lengths * heights, self._unclipped)
         # Where nearly all residuals are zero, the few that differ must still count.
@@ -281,48 +327,75 @@ class _Fit:
             in_fixed_point(effects),
             in_fixed_point(factor),
             weights,
+            centres,
+            np.concatenate([np.empty(0, np.int64), *curves]),
             min(round(radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS),
             min(round(cross_radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS * fixed_point.MAX_WEIGHT),
         )
         return whitening, np.asarray(factor, np.float64)
 
-    def _match(self, target: _Means, now: _Means, whitening: Whitening, factor: Floats) -> None:
+    def _curve_tables(self) -> list[Integers]:
+        """For each ordered column, the curve at each of its codes, in the units of the weights."""
+        tables, limit = [], fixed_point.MAX_WEIGHT
+        for curve, scores in zip(self._curves, self._tables, strict=False):
+            values = np.rint(_WEIGHT_UNIT * tuning.CURVE_WEIGHT * curve.of(scores / fixed_point.SCORE_UNIT))
+            tables.append(np.where(scores == fixed_point.NO_SCORE, 0, np.clip(values, -limit, limit)).astype(np.int64))
+        return tables
+
+    def _match(self, target: _Means, now: _Means, whitening: Whitening, factor: Floats, steps: int) -> None:
         """Newton's steps, as if scores were Gaussian and nothing were clipped. One that does harm is halved."""
+        labels, identity = self._indicators.count, np.eye(len(factor))
+        with_curves = whitening.features > labels
+        inverse = self._inverse_with_curves() if with_curves else self._inverse
+        own_axes = factor / np.linalg.norm(factor, axis=1, keepdims=True)
+
+        def cross_gaps(means: _Means) -> Floats:
+            """With the indicators no longer centred, and without a curve's gap in its own column, which ranks undo."""
+            gaps = target.crosses - means.crosses
+            gaps[:labels] += np.outer(whitening.centres / whitening.weights, gaps[0])
+            if with_curves:
+                gaps[labels:] -= (gaps[labels:] * own_axes).sum(axis=1, keepdims=True) * own_axes
+            return gaps
 
         def misfit(means: _Means) -> float:
-            crosses = means.crosses - target.crosses
-            return float(
-                ((means.products - target.products) ** 2).sum() + 2 * (crosses * (self._inverse @ crosses)).sum()
-            )
+            gaps = cross_gaps(means)
+            return float(((means.products - target.products) ** 2).sum() + 2 * (gaps * (inverse @ gaps)).sum())
 
-        rate, identity = 1.0, np.eye(len(factor))
-        for _ in range(tuning.MATCHING_STEPS):
+        rate, deviations = 1.0, self._start.std(axis=0)
+        for _ in range(steps):
             have, want = (
                 factor @ (each.products + tuning.MATCHING_RIDGE * identity) @ factor.T for each in (now, target)
             )
-            stretch = rate * (_least_movement(have, want) - identity)
+            stretch = rate * (least_movement(have, want) - identity)
+            pushes = rate * inverse @ cross_gaps(now) @ factor.T
             effects = self._inverse @ self._indicators.means(self._latent)
             mixing = self._mixing + self._mixing @ stretch
-            shifts = self._shifts + (self._shifts - effects) @ stretch
-            shifts += rate * self._inverse @ (target.crosses - now.crosses) @ factor.T
-            latent = self._start @ mixing + self._indicators.times(shifts)
+            shifts = self._shifts + (self._shifts - effects) @ stretch + pushes[:labels]
+            bends = self._bends + self._bends @ stretch + (pushes[labels:] if with_curves else 0)
+            linear = self._start @ mixing + self._indicators.times(shifts)
             # Ranks ignore a column's centre and scale, so the tilts take over those changes.
-            scale = self._start.std(axis=0) / np.maximum(latent.std(axis=0), 1e-12)
-            centre = latent.mean(axis=0)
+            centre, scale = linear.mean(axis=0), deviations / np.maximum(linear.std(axis=0), 1e-12)
             shifts[0] -= centre
-            wanted = [(latent**power - self._latent**power).mean(axis=0) for power in (1, 2)]
+            latent = (linear - centre) * scale
+            if with_curves:
+                latent += curved(latent, self._blank, self._curves) @ (bends * scale)
+            means, variances = latent.mean(axis=0) / scale + centre, latent.var(axis=0) / scale**2
+            wanted = [means - self._latent.mean(axis=0), variances + means**2 - (self._latent**2).mean(axis=0)]
             tilts = self._tilts + np.einsum("jab,bj->ja", self._tilting, wanted)
-            chosen = map(Spread.tilted, self._spreads, tilts)
-            codes = self._codes.copy()
-            by_rank(
-                latent, self._blank, [each[at] for each, at in zip(self._sorted_codes, chosen, strict=True)], codes.T
-            )
+            codes = self._coded(self._ranks(latent, tilts))
             then = _Means.of(whitening.sums(codes), whitening, self._indicators.rows)
             if misfit(then) >= misfit(now):
                 rate /= 2
                 continue
-            self._mixing, self._shifts, self._latent = mixing * scale, shifts * scale, (latent - centre) * scale
-            self._codes, self._tilts, now = codes, tilts, then
+            self._mixing, self._shifts, self._bends = mixing * scale, shifts * scale, bends * scale
+            self._latent, self._codes, self._tilts, now = latent, codes, tilts, then
+
+    def _inverse_with_curves(self) -> Floats:
+        """The pseudo-inverse of the mean products of the indicators and the curves."""
+        curves = curved(self._latent, self._blank, self._curves)
+        crosses = self._indicators.means(curves)
+        own = curves.T @ curves / len(curves) + tuning.CURVE_RIDGE * np.eye(len(self._curves))
+        return np.linalg.pinv(np.block([[self._gram, crosses], [crosses.T, own]]), rcond=1e-9, hermitian=True)
 
     def _regressed(self, scores: Floats) -> tuple[Floats, Floats, Floats]:
         """The indicators' effects, the residuals, and their covariance."""
@@ -330,21 +403,3 @@ class _Fit:
         residuals = scores - self._indicators.times(effects)
         ridge = tuning.MIN_DEVIATION**2 * np.eye(scores.shape[1])
         return effects, residuals, residuals.T @ residuals / len(residuals) + ridge
-
-
-def _least_movement(have: Floats, want: Floats) -> Floats:
-    """The symmetric matrix that takes one covariance to another with the least mean squared movement."""
-    root, inverse_root = matrix_power(have, 0.5), matrix_power(have, -0.5)
-    return inverse_root @ matrix_power(root @ want @ root, 0.5) @ inverse_root
-
-
-def _shrunk(gaps: Floats, sigmas: Floats) -> Floats:
-    """Each gap's posterior mean, by empirical Bayes: the true gaps are a mixture of centred normals, fitted by EM."""
-    variances = np.array(tuning.GAP_SCALES) ** 2
-    exponents = -((gaps / sigmas).reshape(-1, 1) ** 2) / (2 * (1 + variances)) - np.log1p(variances) / 2
-    likelihoods = np.exp(exponents - exponents.max(axis=1, keepdims=True))
-    shares = np.ones(len(variances))
-    for _ in range(30):
-        posterior = likelihoods * shares / (likelihoods @ shares)[:, None]
-        shares = posterior.sum(axis=0) + 0.1
-    return np.asarray(gaps * (posterior @ (variances / (1 + variances))).reshape(gaps.shape))

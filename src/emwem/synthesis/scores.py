@@ -1,4 +1,4 @@
-"""The parts of a transport that follow from the synthetic rows alone, before any moment is measured."""
+"""The parts of a transport that follow from the synthetic rows alone, and the algebra for fitting the rest."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -118,3 +118,21 @@ def fill_for(scores: Floats, blank: Flags, indicators: Indicators, gram: Floats)
 def winsorizer_for(effects: Floats, covariance: Floats) -> Winsorizer:
     variances, axes = np.linalg.eigh(covariance)
     return Winsorizer(effects=effects.tolist(), axes=axes.tolist(), limits=tuning.winsor_limits(variances).tolist())
+
+
+def least_movement(have: Floats, want: Floats) -> Floats:
+    """The symmetric matrix that takes one covariance to another with the least mean squared movement."""
+    root, inverse_root = matrix_power(have, 0.5), matrix_power(have, -0.5)
+    return inverse_root @ matrix_power(root @ want @ root, 0.5) @ inverse_root
+
+
+def shrunk(gaps: Floats, sigmas: Floats) -> Floats:
+    """Each gap's posterior mean, by empirical Bayes: the true gaps are a mixture of centred normals, fitted by EM."""
+    variances = np.array(tuning.GAP_SCALES) ** 2
+    exponents = -((gaps / sigmas).reshape(-1, 1) ** 2) / (2 * (1 + variances)) - np.log1p(variances) / 2
+    likelihoods = np.exp(exponents - exponents.max(axis=1, keepdims=True))
+    shares = np.ones(len(variances))
+    for _ in range(30):
+        posterior = likelihoods * shares / (likelihoods @ shares)[:, None]
+        shares = posterior.sum(axis=0) + 0.1
+    return np.asarray(gaps * (posterior @ (variances / (1 + variances))).reshape(gaps.shape))

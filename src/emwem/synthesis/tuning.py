@@ -205,13 +205,13 @@ MAX_MOMENT_NOISE = 0.07
 """If even their whole share would leave more noise than this on a correlation, marginals make better use of it."""
 
 
-def moment_rounds(noise: float) -> tuple[Fraction, ...]:
-    """Each round's share. Early rounds find the thin directions, which they cannot see through much noise."""
-    if noise > 0.03:
-        return (Fraction(1),)
-    return Fraction(3, 20), Fraction(5, 20), Fraction(12, 20)
-
-
+MAX_NOISE_FOR_DETAIL = 0.03
+"""Through more noise, neither thin directions nor curves can be seen, and looking for them wastes budget."""
+HUGE_TABLE_ROWS, HUGE_TABLE_NOISE, HUGE_TABLE_THINNING = 1_000_000, 0.0005, 0.25
+"""Each round is a pass over the rows. On so many, with so little noise, a second follows only if the first has cut some
+direction's variance to this share."""
+MOMENT_ROUNDS = Fraction(3, 20), Fraction(5, 20), Fraction(12, 20)
+"""Each round's share otherwise. The early ones find the thin directions."""
 CROSSES_SHARE, MEANS_SHARE = Fraction(1, 2), Fraction(1, 10)
 """Of a round, for sums by label; and for the plain sums, where there are no labels."""
 
@@ -240,6 +240,11 @@ MIN_VARIANCE_RATIO = 0.02
 """The most that one round may thin a direction's variance."""
 MATCHING_STEPS, MATCHING_RIDGE = 3, 0.01
 """Steps towards each round's moments; and what is added to both covariances, so that a flat direction stays finite."""
+FEW_ROUNDS_STEPS = 6
+"""The steps if there are fewer rounds, each with farther to go."""
+CURVE_WEIGHT, CURVE_RIDGE = 1.0, 0.5
+"""A curve's weight among the features, where the intercept has 1; and what keeps like curves from large, opposed
+bends."""
 SCORE_TRIM = 0.0005
 """The share of values at each end that score alike, so that a stray one does not set the scale."""
 MAX_PLAIN_VALUES = 20
