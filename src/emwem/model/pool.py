@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from emwem.marginals import Codes, Domain, Forbidden, Layout, Marginal, Measurement, count, count_flat
 from emwem.model import tuning
+from emwem.model import weights as weighting
 from emwem.model.chapters import Chapters, Levels
 from emwem.model.denoise import denoised
 from emwem.model.fit import LBFGS, Observations, Point, absorb
@@ -204,5 +205,6 @@ def load_kernels() -> None:
     pool.relink()
     pool.fit(3)
     pool.refresh()
+    weighting.load_kernels()
     layout = Layout.of(domain, [(0, 1, 2)])
     round_to_targets(pool.subsample(2), domain, layout, pool.fitted_counts(layout), [1.0], ())

@@ -78,9 +78,12 @@ class Terms:
         k = self.position[term]
         return flat[self.layout.starts[k] : self.layout.starts[k + 1]].reshape(self.layout.shapes[k])
 
-    def folded(self, flat: Flat) -> Flat:
-        """A copy in which the maximal terms alone give each row the same sum as all the tables of `flat`."""
-        folded = flat.copy()
+    def folded(self, flat: Flat, spare: int = 0) -> Flat:
+        """A copy in which the maximal terms alone give each row the same sum as all the tables of `flat`.
+
+        It ends in `spare` zeros.
+        """
+        folded = np.concatenate([flat, np.zeros(spare, flat.dtype)])
         _fold(folded, self.folds)
         return folded
 

@@ -12,23 +12,38 @@ from emwem.model.simd import LANES
 from emwem.model.terms import Flat, Terms
 
 Weights = NDArray[np.float32]
+Cells = NDArray[np.uint16 | np.uint32]
+"""For each group of terms, each row's cell in each of them."""
 
+_GROUP = 4  # `_sum_and_count` is written out for this many.
 _MAX_PARTS = 8  # Each thread's part of the rows counts into tables of its own, which must then be added up.
 _MAX_EXPONENT = np.float32(30)  # Keeps weights and their squares within float32.
 
 
 class IndexedRows:
-    """Rows, with the cell that each takes in each maximal term looked up once."""
+    """Rows, with the cell that each takes in each maximal term looked up once.
+
+    The terms are taken in groups, whose tables stay in the processor's cache while many rows pass through them.
+    """
 
     def __init__(self, codes: Codes, terms: Terms) -> None:
         self.terms = terms
         self.size = codes.shape[1]
-        self._cells = np.empty((self.size, len(terms.maximal_terms)), np.uint32)
-        parts = min(_MAX_PARTS, thread_count(), 1 + self._cells.size // 2**17)
-        self._parts = [slice(self.size * i // parts, self.size * (i + 1) // parts) for i in range(parts)]
         layout, maximal = terms.layout, terms.maximal_terms
-        tables = layout.columns[maximal], layout.strides[maximal], layout.starts[maximal]
-        in_parallel(lambda rows: _index(codes, rows.start, *tables, self._cells[rows]), self._parts)
+        # The last group is filled up with terms that each have one spare cell, after all the others.
+        spare = -len(maximal) % _GROUP
+        columns, strides = (np.pad(each[maximal], [(0, spare), (0, 0)]) for each in (layout.columns, layout.strides))
+        self._starts = np.append(layout.starts[maximal], layout.cells + np.arange(spare))
+        count = min(_MAX_PARTS, thread_count(), 1 + self.size * len(maximal) // 2**17)
+        kind = np.uint16 if np.diff(layout.starts).max() <= 2**16 else np.uint32
+
+        def index(part: int) -> tuple[slice, Cells]:
+            rows = slice(self.size * part // count, self.size * (part + 1) // count)
+            cells: Cells = np.empty((len(columns) // _GROUP, (rows.stop - rows.start) * _GROUP), kind)
+            _index(codes, rows.start, columns, strides, cells)
+            return rows, cells
+
+        self._parts = in_parallel(index, range(count))
 
     def reweighted(self, change: Flat, total: float) -> tuple[Weights, Flat]:
         """Weights exp(sum of `change`) that add up to `total`, and every term's weighted counts."""
@@ -44,12 +59,12 @@ class IndexedRows:
         return self._count(values, weights, False)
 
     def _count(self, values: Flat, weights: Weights, exponentiate: bool) -> Flat:
-        folded = self.terms.folded(values)
+        folded = self.terms.folded(values, spare=_GROUP)
 
-        def count_part(rows: slice) -> Flat:
-            counts = self.terms.zeros()
-            _sum_and_count(self._cells[rows], folded, weights[rows], counts, exponentiate)
-            return counts
+        def count_part(part: tuple[slice, Cells]) -> Flat:
+            counts = np.zeros(len(folded), np.float32)
+            _sum_and_count(part[1], self._starts, folded, weights[part[0]], counts, exponentiate)
+            return counts[:-_GROUP]
 
         counts, *others = in_parallel(count_part, self._parts)
         for other in others:
@@ -58,48 +73,59 @@ class IndexedRows:
 
 
 @kernel
-def _index(
-    codes: Codes,
-    first_row: int,
-    columns: NDArray[np.int64],
-    strides: NDArray[np.int64],
-    starts: NDArray[np.int64],
-    cells: NDArray[np.uint32],
-) -> None:
-    buffer = np.empty(128, np.uint32)
-    for begin in range(0, len(cells), len(buffer)):
-        run = buffer[: min(len(buffer), len(cells) - begin)]
-        for k in range(len(columns)):
-            locate(codes, first_row + begin, columns[k], strides[k], starts[k], run)
-            for row in range(len(run)):
-                cells[np.uint64(begin + row), k] = run[row]
+def _index(codes: Codes, first_row: int, columns: NDArray[np.int64], strides: NDArray[np.int64], cells: Cells) -> None:
+    rows, runs = cells.shape[1] // _GROUP, np.empty((_GROUP, 528), np.uint32)
+    for group in range(len(cells)):
+        for begin in range(0, rows, runs.shape[1]):
+            length, own = min(runs.shape[1], rows - begin), cells[group, begin * _GROUP :]
+            for k in range(_GROUP):
+                term = group * _GROUP + k
+                locate(codes, first_row + begin, columns[term], strides[term], 0, runs[k, :length])
+            for row in range(length):
+                for k in range(_GROUP):
+                    own[np.uint64(row * _GROUP + k)] = runs[k, row]
 
 
 @kernel
-def _sum_and_count(cells: NDArray[np.uint32], values: Flat, weights: Weights, counts: Flat, exponentiate: bool) -> None:
-    maximal = cells.shape[1]
-    sums = np.zeros(256, np.float32)
-    for begin in range(0, len(cells), len(sums)):
-        block, block_weights = cells[begin : begin + len(sums)], weights[begin : begin + len(sums)]
-        for row in range(len(block)):
-            total = np.float32(0)
-            for k in range(maximal):
-                total += values[block[row, k]]
-            sums[row] = total
-        if exponentiate:
-            for row in range(len(block)):
-                sums[row] = max(-_MAX_EXPONENT, min(sums[row], _MAX_EXPONENT))
-            for row in range(0, len(block), LANES):
-                simd.store(sums, row, simd.exp(simd.load(sums, row)))
-            for row in range(len(block)):
-                block_weights[row] = sums[row]
-        else:
-            for row in range(len(block)):
-                sums[row] *= block_weights[row]
-        for row in range(len(block)):
-            weight = sums[row]
-            for k in range(maximal):
-                counts[block[row, k]] += weight
+def _sum_and_count(
+    cells: Cells, starts: NDArray[np.int64], values: Flat, weights: Weights, counts: Flat, exponentiate: bool
+) -> None:
+    rows, u = len(weights), np.uint64
+    sums = np.zeros(rows + LANES, np.float32)
+    for group in range(len(cells)):
+        own, first = cells[group], group * _GROUP
+        a, b = values[starts[first] :], values[starts[first + 1] :]
+        c, d = values[starts[first + 2] :], values[starts[first + 3] :]
+        for row in range(rows):
+            at = row * _GROUP
+            sums[row] += (a[own[u(at)]] + b[own[u(at + 1)]]) + (c[own[u(at + 2)]] + d[own[u(at + 3)]])
+    if exponentiate:
+        for row in range(rows):
+            sums[row] = max(-_MAX_EXPONENT, min(sums[row], _MAX_EXPONENT))
+        for row in range(0, rows, LANES):
+            simd.store(sums, row, simd.exp(simd.load(sums, row)))
+        for row in range(rows):
+            weights[row] = sums[row]
+    else:
+        for row in range(rows):
+            sums[row] *= weights[row]
+    for group in range(len(cells) - 1, -1, -1):
+        own, first = cells[group], group * _GROUP
+        a, b = counts[starts[first] :], counts[starts[first + 1] :]
+        c, d = counts[starts[first + 2] :], counts[starts[first + 3] :]
+        for row in range(rows):
+            at, weight = row * _GROUP, sums[row]
+            a[own[u(at)]] += weight
+            b[own[u(at + 1)]] += weight
+            c[own[u(at + 2)]] += weight
+            d[own[u(at + 3)]] += weight
+
+
+def load_kernels() -> None:
+    """Run the kernels for terms of over 2^16 cells once, on no rows."""
+    cells, ones, flat = np.empty((0, 0), np.uint32), np.ones((1, 3), np.int64), np.zeros(0, np.float32)
+    _index(np.zeros((2, 2), np.uint16), 0, ones, ones, cells)
+    _sum_and_count(cells, ones[0], flat, flat, flat, True)
 
 
 def effective_share(weights: Weights) -> float:
