@@ -6,6 +6,7 @@ when it forks (OpenMP) or when two threads call in at once (workqueue), and they
 
 import contextlib
 import functools
+import itertools
 import logging
 import os
 from collections import deque
@@ -120,9 +121,16 @@ def blocks(length: int, size: int) -> list[tuple[int, int]]:
 
 def overlapped(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
     """Like `map`, but a few tasks ahead and on threads of its own, so `work` may use `in_parallel`."""
+    tasks = iter(tasks)
+    first = list(itertools.islice(tasks, 2))
+    if len(first) < 2:  # Not worth a thread.
+        yield from map(work, first)
+        return
     threads = min(thread_count(), _MAX_READING_THREADS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads, thread_name_prefix="emwem-table") as pool:
+        while first:  # Emptied, so that no task is held for the whole pass.
+            pending.append(pool.submit(work, first.pop(0)))
         for task in tasks:
             pending.append(pool.submit(work, task))
             if len(pending) > threads:

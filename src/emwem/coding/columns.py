@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from emwem.coding.limits import MAX_LABEL_LENGTH
@@ -125,6 +126,13 @@ class Coded(Published):
     def read(self, *cells: pa.Array) -> Reading:
         """Each cell's code and verdict, from its own row alone. No text makes it raise."""
         raise NotImplementedError
+
+    def codes_of_batch(self, batch: pa.RecordBatch) -> NDArray[np.uint16]:
+        """The codes of `read_batch` alone, which is quicker."""
+        cells = batch.column(self.sources[0])
+        if len(self.sources) > 1 or not pa.types.is_dictionary(cells.type):
+            return self.read_batch(batch).codes.astype(np.uint16)
+        return self.read(cells.dictionary.cast(pa.string())).codes.astype(np.uint16).take(to_numpy(cells.indices))
 
     def read_batch(self, batch: pa.RecordBatch) -> Reading:
         """The result of `read` for a batch of canonical text. A dictionary's entries are read once each."""

@@ -115,7 +115,8 @@ def read_seconds(
         if not (unread := np.flatnonzero(np.isnan(seconds))).size:
             break
         found = pc.extract_regex(take(cells, unread), _pattern(each))
-        seconds[unread[to_numpy(found.is_valid())]] = _seconds(found.drop_null(), last_year, local)
+        if found.null_count < len(found):
+            seconds[unread[to_numpy(found.is_valid())]] = _seconds(found.drop_null(), last_year, local)
     return seconds
 
 
@@ -124,7 +125,9 @@ def _seconds(found: pa.StructArray, last_year: int, local: bool) -> Floats:
     absent = pa.repeat(scalar(""), len(found))
 
     def number(name: str, default: int = 0) -> Integers:
-        text = parts.get(name, absent)
+        if name not in parts:
+            return np.full(len(found), default, np.int64)
+        text = parts[name]
         return to_numpy(pc.if_else(to_arrow(is_blank(text)), scalar(str(default)), text).cast(pa.int64()))
 
     year = number("Y") if "Y" in parts else last_year - (last_year - number("y")) % 100

@@ -63,6 +63,8 @@ def undecorated(cells: pa.Array) -> pa.Array:
 
 def read_numbers(cells: pa.Array, decimal_marks: str) -> Floats:
     """Each cell's number, or NaN."""
+    if pc.all(pc.ascii_is_decimal(cells), skip_nulls=False).as_py():  # Only a short cut, for bare digits.
+        return _floats(cells).copy()
     values = np.full(len(cells), np.nan)
     text = undecorated(cells)
     point = matches(text, f"{WITH_POINT}|{_INFINITE}")

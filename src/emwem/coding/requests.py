@@ -311,7 +311,7 @@ class Encoding:
     def encode(self, batch: pa.RecordBatch) -> Codes:
         codes = np.empty((len(self.modelled), batch.num_rows), np.uint16)
         for at, column in enumerate(self.modelled):
-            codes[at] = column.read_batch(batch).codes
+            codes[at] = column.codes_of_batch(batch)
         return codes
 
     def encode_respelled(self, batch: pa.RecordBatch) -> Codes:

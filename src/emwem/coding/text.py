@@ -4,6 +4,7 @@ Arrow imports pandas, if it is installed, whenever it converts a Python value or
 than reading most files. `to_arrow`, `to_numpy`, `strings` and `scalar` convert through buffers instead.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -54,6 +55,7 @@ def strings(values: Sequence[str]) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers).cast(pa.string())
 
 
+@functools.lru_cache(maxsize=1024, typed=True)
 def scalar(value: str | int) -> pa.Scalar:
     return (strings([value]) if isinstance(value, str) else to_arrow(np.array([value], np.int64)))[0]
 

@@ -77,8 +77,7 @@ class LocalTable:
     def coded_batches(
         self, columns: Sequence[str], encoder: Callable[[pa.RecordBatch], NDArray[Any]]
     ) -> Iterator[NDArray[Any]]:
-        schema = pa.schema([(name, pa.dictionary(pa.int32(), pa.string())) for name in columns])
-        return overlapped(lambda rows: encoder(rows.select(list(columns)).cast(schema)), self.rows())
+        return overlapped(lambda rows: encoder(rows.select(list(columns))), self.rows())
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         schema = pa.schema([(name, pa.string()) for name in self.names])
