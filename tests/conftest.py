@@ -1,4 +1,11 @@
+import gc
 import logging
+import os
+
+# Before NumPy loads: idle BLAS threads would spin on the core of another test.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Tests start many processes, and each would compile the sources again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +17,17 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_audit.py", "test_spark.py"))
+
+
+def pytest_collection_finish():
+    """The libraries and the tests are a million lasting objects, which the collector need not search again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

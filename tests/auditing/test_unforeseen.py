@@ -138,7 +138,7 @@ BUGS = [
 @pytest.mark.parametrize(("plant", "scenario", "check", "fault"), BUGS, ids=[bug[0].__name__ for bug in BUGS])
 def test_a_planted_bug_is_caught(monkeypatch, plant, scenario, check, fault):
     plant(monkeypatch)
-    assert fault in caught(scenario, check)
+    assert fault in caught(scenario, check, until=fault)
 
 
 def test_noise_outside_a_mechanism_is_also_found_by_the_recount(monkeypatch):

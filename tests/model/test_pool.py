@@ -25,13 +25,14 @@ def test_the_fit_finds_the_optimum_of_the_dense_model():
     observations = Observations(terms, [measured(table, marginal, 15.0, rng) for marginal in marginals])
     prior = Prior(terms, terms.zeros(), [no_links()] * 4, np.ones(len(terms.layout), np.float32))
     precision = observations.precision_for(rows.shape[1])
+    in_cell = np.array([plain_energy(rows, terms.layout, cell) for cell in np.eye(terms.layout.cells)])
 
     def weights_of(theta):
-        weights = np.exp(plain_energy(rows, terms.layout, theta))
+        weights = np.exp(theta @ in_cell)
         return weights * observations.total / weights.sum()
 
     def loss(theta):
-        counts = np.concatenate([plain_count(rows, domain, t, weights_of(theta)).ravel() for t in terms.position])
+        counts = in_cell @ weights_of(theta)
         return precision @ (counts - observations.counts) ** 2 / 2 + prior.penalty(theta.astype(np.float32))[0]
 
     best = optimize.minimize(loss, terms.zeros().astype(float), method="L-BFGS-B", options={"eps": 1e-4})

@@ -22,8 +22,6 @@ from emwem.readers import spark as spark_reader
 from emwem.readers.spark import spark_session
 from emwem.releases.frames import generate_in_executors
 
-pytestmark = pytest.mark.xdist_group("spark")
-
 MASTER = "local-cluster[2,1,1024]"
 
 
@@ -33,6 +31,8 @@ def spark():
         pytest.skip("Spark needs Java, which is not installed")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        # So short a run never repays the optimising compiler, a parallel collector or a web page.
+        patch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dspark.ui.enabled=false")
         session = spark_session(MASTER)
         # Small tables would otherwise be shuffled into a single partition.
         session.conf.set("spark.sql.adaptive.enabled", "false")

@@ -65,8 +65,9 @@ class Trial:
         if not self.scenario.is_variant:
             near["with one person fewer"] = neighbours.without_one(table, self.scenario.by_person, rng)
             far["with no rows"] = []
-        faults = [f"{name}, {fault}" for name, rows in near.items() for fault in self._compared(rows)]
-        faults += [f"{name}, {fault}" for name, rows in far.items() for fault in self._compared(rows, near=False)]
+        faults = (
+            f"{name}, {fault}" for name, rows in (near | far).items() for fault in self._compared(rows, name in near)
+        )
         return faults, f"{len(near) + len(far)} random tables, near and far", None
 
     def weights(self) -> Result:
