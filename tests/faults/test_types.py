@@ -131,6 +131,12 @@ def test_what_only_resembles_dates_is_none(make):
     assert run({"x": column(make)}, rho=EPSILON_ONE).codebook["x"].kind in ("integer", "category")
 
 
+def test_times_on_both_sides_of_midnight():
+    cells = column(lambda rng: f"{rng.choice([22, 23, 0, 1]):02}:{rng.randrange(60):02}")
+    hours = Counter(each.hour for each in run({"x": cells}, rho=EPSILON_ONE).drawn()["x"].to_pylist())
+    assert [hours[hour] / 5000 for hour in (22, 23, 0, 1)] == approx([0.25] * 4, abs=0.05)
+
+
 def test_a_placeholder_among_digits_leaves_them_dates():
     out = run({"x": column(lambda rng: "0" if rng.random() < 0.2 else f"{day(rng):%Y%m%d}")}).spelled()["x"]
     assert all(dt.date.fromisoformat(cell).year in range(2020, 2025) for cell in out if cell != "0")

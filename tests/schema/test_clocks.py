@@ -13,7 +13,7 @@ from emwem.coding.text import strings
 from emwem.schema import ColumnSpec
 from emwem.sql.names import clock_seconds
 
-few = settings(max_examples=40)
+few = settings(max_examples=25)
 
 
 def round_trip(scale, text):

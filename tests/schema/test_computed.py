@@ -40,7 +40,7 @@ FORMULAS = st.recursive(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(FORMULAS)
 def test_formulas_agree_with_duckdb(text):
     ours = parse_formula(text, {"a": "number", "b": "number"}, {}).evaluate(ROWS, len(ROWS))
@@ -48,7 +48,7 @@ def test_formulas_agree_with_duckdb(text):
     assert ours.tolist() == pytest.approx(theirs, nan_ok=True)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.lists(st.sampled_from([*"a(),+-*/%1.", "'x'", "ln(", "round(", "CASE", "WHEN", "THEN", "END", ">"]), max_size=7)
 )

@@ -27,7 +27,8 @@ def first_grid(scale: Scale, least_power: int, sparse: bool) -> Floats:
         return histograms.years(scale)
     if scale.kind == "time":
         step = (4 if sparse else 2) * _HOUR
-        return np.arange(step - 1, dates.DAY, step).astype(np.float64)
+        # The cell below the first edge is taken to be empty. Midnight, which often means "unknown", has its own.
+        return np.append([-1, 0], np.arange(step - 1, dates.DAY, step)).astype(np.float64)
     if scale.is_floating:
         powers = np.union1d(_POWERS, np.negative(_POWERS))[:: 2 if sparse else 1]
         sizes = np.array([*(float(f"1e{power}") for power in powers), float(f"1e{floating.MAX_POWER}")])
