@@ -88,13 +88,13 @@ def rolled_up(discovery: ColumnDiscovery) -> RequestGenerator[ColumnResult]:
     labels = [*common, *_new(ruled, common)]
     rare = known if spec.values is None else sorted(set(known) - set(labels))
 
-    lengths = list(spec.prefixes)
+    weights = {length: min(length, 3) for length in spec.prefixes}
     to_spend = _PREFIXES_SHARE * float(discovery.left)
-    for length in reversed(lengths):
-        offered = [*labels, *_new(_prefixes_of(rare, length), labels)]
+    for length in reversed(spec.prefixes):
+        offered = [*labels, *_new(_prefixes_of(rare, length), labels)[:MAX_LABELS]]
         if len(offered) == len(labels):
             continue
-        share = to_spend * length / sum(lengths) / float(discovery.left)
+        share = to_spend * weights[length] / sum(weights.values()) / float(discovery.left)
         cells = CodeOf(name, _draft(discovery, offered))
         (answer,) = yield [discovery.histogram(f"prefixes of {length}", cells, share)]
         threshold = clear_count(discovery, answer.sigma, _FALSE_ALARMS / (len(offered) - len(labels)))
