@@ -54,9 +54,11 @@ class Oracle(Protocol):
 def synthesize(curator: CodedCurator, task: Task) -> Outcome:
     """Spend the task's budget on measurements, and return the fitted model and its synthetic rows."""
     found, domain = task.discovery, curator.domain
-    kept = _measurable(task.workload)
+    kept, chapters = _measurable(task.workload), chapters_of(found.codebook)
+    # A lone kept marginal gets half the share for them. One with a list of codes needs both halves, for its rare codes.
+    parts = 2 if len(kept) == 1 and not chapters.keys().isdisjoint(kept[0]) else 1
     variances = [float(measurement.variance.mean()) for measurement in found.measurements]
-    schedule = Schedule.of(domain.sizes, variances, found.rows, task.rho, curator.sigma(task.rho), len(kept))
+    schedule = Schedule.of(domain.sizes, variances, found.rows, task.rho, curator.sigma(task.rho), parts * len(kept))
 
     one_way, history = list(found.estimates), []
     for column, rho in schedule.top_ups.items():
@@ -65,7 +67,7 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         history.append((again, error_before(again, np.maximum(one_way[column].counts, 0), max(1.0, found.rows))))
         one_way[column] = _merged(one_way[column], again)
     book = found.codebook
-    pool = Pool(domain, one_way, schedule.pool_size, task.rng, book.ordered, book.forbidden, chapters_of(book))
+    pool = Pool(domain, one_way, schedule.pool_size, task.rng, book.ordered, book.forbidden, chapters)
 
     notes = []
     if task.public is not None:
@@ -80,7 +82,7 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
             notes.append(Note(NoteKind.PUBLIC_TABLE, text))
         history += [_update(pool, probe) for probe in probes]
     if kept:
-        history += [_update(pool, curator.measure(marginal, schedule.keeping)) for marginal in kept]
+        history += [_update(pool, curator.measure(marginal, parts * schedule.keeping)) for marginal in kept]
         pool.fit(tuning.FIT_STEPS)
 
     for done, step in enumerate(run_rounds(curator, pool, task.workload, schedule, task.rng)):
