@@ -25,8 +25,11 @@ from emwem.coding.requests import (
     BinOf,
     ByLabel,
     CodeOf,
+    DayOf,
     DecimalsOf,
     Encoding,
+    FirstStray,
+    FirstStrayLabel,
     FormOf,
     HourOf,
     Moments,
@@ -35,6 +38,7 @@ from emwem.coding.requests import (
     Quantity,
     Request,
     RoundnessOf,
+    Strays,
     TextLabel,
     TruthSpellingOf,
     ValueLabel,
@@ -119,13 +123,30 @@ LABELS = (
     )
 )
 COLUMN = st.just("a")
+
+
+def some_strays(cells, labels):
+    return Strays(cells, np.where(np.arange(cells.size) % 3, np.arange(cells.size), -1)[::-1], labels)
+
+
+STRAYS = st.tuples(
+    st.builds(some_strays, st.builds(CodeOf, COLUMN, LABELS), st.builds(TextLabel, COLUMN, TOKENS)),
+    st.builds(
+        some_strays,
+        st.builds(BinOf, st.just("b"), st.builds(Quantity, SCALES), EDGES),
+        st.builds(ValueLabel, st.just("b"), SCALES),
+    ),
+)
 OF_TEXT = {
     AnyRow: st.builds(AnyRow, COLUMN),
     FormOf: st.builds(FormOf, COLUMN, TOKENS),
     TruthSpellingOf: st.builds(TruthSpellingOf, COLUMN),
     CodeOf: st.builds(CodeOf, COLUMN, LABELS),
     BinOf: st.builds(BinOf, COLUMN, QUANTITIES, EDGES),
-    RoundnessOf: st.builds(RoundnessOf, COLUMN, QUANTITIES, st.just((10, 100)), st.sampled_from([(), (12, 1000)])),
+    RoundnessOf: st.builds(RoundnessOf, COLUMN, QUANTITIES, st.sampled_from([(10, 100), (2, 7, 15, 125 * 10**12)])),
+    DayOf: st.builds(DayOf, COLUMN, SCALES),
+    FirstStray: st.builds(FirstStray, STRAYS),
+    FirstStrayLabel: st.builds(FirstStrayLabel, STRAYS),
     HourOf: st.builds(HourOf, COLUMN, SCALES),
     DecimalsOf: st.builds(DecimalsOf, COLUMN, SCALES),
     TextLabel: st.builds(TextLabel, COLUMN, TOKENS),
@@ -307,9 +328,10 @@ def test_the_requests_of_a_real_discovery_read_each_row_alone(functions, rows, c
     columns = [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
     with warnings.catch_warnings(action="error"):
         for what, (function, width) in functions.items():
+            taken = [columns[at % 2] for at in range(width)]
             pieces = (slice(0, cut), slice(cut, cut + 1), slice(cut + 1, None))
-            apart = [listed(function(*(column[piece] for column in columns[:width]))) for piece in pieces]
-            assert listed(function(*columns[:width])) == [each for part in apart for each in part], what
+            apart = [listed(function(*(column[piece] for column in taken))) for piece in pieces]
+            assert listed(function(*taken)) == [each for part in apart for each in part], what
 
 
 @given(

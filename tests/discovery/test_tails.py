@@ -40,7 +40,7 @@ def test_a_long_tail_in_heavy_noise_gets_a_note_and_a_short_one_does_not():
     columns = {"fee": rng.lognormal(5, 1.3, 3000).round(), "height": rng.normal(170, 9, 3000).round()}
     result = run(columns, rho=EPSILON_ONE / 2)
     assert result.codebook["fee"].high < columns["fee"].max()
-    (note,) = (each.text for each in result.discovery.notes)
+    (note,) = (each.text for each in result.discovery.notes if each.column)
     assert note.startswith("In column 'fee'") and "beyond the range found" in note
 
 

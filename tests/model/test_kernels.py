@@ -9,9 +9,9 @@ from support.coded import domain_of, every_row, plain_count, plain_energy, probl
 from emwem import _kernels
 from emwem.marginals import Forbidden, Layout, count_flat
 from emwem.model import Terms, gibbs, preconditioner, prior, tuning
-from emwem.model.fit import dot
 from emwem.model.rounding import round_to_targets, stiffness_of
 from emwem.model.simd import Views
+from emwem.model.terms import dot
 from emwem.model.weights import IndexedRows, rake, resampled
 
 few = settings(max_examples=30)

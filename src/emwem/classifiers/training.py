@@ -39,8 +39,8 @@ from emwem.synthesis.task import Progress
 from emwem.unprotected import rows_to_classify
 
 # Shares of rho. A search leaves much of its share unspent on a large table.
-_FOR_LISTED_CLASSES, _FOR_FINDING_CLASSES = Fraction(2, 100), Fraction(12, 100)
-_MAX_FOR_FEATURES = Fraction(2, 5)
+_FOR_LISTED_CLASSES, _FOR_FINDING_CLASSES = Fraction(2, 100), Fraction(14, 100)
+_MAX_FOR_FEATURES = Fraction(12, 25)
 
 
 class _Receipt(Account):
@@ -94,7 +94,8 @@ def classify(
         column, classes = _classes(of_target, target)
         features = of_features.codebook.modelled
         codebook = Codebook((*features.values(), column))
-        notes = [*of_target.notes, *of_features.notes]
+        # The target always gets a blank code, so the note on what noise may hide in it does not apply.
+        notes = [*(note for note in of_target.notes if note.column), *of_features.notes]
         if len(classes) == 1:
             text = f"Only one class of {target!r} was found, so it is always predicted. Declare the `values`."
             notes.append(Note(NoteKind.COLUMN, text, target))

@@ -58,8 +58,16 @@ def day_classes(days: Integers) -> Integers:
 
 def day_weights(days: Integers, weights: Sequence[tuple[str, float]]) -> Floats:
     """For each day, the sum of the weights of the patterns that it belongs to."""
-    described = _Days.of(days)
-    return sum((weight * PATTERNS[name](described) for name, weight in weights), np.zeros(len(days)))
+    described, total = _Days.of(days), np.zeros(len(days))
+    for name, weight in weights:
+        total[PATTERNS[name](described)] += weight
+    return total
+
+
+def class_counts(days: Integers) -> Floats:
+    """How many of these days each pattern has in each class."""
+    described, classes = _Days.of(days), day_classes(days)
+    return np.array([np.bincount(classes[has(described)], minlength=DAY_CLASSES) for has in PATTERNS.values()], float)
 
 
 def weights_below(first: Integers, last: Integers, weights: Sequence[tuple[str, float]]) -> tuple[int, Floats]:

@@ -112,7 +112,7 @@ class Coded(Published):
     fallback: Annotated[int, Field(ge=0)] = 0
     """The code of a cell that fits no other, where there is no blank code."""
     hidden: Annotated[float, Field(ge=0, le=1e18)] = 0.0
-    """An upper limit on the rows with blanks or rare labels that noise hid, and that so have the fallback code."""
+    """An upper limit on the rows with blanks or rare labels that noise hid, and that so have the unfit code."""
 
     @property
     def value_codes(self) -> int:

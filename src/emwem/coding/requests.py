@@ -17,8 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from emwem.coding.calendar import DAY_CLASSES, day_classes
 from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, rolled_up
-from emwem.coding.dates import DAY
+from emwem.coding.dates import FIRST_DAY, LAST_DAY
 from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
 from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS, MIN_FIXED
 from emwem.coding.moments import Whitening
@@ -53,16 +54,6 @@ class Quantity:
     def ruler(self) -> Scale | None:
         """The scale by whose round values cells are cut. A gap is a plain count of units."""
         return self.scale if self.anchor is None else None
-
-    @property
-    def round_steps(self) -> tuple[int, ...]:
-        """Each divides the next."""
-        if self.scale.own_steps:
-            return self.scale.own_steps[1:]
-        if not self.scale.is_calendar:
-            return tuple(10**power for power in range(1, 15))
-        steps = (seconds * self.scale.units_per_day // DAY for seconds in (60, 900, 3600, DAY))
-        return tuple(step for step in steps if step > 1)
 
     def read(self, cells: tuple[pa.Array, ...]) -> tuple[Floats, Floats]:
         """The column's own values, and the quantity's. NaN where there is none."""
@@ -155,20 +146,42 @@ class BinOf(_OfQuantity):
 
 @dataclass(frozen=True, eq=False)
 class RoundnessOf(_OfQuantity):
-    """How many of `steps` divide the quantity. Zero and `spikes` are not counted."""
+    """The greatest of `divisors` that divides the quantity. Zero is not counted."""
 
     steps: tuple[int, ...]
-    spikes: tuple[int, ...]
+    """Each is a product of the primes up to 7."""
+
+    @functools.cached_property
+    def divisors(self) -> Integers:
+        """Those of the steps' least common multiple, ascending."""
+        multiple, found = math.lcm(*self.steps), [1]
+        for prime in (2, 3, 5, 7):
+            found = [each * prime**power for each in found for power in range(64) if multiple % prime**power == 0]
+        return np.array(sorted(found), np.int64)
 
     @property
     def size(self) -> int:
-        return len(self.steps) + 1
+        return len(self.divisors)
 
     def cell_of(self, *cells: pa.Array) -> Integers:
         units = self.quantity.scale.rounded(self.quantity.read(cells)[1])
-        counted = (np.abs(units) <= MAX_UNITS) & ~np.isin(units, (0, *self.spikes))
-        whole = np.where(counted, units, 0).astype(np.int64)
-        return np.where(counted, sum(whole % step == 0 for step in self.steps), -1)
+        return self.cell_of_units(np.where(np.abs(units) <= MAX_UNITS, units, 0).astype(np.int64))
+
+    def cell_of_units(self, units: Integers) -> Integers:
+        return np.where(units == 0, -1, np.searchsorted(self.divisors, np.gcd(units, self.divisors[-1])))
+
+
+@dataclass(frozen=True, eq=False)
+class DayOf(_OfColumn):
+    """The class of a date's day: its weekday, or its place in the month."""
+
+    scale: Scale
+    size = DAY_CLASSES
+
+    def cell_of(self, cells: pa.Array) -> Integers:
+        days = self.scale.rounded(self.scale.read(cells)[0]) // self.scale.units_per_day
+        known = (days >= FIRST_DAY) & (days <= LAST_DAY)
+        return np.where(known, day_classes(np.where(known, days, 0).astype(np.int64)), -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -299,6 +312,67 @@ class ValueLabel(_OfColumn):
 
 
 @dataclass(frozen=True, eq=False)
+class Strays:
+    """The cells of one column that lie outside what is known of it."""
+
+    cells: CodeOf | BinOf
+    places: Integers
+    """For each of the cells, its place among the strays, or -1."""
+    labels: TextLabel | ValueLabel | None = None
+
+    @property
+    def size(self) -> int:
+        return int(self.places.max()) + 1
+
+    def place_of(self, text: pa.Array) -> Integers:
+        return np.asarray(self.places[self.cells.cell_of(text)])
+
+
+@dataclass(frozen=True, eq=False)
+class _OfStrays:
+    """A question about a row's first stray. It reads many columns, but still gives a row one cell or one label."""
+
+    parts: tuple[Strays, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(part.cells.column for part in self.parts)
+
+
+@dataclass(frozen=True, eq=False)
+class FirstStray(_OfStrays):
+    """The places of each part in turn."""
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    def cell_of(self, *columns: pa.Array) -> Integers:
+        found, start = np.full(len(columns[0]), -1), 0
+        for part, cells in zip(self.parts, columns, strict=True):
+            entries = cells.dictionary_encode()
+            places = part.place_of(entries.dictionary)[to_numpy(entries.indices)]
+            found, start = np.where((found < 0) & (places >= 0), start + places, found), start + part.size
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class FirstStrayLabel(_OfStrays):
+    """The part's number, a colon, and its label."""
+
+    def label_of(self, *columns: pa.Array) -> pa.Array:
+        found = pa.nulls(len(columns[0]), pa.string())
+        for at, (part, cells) in enumerate(zip(self.parts, columns, strict=True)):
+            assert part.labels is not None
+            entries = cells.dictionary_encode()
+            labels = part.labels.label_of(entries.dictionary)
+            labels = pc.binary_join_element_wise(scalar(str(at)), labels, scalar(":"))
+            rows = to_numpy(entries.indices)
+            found = pc.coalesce(found, labels.take(to_arrow(rows, part.place_of(entries.dictionary)[rows] < 0)))
+        return found
+
+
+@dataclass(frozen=True, eq=False)
 class Encoding:
     """A row's code in each modelled column."""
 
@@ -371,9 +445,21 @@ class Moments:
         return self.whitening.sums(self.encoding.encode_respelled(batch))
 
 
-CellRequest = AnyRow | FormOf | TruthSpellingOf | CodeOf | BinOf | RoundnessOf | HourOf | DecimalsOf | ByLabel
+CellRequest = (
+    AnyRow
+    | FormOf
+    | TruthSpellingOf
+    | CodeOf
+    | BinOf
+    | RoundnessOf
+    | DayOf
+    | HourOf
+    | DecimalsOf
+    | ByLabel
+    | FirstStray
+)
 """Puts a row in one of `size` public cells. A row whose cell is outside range(size) is not counted."""
-LabelRequest = TextLabel | PrefixLabel | ValueLabel
+LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
 """Gives a row one label, or null for none."""
 Request = CellRequest | LabelRequest | Encoding | Partition | Moments
 
@@ -391,7 +477,9 @@ def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:
             return (*respellings(request.distinct[0]), Respelling.of(request.labels))
         case FormOf():
             return (Respelling(request.missing_values),)
-        case HourOf() | DecimalsOf() | ValueLabel():
+        case FirstStray() | FirstStrayLabel():
+            return tuple(map(_respelling_of_strays, request.parts))
+        case DayOf() | HourOf() | DecimalsOf() | ValueLabel():
             return (Respelling(request.scale.missing_values),)
         case BinOf() | RoundnessOf():
             scales = (request.quantity.scale, request.quantity.anchor_scale)
@@ -400,10 +488,18 @@ def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:
             return (Respelling(),)
 
 
+def _respelling_of_strays(part: Strays) -> Respelling:
+    verbatim = isinstance(part.labels, TextLabel) and part.labels.verbatim
+    return dataclasses.replace(respellings(part.cells)[0], verbatim=verbatim)
+
+
 _SCALARS = {str, int, float, bool, type(None)}
 _PARTS = {
     Encoding,
     Quantity,
+    Strays,
+    TextLabel,
+    ValueLabel,
     Scale,
     LabelColumn,
     OrderedColumn,

@@ -11,7 +11,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from emwem.coding.moments import DIAGONAL
-from emwem.coding.requests import CellRequest, Encoding, LabelRequest, Moments, require, respellings
+from emwem.coding.requests import (
+    CellRequest,
+    Encoding,
+    FirstStray,
+    FirstStrayLabel,
+    LabelRequest,
+    Moments,
+    require,
+    respellings,
+)
 from emwem.coding.respelling import on_respelled
 from emwem.curator.coded import CodedCurator
 from emwem.curator.unit import Mechanisms, PrivacyUnit
@@ -106,13 +115,13 @@ class Curator:
         for request in requests:
             if isinstance(request, HistogramRequest):
                 require(cells := request.cells, CellRequest)
-                histograms.append(
-                    CellCount(self._published(cells.columns), self._reader(cells, cells.cell_of), cells.size)
-                )
+                names, cell_of = self._published(cells.columns), self._reader(cells, cells.cell_of)
+                histograms.append(CellCount(names, cell_of, cells.size, isinstance(cells, FirstStray)))
             else:
                 require(labels := request.labels, LabelRequest)
-                label_of = self._reader(labels, labels.label_of)
-                searches.append(LabelCount(self._published(labels.columns)[0], label_of, MIN_LABEL_COUNT))
+                names, label_of = self._published(labels.columns), self._reader(labels, labels.label_of)
+                is_joint = isinstance(labels, FirstStrayLabel)
+                searches.append(LabelCount(names[0], label_of, MIN_LABEL_COUNT, names[1:], is_joint))
         cell_counts, label_counts = self._table.tally(histograms, searches)
         next_cells, next_labels = iter(cell_counts), iter(label_counts)
         return [

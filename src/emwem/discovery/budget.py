@@ -9,7 +9,8 @@ from fractions import Fraction
 import numpy as np
 
 from emwem.curator import PrivacyUnit
-from emwem.discovery import grouped, thresholds
+from emwem.discovery import grouped, thresholds, within
+from emwem.discovery.column import Reserve
 from emwem.discovery.histograms import bin_count, rows_per_cell
 from emwem.privacy import Budget
 from emwem.schema import ColumnSpec, Schema
@@ -23,14 +24,30 @@ def budget_fraction(rows: float, sigma: float) -> Fraction:
 
 
 def discovery_share(schema: Schema) -> Fraction:
-    """The most of a run's rho that discovery may spend. On a large table it leaves part of that unspent."""
+    """The most of a run's rho that discovery may spend. It leaves part unspent on a large table, or if not in doubt."""
     shares = _column_shares(schema.columns)
     share = sum(shares.values()) / len(shares) if shares else thresholds.SEARCHED_SHARE
-    return Fraction(min(share, thresholds.MAX_DISCOVERY_SHARE)).limit_denominator(1000)
+    return Fraction(min(share, thresholds.MAX_DISCOVERY_SHARE)).limit_denominator(1000) / (1 - _reserved(schema))
+
+
+def _reserved(schema: Schema) -> Fraction:
+    return Fraction(0) if schema.columns and schema.is_complete else thresholds.RESERVE_SHARE
+
+
+def delta_share(schema: Schema, delta: Fraction) -> Fraction:
+    """The delta of each search: one for each column that needs it, and the joint one."""
+    return delta / (1 + sum(spec.needs_search for spec in schema.columns.values()))
+
+
+def reserve_of(schema: Schema, rho: Fraction, delta: Fraction) -> Reserve:
+    reserved = rho * _reserved(schema)
+    searching = reserved * thresholds.JOINT_SEARCH_SHARE
+    return Reserve(reserved - searching, searching, delta_share(schema, delta) if reserved else Fraction(0))
 
 
 def allowances_of(schema: Schema, rho: Fraction) -> tuple[Fraction, dict[str, Fraction]]:
-    """Splits discovery's `rho` into that for counting the rows, and each column's allowance."""
+    """Splits discovery's `rho` into that for counting the rows, and each column's allowance. The reserve is apart."""
+    rho *= 1 - _reserved(schema)
     weights = {name: Fraction(round(share * 2**20) + 1) for name, share in _column_shares(schema.columns).items()}
     count_rho = Fraction(0) if schema.is_complete else rho * thresholds.ROW_COUNT_SHARE
     unit = (rho - count_rho) / sum(weights.values())
@@ -77,10 +94,9 @@ class ColumnForecast:
 def forecast(
     schema: Schema, budget: Budget, rows: int, unit: PrivacyUnit
 ) -> tuple[Fraction, dict[str, ColumnForecast]]:
-    """The rho of counting the rows, and each column's forecast, for a text file."""
+    """The rho of the questions that all columns share, and each column's forecast, for a text file."""
     sigma = functools.partial(unit.sigma, budget)
     count_rho, allowances = allowances_of(schema, budget.rho * discovery_share(schema))
-    searchers = sum(schema.columns[name].needs_search for name in allowances)
     bins = bin_count(rows, sigma(budget.rho))
     columns = {}
     for name, allowance in allowances.items():
@@ -92,17 +108,29 @@ def forecast(
         codes = _value_codes(spec, bins) + (spec.has_blanks is not False)
         variance, threshold = sigma(left) ** 2, None
         if is_linked:
-            variance, threshold = grouped.forecast(spec, left, budget, unit, searchers)
+            variance, threshold = grouped.forecast(spec, left, budget, unit, delta_share(schema, budget.delta))
         elif spec.kind in (None, "category") and spec.values is None:
             searching = left * Fraction(thresholds.LABEL_SEARCH_SHARE).limit_denominator(1000)
-            threshold = unit.threshold(searching, budget.delta / searchers)
+            threshold = unit.threshold(searching, delta_share(schema, budget.delta))
         elif spec.kind in ORDERED_KINDS and not _has_code_per_value(spec):
             fine = sigma(left * thresholds.FINE_HISTOGRAM_SHARE)
             variance = fine**2 * max(1, min(rows / rows_per_cell(rows, fine), spec.span or math.inf) / codes)
         open_ended = spec.kind in (None, *ORDERED_KINDS) and None in (spec.min, spec.max)
         max_rho = allowance if open_ended else vote + left
-        columns[name] = ColumnForecast(vote + left, max_rho, codes, variance, threshold)
+        joint = left * Fraction(_strays_share(spec, searches_labels=threshold is not None))
+        count_rho += joint
+        columns[name] = ColumnForecast(vote + left - joint, max_rho - joint, codes, variance, threshold)
     return count_rho, columns
+
+
+def _strays_share(spec: ColumnSpec, searches_labels: bool) -> float:
+    """About the part of a column's rho that it pays towards the joint count."""
+    if not spec.needs_search or spec.prefixes or spec.by is not None:
+        return 0.0
+    if not searches_labels:
+        return thresholds.ORDERED_STRAYS_FORECAST
+    for_labels = 1.0 if spec.within is None else 1 - float(within.map_share(spec))
+    return for_labels * (1 - thresholds.LABEL_SEARCH_SHARE) * thresholds.LABEL_STRAYS_SHARE
 
 
 def label_thresholds(
@@ -116,7 +144,9 @@ def label_thresholds(
         return {}
     _, allowances = allowances_of(schema, budget.rho * (share or discovery_share(schema)))
     searching = Fraction(thresholds.LABEL_SEARCH_SHARE).limit_denominator(1000)
-    return {name: unit.threshold(rho * searching, budget.delta / len(allowances)) for name, rho in allowances.items()}
+    return {
+        name: unit.threshold(rho * searching, delta_share(schema, budget.delta)) for name, rho in allowances.items()
+    }
 
 
 def _has_code_per_value(spec: ColumnSpec) -> bool:

@@ -18,9 +18,12 @@ from emwem.discovery.column import (
     ColumnDiscovery,
     ColumnResult,
     DiscoveredColumn,
+    Estimate,
     LeftOut,
     RequestGenerator,
+    Reserve,
     sum_by_code,
+    without_offers,
 )
 from emwem.discovery.ordered import ordered
 from emwem.rules.cells import cuts_for
@@ -73,7 +76,7 @@ def with_own_ranges(
 
     unknown = [code for code in range(parent.size) if code not in own]
     missing = bool(unknown) or any(each.missing for each in own.values())
-    if not missing and discovery.has_blanks(answer.counts[BLANK], answer.sigma):
+    if not missing and discovery.has_blanks(Estimate(answer.counts[BLANK], answer.sigma**2)):
         missing, own = True, {code: each.model_copy(update={"missing": True}) for code, each in own.items()}
     least, greatest = spec.bounds(shared)
     column = OrderedColumn(
@@ -106,10 +109,18 @@ def _side_by_side(
     is_open = scale.kind == "number" and discovery.spec.step is None
     spec = discovery.spec.model_copy(update=open_facts | ({"decimals": None} if is_open else {}))
     parts = {
-        code: replace(discovery, spec=spec, allowance=discovery.left, spare=Fraction(0), delta=Fraction(0), rules=())
+        code: replace(
+            discovery,
+            spec=spec,
+            allowance=discovery.left,
+            spare=Fraction(0),
+            delta=Fraction(0),
+            rules=(),
+            reserve=Reserve(),
+        )
         for code in rows
     }
-    steps = {code: ordered(part, scale, rows[code], {}, {}) for code, part in parts.items()}
+    steps = {code: without_offers(part, ordered(part, scale, rows[code], {}, {})) for code, part in parts.items()}
     answers: dict[int, Any] = dict.fromkeys(steps)
     waiting: dict[int, list[Any]] = {}
     results = {}

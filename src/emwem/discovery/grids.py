@@ -17,8 +17,6 @@ _SPANS = [
     *(dates.DAY * days for days in histograms.ROUND_STEPS[:16]),
 ]
 _POWERS = [*range(4), 4, 6, 8, 10, 12, 15, 18, 21, 25, 30, 40, 50, 70, 100, 150, 200, 300]
-_OUT_OF_REACH_SIGMAS = 4.5
-"""1 in 290,000. A false alarm gives ordinary numbers six significant digits, and coarser bins."""
 
 
 def first_grid(scale: Scale, least_power: int, sparse: bool) -> Floats:
@@ -49,7 +47,8 @@ def is_out_of_reach(
     """
 
     def shows(count: float, sigma: float) -> bool:
-        return count > discovery.threshold(sigma, _OUT_OF_REACH_SIGMAS)
+        # A false alarm gives ordinary numbers six significant digits, and coarser bins.
+        return count > discovery.threshold(sigma, thresholds.RUIN, len(edges))
 
     below, above = edges[:-1], edges[1:]
     vanishing = (np.maximum(-below, above) <= 0.5 * 10.0**-decimals) & ((below >= 0) | (above < 0))

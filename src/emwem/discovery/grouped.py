@@ -58,7 +58,7 @@ def grouped(
 
 
 def forecast(
-    spec: ColumnSpec, rho: Fraction, budget: Budget, unit: PrivacyUnit, searchers: int
+    spec: ColumnSpec, rho: Fraction, budget: Budget, unit: PrivacyUnit, delta: Fraction
 ) -> tuple[float, int | None]:
     """For a column with one of these keys: the variance of a code's count, and the count that a label needs."""
     if spec.by is not None:
@@ -69,7 +69,7 @@ def forecast(
     if spec.values is not None:
         return variance, None
     searching = rho * Fraction(shares[0]).limit_denominator(1000)
-    return variance, unit.threshold(searching, budget.delta / searchers / len(shares))
+    return variance, unit.threshold(searching, delta / len(shares))
 
 
 def _labels_of(name: str, outcomes: Mapping[str, ColumnResult]) -> RequestGenerator[DiscoveredColumn | None]:

@@ -16,6 +16,7 @@ from emwem.coding.ordered import Bins
 from emwem.coding.scale import Scale
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.discovery import thresholds
+from emwem.discovery.grain import Grain
 
 ROUND_STEPS = [digit * 10**power for power in range(16) for digit in (1, 2, 5)]
 _SECONDS = [1, 10, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 12 * 3600]
@@ -62,7 +63,7 @@ def years(scale: Scale) -> Floats:
     return scale.values(np.append(starts * scale.units_per_day - 1, scale.limits[1]))
 
 
-class Support(NamedTuple):
+class Presence(NamedTuple):
     """For each fine cell, whether the coarse and the fine counts together show rows."""
 
     nearby: Flags
@@ -99,6 +100,41 @@ class Histogram:
         """The distance between the 10th and 90th percentiles."""
         return float(np.ptp(self.quantiles([0.1, 0.9])))
 
+    def rows_within(self, low: int, high: int) -> float:
+        below = np.interp([low - 1, high], np.append(self.low - 1, self.highs), np.append(0, np.cumsum(self.rows)))
+        return float(below[1] - below[0])
+
+    def has_rows_around(self, edge: int) -> bool:
+        return bool(self.rows[self.highs <= edge].any() and self.rows[self.highs > edge].any())
+
+    def gaps(self, min_rows: float) -> list[int]:
+        """The last unit before each wide empty stretch that has `min_rows` on either side. No bin should span one."""
+        live = np.flatnonzero(self.rows)
+        below, empty = np.cumsum(self.rows[live])[:-1], self.lows[live[1:]] - self.highs[live[:-1]] - 1
+        is_wide = empty > max(1.0, thresholds.MIN_GAP_WIDTH * self.spread())
+        return list(self.highs[live[:-1]][is_wide & (np.minimum(below, self.rows.sum() - below) > min_rows)].tolist())
+
+    def overlaid(self, low: int, high: int, rows: float) -> "Histogram":
+        """A copy with one cell of these `rows` from `low` to `high`."""
+        start, edges = min(self.low, low), np.union1d(np.append(self.low - 1, self.highs), [low - 1, high])
+        highs = edges[(edges >= start) & ((edges < low) | (edges >= high))]
+        below = np.interp(highs, np.append(self.low - 1, self.highs), np.append(0, np.cumsum(self.rows)))
+        return Histogram(start, highs, np.where(highs == high, rows, np.maximum(np.diff(below, prepend=0), 0)))
+
+    def without(self, spikes: dict[int, float], noise: float) -> "Histogram":
+        """The rows that `spikes` leave. Where they explain all but `noise` of a cell's, the rest of it is empty."""
+        points, heights = np.array(list(spikes), np.int64), np.array(list(spikes.values()), float)
+        inside = (points >= self.low) & (points <= self.highs[-1])
+        explained = np.bincount(np.searchsorted(self.highs, points[inside]), heights[inside], len(self.rows))
+        rest = self.rows - explained
+        return Histogram(self.low, self.highs, np.where((explained > 0) & (rest < noise), 0, rest))
+
+    def splits(self, cell_rows: float, scale: Scale | None) -> Integers:
+        """Edges that cut the fuller cells into parts of about `cell_rows`."""
+        full = np.flatnonzero(self.rows > thresholds.SPLIT_FACTOR * cell_rows)
+        parts = (split(int(self.lows[at]), int(self.highs[at]), self.rows[at] / cell_rows, scale) for at in full)
+        return np.concatenate([np.empty(0, np.int64), *parts])
+
     def mirrored(self) -> "Histogram":
         """The histogram of the values' negatives."""
         return Histogram(-int(self.highs[-1]), -self.lows[::-1], self.rows[::-1])
@@ -125,36 +161,35 @@ class Histogram:
         noise: float,
         scale: Scale | None,
         tails: Integers,
+        grain: Grain,
     ) -> "Histogram":
         """A finer histogram of expected rows: cells of about `cell_rows`, and one for each spike and empty stretch.
 
-        `tails` are more edges, which may widen it. Where spikes explain all but `noise` of a cell's rows, the rest of
-        it is expected to be empty.
+        `tails` are more edges, which may widen it. `noise` is as in `without`.
         """
         points = np.array(sorted(spikes), np.int64)
         low, high = min([self.low, *points[:1], *(tails + 1)]), max([self.highs[-1], *points[-1:], *tails])
-        heights = np.array([spikes[point] for point in points])
-        inside = (points >= self.low) & (points <= self.highs[-1])
-        explained = np.bincount(np.searchsorted(self.highs, points[inside]), heights[inside], len(self.rows))
-        smooth = np.where((explained > 0) & (self.rows - explained < noise), 0, self.rows - explained)
+        smooth = self.without(spikes, noise).rows
 
-        live, few_values = np.flatnonzero(smooth), self.widths[smooth > noise].sum() <= thresholds.CELL_PER_VALUE
+        live, solid = np.flatnonzero(smooth), smooth > noise
         edges = [tails, points, points - 1, np.array([*cuts, high], np.int64), self.lows[live] - 1, self.highs[live]]
-        for first, last, rows in zip(self.lows[live].tolist(), self.highs[live].tolist(), smooth[live], strict=True):
-            if few_values and rows > noise:
-                edges.append(np.arange(first, last))  # Otherwise a scale from 1 to 3 would gain a 4 and a 5.
-            elif rows > thresholds.SPLIT_FACTOR * cell_rows:
-                edges.append(split(first, last, rows / cell_rows, scale))
+        if grain.counts(self.lows[solid], self.highs[solid]).sum() <= thresholds.CELL_PER_VALUE:
+            # Otherwise a scale from 1 to 3 would gain a 4 and a 5.
+            edges += map(grain.values, self.lows[solid], self.highs[solid])
+        else:
+            edges.append(Histogram(self.low, self.highs, smooth).splits(cell_rows, scale))
         highs = np.unique(np.concatenate(edges))
         finer = Histogram(int(low), highs[(highs >= low) & (highs <= high)], np.empty(0))
         parent = np.minimum(np.searchsorted(self.highs, finer.highs), len(smooth) - 1)
         within = (finer.highs >= self.low) & (finer.highs <= self.highs[-1])
-        expected = np.where(within, smooth[parent] * finer.widths / self.widths[parent], 0)
-        expected[np.searchsorted(finer.highs, points)] += heights
+        values = np.where(within, grain.counts(finer.lows, finer.highs) + 1e-9 * finer.widths, 0)
+        shares = values / np.maximum(np.bincount(parent, values)[parent], 1e-300)
+        expected = smooth[parent] * shares
+        expected[np.searchsorted(finer.highs, points)] += [spikes[point] for point in points]
         return Histogram(finer.low, finer.highs, expected)
 
     def updated(
-        self, counts: Floats, sigma: float, floor: float, public_range: bool, support: Support | None
+        self, counts: Floats, sigma: float, floor: float, public_range: bool, support: Presence | None
     ) -> "Histogram":
         """These expected rows, corrected by noisy counts of the same cells. `floor` is the least count that matters.
 
@@ -203,16 +238,17 @@ def binned(
     count: int,
     cuts: Sequence[int],
     spikes: Collection[int],
-    steps: tuple[tuple[int, float], ...],
+    exact: Collection[int],
+    grain: Grain,
     details: Sequence[Histogram],
 ) -> Bins:
     """Makes about `count` bins of like weight. None crosses a cut, and spikes and other common values stand alone.
 
-    `details` give the shape within the cells that they cover.
+    Values in `exact` may lie off the grain. `details` give the shape within the cells that they cover.
     """
-    rows, lows, highs, single = histogram.rows, histogram.lows, histogram.highs, histogram.widths == 1
-    grain = max((step for step, share in steps if share >= 1), default=1)
-    possible = single | (highs // grain * grain >= lows)
+    rows, highs, values = histogram.rows, histogram.highs, grain.counts(histogram.lows, histogram.highs)
+    single = (histogram.widths == 1) | ((values == 1) & (grain.counts(highs, highs) == 1))
+    lows, possible = np.where(single, highs, histogram.lows), (values > 0) | np.isin(highs, list(exact))
     if rows[possible].any():
         rows = np.where(possible, rows, 0)  # Where every value is round, a cell without a round one holds only noise.
     few = bool(single[rows > 0].all()) and np.count_nonzero(rows) <= max(count, thresholds.CODE_PER_VALUE)
@@ -228,22 +264,24 @@ def binned(
     nominal = np.where(needed, 1e-6 * histogram.widths / histogram.span, 0)
     weights = np.where(np.bincount(owner, rows)[owner] > 0, rows, nominal)
     kept = np.bincount(owner, weights)[owner] > 0
-    slopes = np.where(histogram.widths >= thresholds.MIN_SLOPED_WIDTH * grain, _slopes(histogram), 0)
+    slopes = np.where(histogram.widths >= thresholds.MIN_SLOPED_WIDTH * grain.step, _slopes(histogram), 0)
     pieces = [
         (owner[at], *piece)
         for at in np.flatnonzero(kept)
-        for piece in _detailed(int(lows[at]), int(highs[at]), weights[at], details, grain)
-        or _tapered(int(lows[at]), int(highs[at]), weights[at], slopes[at], grain)
+        for piece in _pieces(int(lows[at]), int(highs[at]), weights[at], slopes[at], details, grain)
     ]
+    # A bin starts at its first piece with rows. It must end where its cell does, which is where its count ends.
     filled = [at for at, piece in enumerate(pieces) if piece[-1] > 0]
-    pieces = pieces[filled[0] : filled[-1] + 1]
+    firsts = {pieces[at][0]: at for at in reversed(filled)}
+    pieces = [piece for at, piece in enumerate(pieces) if firsts[piece[0]] <= at <= filled[-1]]
     owners, piece_lows, piece_highs, piece_weights = zip(*pieces, strict=True)
     return Bins(
         lows=piece_lows,
         highs=piece_highs,
         weights=tuple(float(f"{weight:.4g}") for weight in piece_weights),
         starts=np.unique(owners, return_index=True)[1].tolist(),
-        steps=steps,
+        steps=grain.steps,
+        days=grain.days,
     )
 
 
@@ -260,6 +298,18 @@ def _slopes(histogram: Histogram) -> Floats:
         capped = np.clip(gentler, -thresholds.MAX_SLOPE, thresholds.MAX_SLOPE)
         slopes[wide] = np.where((before * after > 0) & (histogram.rows[wide] > 0), capped, 0)
     return slopes
+
+
+def _pieces(
+    low: int, high: int, weight: float, slope: float, details: Sequence[Histogram], grain: Grain
+) -> list[tuple[int, int, float]]:
+    """A cell as (low, high, weight) pieces. It stays whole if some piece would have no possible value."""
+    if low < high:
+        pieces = _detailed(low, high, weight, details, grain.step) or _tapered(low, high, weight, slope, grain.step)
+        lows, highs, _ = map(np.array, zip(*pieces, strict=True))
+        if not grain.days or grain.counts(lows, highs).all():
+            return pieces
+    return [(low, high, weight)]
 
 
 def _detailed(
@@ -301,24 +351,6 @@ def _merged(rows: Floats, locked: Flags, count: int) -> list[int]:
         if not free.any():
             return [int(start) for start in starts]
         starts = np.delete(starts, 1 + np.argmin(np.where(free, left * right, np.inf)))
-
-
-def round_shares(steps: Sequence[int], counts: Floats, sigma: float) -> tuple[tuple[int, float], ...]:
-    """How often values are round, from counts by the largest of (1, *steps) that divides them.
-
-    A value drawn on one step is a multiple of the next by chance, which is taken off.
-    """
-    counts = np.where(counts > thresholds.ROUND_STEP_SIGMAS * sigma, counts, 0)
-    if counts.sum() <= thresholds.ROUND_TOTAL_SIGMAS * sigma:
-        return ()
-    divisible = np.cumsum(counts[::-1])[::-1] / counts.sum()
-    chance = np.array([1, *steps[:-1]]) / np.array(steps)
-    shares = np.minimum.accumulate((divisible[1:] - chance * divisible[:-1]) / (1 - chance))
-    return tuple(
-        (step, round(float(share), 3))
-        for step, share in zip(steps, shares, strict=True)
-        if share > thresholds.MIN_ROUND_SHARE
-    )
 
 
 def is_serial(histogram: Histogram, counts: Floats, sigma: float) -> bool:

@@ -13,10 +13,10 @@ from emwem.coding.columns import LabelColumn
 from emwem.coding.requests import BLANK, BinOf, ByLabel, Quantity
 from emwem.coding.scale import Scale
 from emwem.coding.text import Floats
+from emwem.discovery import thresholds
 from emwem.discovery.by_label import has_enough_rows
 from emwem.discovery.column import ColumnDiscovery, DiscoveredColumn, RequestGenerator
 from emwem.discovery.type_inference import InferredType
-from emwem.discovery.within import clear_count
 
 _VALUE_NAME = re.compile(
     r"(?i)(.*[\W_]|obs|lab|test)?(value|val|result|reading|measurement)([\W_]?(as_)?num(ber|eric)?)?"
@@ -33,8 +33,6 @@ _SHARE = 0.08
 """Of the column's budget, for all its pairs. It adds 4% to the noise of a column that turns out to need no `by`."""
 _MIN_LABEL_SIGMAS = 5
 """A label with fewer rows could not be placed, so it is not counted."""
-_FALSE_ALARMS = 0.05
-"""The expected number of empty cells that pass for clear. Each is far too small to be a label's core by itself."""
 _CORE_SHARE = 0.8
 """Of a label's values. Two labels lie apart if the cells that hold this share of each do."""
 _MAX_BLANKED_SHARE = 0.05
@@ -74,7 +72,7 @@ def find_parent(
 
     best, max_score = None, 0.0
     for (found, (counted, _)), answer in zip(asked.items(), answers, strict=True):
-        threshold = clear_count(discovery, answer.sigma, _FALSE_ALARMS / len(answer.counts))
+        threshold = discovery.threshold(answer.sigma, thresholds.MARK, len(answer.counts))
         counts = np.where(answer.counts > threshold, answer.counts, 0.0).reshape(-1, cells.size)
         score = _rows_apart(counts[:, :BLANK], found.counts[counted] - counts[:, BLANK], is_named)
         if score > max_score:

@@ -1,48 +1,44 @@
-"""Numbers, dates and datetimes: from a range to spikes, a fine histogram and bins."""
+"""Numbers, dates and datetimes: from their support to a fine histogram, bins and a column."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from emwem.coding.limits import MAX_SPIKES
 from emwem.coding.ordered import Anchor, Bins, OrderedColumn
-from emwem.coding.requests import BLANK, TOKEN, UNANCHORED, BinOf, HourOf, Quantity, RoundnessOf, ValueLabel
+from emwem.coding.requests import BLANK, UNANCHORED, BinOf, HourOf, Quantity
 from emwem.coding.scale import Scale
-from emwem.coding.text import Floats, Integers, strings
-from emwem.curator import HistogramRequest, LabelSearch, NoisyHistogram, NoisyLabels
-from emwem.discovery import thresholds
+from emwem.curator import NoisyHistogram, NoisyLabels
+from emwem.discovery import categories, thresholds
 from emwem.discovery.column import (
     ColumnDiscovery,
     ColumnResult,
     DiscoveredColumn,
+    Doubt,
+    Estimate,
     LeftOut,
     RequestGenerator,
+    constant_note,
     sum_by_code,
 )
-from emwem.discovery.histograms import Histogram, bin_count, binned, is_serial, round_shares
-from emwem.discovery.ranges import AnchorCandidate, CoarseHistogram, RangeEstimate, find_range, tail_notes
+from emwem.discovery.histograms import Histogram, bin_count, binned, is_serial
+from emwem.discovery.ranges import AnchorCandidate, Cells, RangeEstimate, find_range, tail_notes
+from emwem.discovery.support import Support, find_support
 from emwem.discovery.tail_fit import Counts
 from emwem.discovery.tails import Evidence, Tails, tail_edges, with_tails
-from emwem.discovery.zoom import heavy_end_edges, huddle, zoom_cells
+from emwem.discovery.zoom import heavy_end_edges
 from emwem.rules.cells import cuts_for
-from emwem.schema.spec import FEW_VALUES
 
 _NO_RANGE = LeftOut("too few rows hold values to find their range privately; declare `min` and `max`")
 
 
 @dataclass(frozen=True, eq=False)
-class _RefinedRange:
-    """A range's histogram after any zoom, with the spikes and the spellings of blanks that a search showed."""
-
-    histogram: Histogram
-    spikes: dict[int, float]
-    blank_spellings: tuple[str, ...]
-    counts: list[Counts]
-    """The raw counts so far."""
-    sigma: float
-    """The noise on the last of them."""
+class _Measured:
+    cells: Cells
+    """Those of the fine histogram."""
+    answer: NoisyHistogram
+    tails: Tails
+    bins: Bins
 
 
 def ordered(
@@ -52,20 +48,24 @@ def ordered(
     anchors: Mapping[str, AnchorCandidate],
     outcomes: Mapping[str, ColumnResult],
     tokens: bool = False,
+    text: float = 0.0,
     searched: NoisyLabels | None = None,
 ) -> RequestGenerator[ColumnResult]:
     """Discovers a column of numbers or dates.
 
     `outcomes` gains the other columns' results as they finish; a gap waits there for its anchor's. `tokens` says that
-    blanks may be written as words. `searched` is the column's search for labels, if that is done already.
+    blanks may be written as words, and about `text` cells hold other text. `searched` is the column's search for
+    labels, if that is done already.
     """
     estimate = yield from find_range(discovery, scale, rows, anchors)
     if estimate.histogram is None:
-        return (yield from _blank_column(discovery, estimate.quantity.scale)) if estimate.mostly_blank else _NO_RANGE
-    refined = yield from _refine(discovery, estimate, estimate.histogram, tokens, searched)
+        return (yield from _blank_column(discovery, estimate.quantity.scale)) if estimate.has_blanks else _NO_RANGE
+    support = yield from find_support(discovery, estimate, estimate.histogram, tokens, searched)
+    if codes := _as_codes(discovery, estimate, support):
+        return (yield from categories.unlisted(discovery, codes))
     if estimate.leverage * discovery.sigma() > thresholds.MAX_TAIL_NOISE:
         discovery.use_spare()
-    measured = yield from _measure(discovery, estimate, refined)
+    measured = yield from _measure(discovery, estimate, support)
     if isinstance(measured, LeftOut):
         return measured
     start = None
@@ -75,135 +75,115 @@ def ordered(
         if not isinstance(first := outcomes[anchor], DiscoveredColumn) or not isinstance(first.column, OrderedColumn):
             return without_anchor(anchor)
         start = first.column
-    return _column(discovery, estimate, refined.blank_spellings, start, *measured)
+    return _column(discovery, support, measured, start, text)
 
 
 def without_anchor(anchor: str) -> LeftOut:
     return LeftOut(f"it is modelled as a gap from {anchor!r}, which is left out")
 
 
-def _refine(
-    discovery: ColumnDiscovery,
-    estimate: RangeEstimate,
-    histogram: Histogram,
-    tokens: bool,
-    searched: NoisyLabels | None,
-) -> RequestGenerator[_RefinedRange]:
-    """Zooms in where rows crowd into few cells, and searches for spikes and for the spellings of blanks."""
-    spec, quantity, total = discovery.spec, estimate.quantity, histogram.rows.sum()
-    values_of = ValueLabel(discovery.name, quantity.scale)
-    requests: list[HistogramRequest | LabelSearch] = []
-    wide = quantity.anchor is None and _may_hide_spikes(histogram, estimate.sigma)
-    may_have_spikes = wide and total > thresholds.SPIKE_SEARCH_SIGMAS * discovery.sigma(thresholds.SPIKE_SEARCH_SHARE)
-    if discovery.delta and (may_have_spikes or (tokens and spec.missing_values is None)):
-        requests.append(discovery.search("spikes and blanks", values_of, thresholds.SPIKE_SEARCH_SHARE))
-    if zoom := zoom_cells(discovery, estimate, histogram):
-        requests.append(_counts(discovery, "closer range", quantity, _edges(estimate, zoom), thresholds.ZOOM_SHARE))
-    answers = (yield requests) if requests else []
-    counts = [Counts.of(estimate.coarse.cells, estimate.coarse.variances)] if estimate.coarse else []
-    sigma = estimate.sigma
-    if zoom:
-        answer = answers.pop()
-        counts, sigma = [*counts, _raw_counts(estimate, zoom, answer)], answer.sigma
-        closer = huddle(histogram, zoom, _within(estimate, answer), sigma, discovery.min_count)
-        closer = (closer or _updated(discovery, estimate, zoom, answer, None) or zoom).trimmed(*estimate.fixed)
-        # The coarse cells beyond it stay, as a thin tail may yet show there.
-        histogram = closer.widened(histogram) if closer.span > thresholds.CELL_PER_VALUE else closer
-
-    counted: Counter[str] = Counter()
-    if seen := (answers[0] if answers else searched):
-        labels = seen.labels if answers else values_of.label_of(strings(seen.labels)).to_pylist()
-        for label, count in zip(labels, seen.counts.tolist(), strict=True):
-            if label is not None:
-                counted[label] += count
-    ranked = [label for label, _ in counted.most_common()]
-    spellings = tuple(label.removeprefix(TOKEN) for label in ranked if label.startswith(TOKEN))[:MAX_SPIKES]
-    least, greatest = spec.bounds(quantity.scale)
-    values = [label for label in ranked if not label.startswith(TOKEN) and least <= int(label) <= greatest]
-    min_spike = total / thresholds.SPIKE_ONE_IN
-    spikes = {
-        int(label): float(counted[label]) for label in values[: thresholds.MAX_FINE_CELLS] if counted[label] > min_spike
-    }
-    spellings = spellings if any(spellings) and spec.missing_values is None else ()
-    return _RefinedRange(histogram, spikes if wide else {}, spellings, counts, sigma)
+def _odd_spikes(support: Support) -> float:
+    """The share of rows on spikes, if they lie far apart and several are not round, as heaps and prices are."""
+    odd = [value for value in support.spikes if value % 10 not in (0, 5, 9) and abs(value) > thresholds.CELL_PER_VALUE]
+    if len(odd) < thresholds.MIN_ODD_SPIKES or support.grain.step > 1:
+        return 0.0
+    # A quantity's common values lie side by side.
+    gaps = np.diff(sorted(support.spikes))
+    if np.median(gaps) <= 2 or support.histogram.spread() < thresholds.CODE_SPARSITY * len(gaps):
+        return 0.0
+    return sum(rows for value, rows in support.spikes.items() if value) / float(support.histogram.rows.sum())
 
 
-def _may_hide_spikes(histogram: Histogram, sigma: float) -> bool:
-    """Whether to search for spikes. A value seen in a search is exact, which no grid over a wide range can be.
-
-    A middling range is searched if its rows huddle in two cells, as a constant's do, or if the noise is negligible.
-    """
-    total = histogram.rows.sum()
-    width = histogram.widths[histogram.rows > thresholds.LIKELY_SIGMAS * sigma].sum()
-    heavy = histogram.rows > max(thresholds.OCCUPIED_SIGMAS * sigma, total / thresholds.HUDDLE_ONE_IN)
-    huddled = np.count_nonzero(heavy) <= thresholds.MAX_HUDDLED_CELLS
-    noiseless = total > thresholds.NEGLIGIBLE_NOISE_SIGMAS * sigma
-    return bool(width > (thresholds.CELL_PER_VALUE if huddled or noiseless else FEW_VALUES))
+def _as_codes(discovery: ColumnDiscovery, estimate: RangeEstimate, support: Support) -> NoisyLabels | None:
+    """The column's search as one for labels, if its numbers are codes: a few, far apart, hold much of the rows."""
+    search = support.search
+    is_open = discovery.spec.kind is None and estimate.quantity.scale.kind == "integer" and not discovery.is_ruled
+    if search is None or not is_open or _odd_spikes(support) < thresholds.MIN_CODES_SHARE:
+        return None
+    found = {str(value): rows for value, rows in support.spikes.items()}
+    found |= {word: each.rows for word, each in support.words.items()}
+    return replace(search, labels=tuple(found), counts=np.array(list(found.values()), np.int64))
 
 
 def _measure(
-    discovery: ColumnDiscovery, estimate: RangeEstimate, refined: _RefinedRange
-) -> RequestGenerator[tuple[Histogram, Bins, NoisyHistogram, Tails] | LeftOut]:
-    """Spends all that is left on the fine histogram. Returns it, its bins, its raw counts and its tails."""
-    spec, quantity, scale, histogram = discovery.spec, estimate.quantity, estimate.quantity.scale, refined.histogram
+    discovery: ColumnDiscovery, estimate: RangeEstimate, support: Support
+) -> RequestGenerator[_Measured | LeftOut]:
+    """Spends all that is left on the fine histogram."""
+    spec, quantity, scale, outliers = discovery.spec, estimate.quantity, estimate.quantity.scale, support.outliers
     kept: list[int] = []
     cuts: list[int] = []
     if quantity.anchor is None:
         kept = np.clip([scale.units_of(spike) for spike in spec.spikes], *spec.bounds(scale)).astype(int).tolist()
         cuts = sorted({*cuts_for(discovery.rules, discovery.name, scale), *spec.cuts(scale)})
+    other = None if outliers.partner is None else outliers.likely[outliers.partner]
+    if other and other.rows > discovery.threshold(other.sigma, thresholds.HINT):
+        discovery.use_reserve(thresholds.CONSTANT_RESERVE_SHARE)
+    # An island stands in for a spike, so that no tail is fitted to it.
+    apart = support.apart | {each.high: each.rows for each in support.unplaced}
+    spikes = support.spikes | apart
     if spec.span is not None and spec.span <= thresholds.CODE_PER_VALUE:
-        kept = histogram.highs.tolist()
+        histogram, kept = support.histogram, support.histogram.highs.tolist()
     else:
-        spikes = dict.fromkeys(kept, 0.0) | refined.spikes
-        noise = thresholds.SPIKE_RESIDUE_SIGMAS * estimate.sigma + discovery.min_count
-        evidence = _evidence(discovery, estimate, histogram, refined.counts, refined.sigma, refined.spikes)
-        ends = heavy_end_edges(evidence.smooth(), refined.sigma, discovery.sigma(), quantity.ruler)
-        tails = np.append(tail_edges(evidence, discovery.sigma()), ends)
-        cell_rows = discovery.cell_rows(histogram.rows.sum())
-        histogram = histogram.refined(cell_rows, spikes, cuts, noise, quantity.ruler, tails)
+        histogram = _fine_cells(discovery, estimate, support, dict.fromkeys(kept, 0.0) | spikes, cuts)
 
-    widest = histogram.widths[histogram.rows > 0].max(initial=0)
-    steps = tuple(step for step in quantity.round_steps if step <= widest)
-    requests = {}
-    if steps:
-        roundness = RoundnessOf(discovery.name, quantity, steps, tuple(histogram.highs[histogram.widths == 1].tolist()))
-        requests["steps"] = discovery.histogram("round values", roundness, thresholds.ROUNDNESS_SHARE)
-    if quantity.anchor is None and 24 <= scale.units_per_day <= widest:
-        requests["hours"] = discovery.histogram(
-            "hours of the day", HourOf(discovery.name, scale), thresholds.HOURS_SHARE
-        )
-    requests["counts"] = _counts(discovery, "counts", quantity, _edges(estimate, histogram))
-    answers = dict(zip(requests, (yield [*requests.values()]), strict=True))
+    cells, requests = Cells(estimate, histogram), []
+    if quantity.anchor is None and 24 <= scale.units_per_day <= histogram.widths[histogram.rows > 0].max(initial=0):
+        requests.append(discovery.histogram("hours of the day", HourOf(discovery.name, scale), thresholds.HOURS_SHARE))
+    *hours, fine = yield [*requests, cells.request(discovery, "counts")]
 
-    fine = answers["counts"]
-    if (final := _updated(discovery, estimate, histogram, fine, estimate.coarse if estimate.is_open else None)) is None:
+    # The body is judged by itself, so that its tails are tested from its own ends and not from those of the outliers.
+    is_apart = np.isin(histogram.highs, list(apart))
+    if (body := cells.updated(discovery, fine, estimate.coarse if estimate.is_open else None, is_apart)) is None:
         return _NO_RANGE
-    if spec.kind is None and scale.kind == "integer" and is_serial(final, _within(estimate, fine), fine.sigma):
+    if spec.kind is None and scale.kind == "integer" and is_serial(body, cells.within(fine), fine.sigma):
         return LeftOut('it looks like a serial number; to keep it, declare type = "id" or "integer"')
-    count = bin_count(fine.counts[:BLANK].sum(), discovery.sigma_in_all)
-    shares = round_shares(steps, vote.counts.astype(float), vote.sigma) if (vote := answers.get("steps")) else ()
-    fitted = Tails(final, [], 0.0)
-    if refined.counts:
-        points = [*kept, *refined.spikes]
-        heights = {point: float(final.rows[np.searchsorted(final.highs, point)]) for point in points}
-        counts = [*refined.counts, _raw_counts(estimate, histogram, fine)]
-        fitted = with_tails(_evidence(discovery, estimate, final, counts, fine.sigma, heights))
-    shape = fitted.histogram if kept else fitted.histogram.trimmed(*estimate.fixed)
-    bins = binned(shape, count, cuts, kept, shares, fitted.details)
-    if (vote := answers.get("hours")) and vote.counts.std() > thresholds.UNEVEN_HOURS_SIGMAS * vote.sigma:
-        hours = np.where(vote.counts > thresholds.HOUR_SIGMAS * vote.sigma, vote.counts, 0.0)
-        bins = bins.model_copy(update={"hours": tuple(hours.tolist()) if hours.any() else ()})
+    counted = dict(zip(histogram.highs.tolist(), cells.within(fine), strict=True))
+    apart = {
+        at: outliers.confirmed(discovery, at, Estimate(counted[at], fine.sigma**2), rows) for at, rows in apart.items()
+    }
+    tails = Tails(body, [], 0.0)
+    if support.counts:
+        heights = {point: float(body.rows[np.searchsorted(body.highs, point)]) for point in [*kept, *spikes]} | apart
+        tails = with_tails(
+            _evidence(discovery, estimate, body, [*support.counts, cells.raw_counts(fine)], fine.sigma, heights)
+        )
+    rows = tails.histogram.rows.copy()
+    rows[np.searchsorted(tails.histogram.highs, list(apart))] = list(apart.values())
+    tails = tails._replace(histogram=replace(tails.histogram, rows=rows))
     unseen = thresholds.LONG_TAIL_SUPPORT_SIGMAS * fine.sigma
-    if not fitted.details and unseen > discovery.min_count:
-        fitted = fitted._replace(doubt=unseen * estimate.leverage)  # Too few rows for a fit.
-    return final, bins, fine, fitted
+    if not tails.details and unseen > discovery.min_count:
+        tails = tails._replace(doubt=unseen * estimate.leverage)  # Too few rows for a fit.
+
+    shape = tails.histogram if kept else tails.histogram.trimmed(*estimate.fixed)
+    cuts += shape.gaps(discovery.threshold(fine.sigma))
+    cuts += [edge for each in support.unplaced for edge in (each.low - 1, each.high) if shape.has_rows_around(edge)]
+    alone = [*kept, *(value for value, rows in apart.items() if rows)]
+    count = bin_count(fine.counts[:BLANK].sum(), discovery.sigma_in_all)
+    bins = binned(shape, count, cuts, alone, [*kept, *spikes], support.grain, tails.details)
+    if hours and (vote := hours[0]).counts.std() > thresholds.UNEVEN_HOURS_SIGMAS * vote.sigma:
+        weights = np.where(vote.counts > thresholds.HOUR_SIGMAS * vote.sigma, vote.counts, 0.0)
+        bins = bins.model_copy(update={"hours": tuple(weights.tolist()) if weights.any() else ()})
+    return _Measured(cells, fine, tails, bins)
 
 
-def _raw_counts(estimate: RangeEstimate, histogram: Histogram, answer: NoisyHistogram) -> Counts:
-    """The counts of the histogram's cells, and of those beyond its undeclared ends."""
-    least, greatest = estimate.bounds
-    cells = Histogram(least, np.append(_edges(estimate, histogram), greatest), answer.counts[:BLANK].astype(float))
-    return Counts.of(cells, answer.sigma**2).where(cells.widths > 0)
+def _fine_cells(
+    discovery: ColumnDiscovery, estimate: RangeEstimate, support: Support, spikes: dict[int, float], cuts: list[int]
+) -> Histogram:
+    """Cells of like weight, with more in the tails and at hard ends, and one for each spike and unplaced island."""
+    histogram, ruler, sigma = support.histogram, estimate.quantity.ruler, discovery.sigma()
+    found = {value: rows for value, rows in spikes.items() if rows}
+    evidence = _evidence(discovery, estimate, histogram, support.counts, support.sigma, found)
+    ends = np.append(
+        tail_edges(evidence, sigma),
+        heavy_end_edges(evidence.smooth(), support.sigma, sigma, ruler, thresholds.EDGE_PARTS),
+    )
+    noise = thresholds.SPIKE_RESIDUE_SIGMAS * (support.spike_noise if found else estimate.sigma) + discovery.min_count
+    histogram = histogram.refined(
+        discovery.cell_rows(histogram.rows.sum()), spikes, cuts, noise, ruler, ends, support.grain
+    )
+    for each in support.unplaced:
+        histogram = histogram.overlaid(each.low, each.high, each.rows)
+    return histogram
 
 
 def _evidence(
@@ -222,48 +202,116 @@ def _evidence(
 
 
 def _column(
-    discovery: ColumnDiscovery,
-    estimate: RangeEstimate,
-    blank_spellings: tuple[str, ...],
-    start: OrderedColumn | None,
-    histogram: Histogram,
-    bins: Bins,
-    fine: NoisyHistogram,
-    tails: Tails,
+    discovery: ColumnDiscovery, support: Support, measured: _Measured, start: OrderedColumn | None, text: float
 ) -> DiscoveredColumn:
     """Builds the column, and sums the fine counts into those of its codes. `start` is its anchor, if it has one."""
-    spec, scale = discovery.spec, estimate.quantity.scale
+    spec, scale, bins, fine = discovery.spec, measured.cells.estimate.quantity.scale, measured.bins, measured.answer
     least, greatest = spec.bounds(scale)
     low, high = bins.lows[0], bins.highs[-1]
     if start is not None:
         low, high = np.clip([start.low + low, start.high + high], least, greatest).tolist()
-    highs = np.append(_edges(estimate, histogram), np.inf)
-    codes = bins.find(highs)
-    missing = discovery.has_blanks(fine.counts[BLANK], fine.sigma)
+    codes = bins.find(np.append(measured.cells.edges, np.inf))
+
+    own, outliers = Estimate(fine.counts[BLANK], fine.sigma**2), support.outliers
+    unread = own.combined(outliers.blanks, outliers.masking)
+    may_be_null = spec.has_blanks is not False and not discovery.is_ruled
+    words, spellings = _words(discovery, support, unread) if may_be_null else ({}, support.blank_spellings)
+    unplaced = bins.find(np.array([each.high for each in support.unplaced], float)).tolist() if may_be_null else []
+    missing = discovery.has_blanks(unread) or bool(words or unplaced)
+    if missing and any(spellings) and spec.missing_values is None:
+        scale = scale.model_copy(update={"missing_values": spellings})
     column = OrderedColumn(
         name=discovery.name,
         declared=spec.declared,
-        scale=scale.model_copy(update={"missing_values": blank_spellings}) if blank_spellings and missing else scale,
+        scale=scale,
         low=low if spec.min is None else least,
         high=high if spec.max is None else greatest,
         bins=bins,
         anchor=None if start is None else Anchor(name=start.name, scale=start.scale, missing=start.missing),
         missing=missing,
         fallback=int(np.bincount(codes, fine.counts[:BLANK]).argmax()),
+        hidden=0.0 if missing or spec.has_blanks is False else discovery.hidden(own, outliers.blanks, outliers.masking),
+        words=tuple(words),
+        unplaced=tuple(unplaced),
     )
     codes = np.append(codes, [column.unfit_code, column.unanchored_code or column.fallback])
     used = slice(UNANCHORED if start is None else None)
     counts, variance = sum_by_code(codes[used], fine.counts[used].astype(float), fine.sigma**2, column.size)
-    cells, lows = fine.counts[:BLANK].astype(float), np.append(-np.inf, highs[:-1] + 1)
-    below = cells[(highs < bins.lows[0]) & (not estimate.fixed[0])][::-1]
-    above = cells[((lows > bins.highs[-1]) | (highs == np.inf)) & (not estimate.fixed[1])]
-    notes = tail_notes(below, above, cells.sum(), fine.sigma, discovery.min_count, tails.doubt)
-    return DiscoveredColumn(column, counts, variance, notes, tails.code_counts(bins, counts, variance, fine.sigma))
+    if words:
+        # The search counted them, and the fine histogram took them for blanks.
+        counts[-len(words) :], variance[-len(words) :] = zip(*words.values(), strict=True)
+        counts[column.value_codes] -= counts[-len(words) :].sum()
+        variance[column.value_codes] += variance[-len(words) :].sum()
+    fitted = measured.tails.code_counts(bins, counts, variance, fine.sigma)
+    if missing and not words:
+        fitted[0][column.value_codes], fitted[1][column.value_codes] = unread
+    doubts = discovery.doubts(column.hidden, counts.sum())
+    doubts |= {Doubt.ENDS} if start is None and _has_vague_end(measured) else set()
+    notes = _notes(discovery, support, measured, column, text - sum(each.rows for each in words.values()))
+    return DiscoveredColumn(column, counts, variance, notes, fitted, doubts)
+
+
+def _words(
+    discovery: ColumnDiscovery, support: Support, unread: Estimate
+) -> tuple[dict[str, Estimate], tuple[str, ...]]:
+    """The words that get codes, and the spellings of blanks. A word that all `unread` cells hold spells the blank."""
+    words = support.words
+    if len(support.texts) == len(words) == 1 and discovery.spec.missing_values is None:
+        [(word, seen)] = words.items()
+        if unread.rows - seen.rows < discovery.threshold((unread.variance + seen.variance) ** 0.5, thresholds.HINT):
+            return {}, (word,)
+    return words, support.blank_spellings
+
+
+def _has_vague_end(measured: _Measured) -> bool:
+    """Whether many rows are put at or past the last wide cell that surely has any, at an end that is not declared."""
+    cells, sigma = measured.cells, measured.answer.sigma
+    counted = replace(cells.histogram, rows=cells.within(measured.answer))
+    sides = [(counted.mirrored(), measured.tails.histogram.mirrored()), (counted, measured.tails.histogram)]
+    for (raw, shape), is_fixed in zip(sides, cells.estimate.fixed, strict=True):
+        last = np.flatnonzero(raw.rows > thresholds.SOLID_SIGMAS * sigma).max(initial=0)
+        vague = shape.rows[shape.highs > raw.lows[last]].sum()
+        at_zero = shape.highs[shape.rows > 0][-1] in (-1, 0)
+        if not is_fixed and not at_zero and vague > thresholds.MIN_VAGUE_SHARE * shape.rows.sum():
+            return True
+    return False
+
+
+def _notes(
+    discovery: ColumnDiscovery, support: Support, measured: _Measured, column: OrderedColumn, text: float
+) -> tuple[str, ...]:
+    """`text` is about how many cells hold text that is none of the column's words."""
+    bins, fine, fixed, scale = column.bins, measured.answer, measured.cells.estimate.fixed, column.scale
+    cells, highs = fine.counts[:BLANK].astype(float), np.append(measured.cells.edges, np.inf)
+    below = cells[(highs < bins.lows[0]) & (not fixed[0])][::-1]
+    above = cells[((np.append(-np.inf, highs[:-1] + 1) > bins.highs[-1]) | (highs == np.inf)) & (not fixed[1])]
+    notes = [*tail_notes(below, above, cells.sum(), fine.sigma, discovery.min_count, measured.tails.doubt)]
+    if column.size == 1 and bins.lows[0] == bins.highs[-1] and not all(fixed) and column.anchor is None:
+        hidden = discovery.hidden(Estimate(0.0, fine.sigma**2), None, 0.0)
+        notes.append(constant_note(column.code_labels[0], hidden, "`min` and `max`"))
+    for each in support.unplaced:
+        low, high = scale.format_units(np.array([each.low, each.high])).to_pylist()
+        fate = "they are left blank" if column.unplaced else "their values are guesses"
+        notes.append(
+            f"about {each.rows:,.0f} values lie apart from the rest, from {low} to {high}; they are too few to place, "
+            f"so {fate}; declare `spikes`, or `min` and `max`, to keep them"
+        )
+    if column.words:
+        notes.append(f"the words {', '.join(map(repr, column.words))} are kept as text, and queries take them as null")
+    if column.missing and text > max(thresholds.SOLID_SIGMAS * fine.sigma, discovery.min_count):
+        notes.append(f"about {text / (text + cells.sum()):.1%} of its filled cells are text, and count as blank")
+    wide = measured.tails.histogram.rows[measured.tails.histogram.widths > 1].sum() / max(cells.sum(), 1)
+    if _odd_spikes(support) > thresholds.MIN_GATHERED_SHARE and wide > thresholds.MIN_NOTED_SHARE:
+        notes.append(
+            f"the values gather on a few exact ones, and about {min(wide, 1):.0%} are drawn from the ranges between, "
+            'where they may never occur; if they are codes, declare type = "category"'
+        )
+    return tuple(notes)
 
 
 def _blank_column(discovery: ColumnDiscovery, scale: Scale) -> RequestGenerator[ColumnResult]:
     """A column that is blank throughout, if one more count confirms that it has no values."""
-    (answer,) = yield [_counts(discovery, "counts", Quantity(scale), np.empty(0, np.int64))]
+    (answer,) = yield [discovery.histogram("counts", BinOf(discovery.name, Quantity(scale), np.empty(0, np.int64)))]
     if answer.counts[0] > discovery.threshold(answer.sigma) or discovery.spec.has_blanks is False:
         return _NO_RANGE
     nothing = Bins(lows=(), highs=(), weights=(), starts=())
@@ -272,43 +320,3 @@ def _blank_column(discovery: ColumnDiscovery, scale: Scale) -> RequestGenerator[
     )
     counts, variance = sum_by_code(np.zeros(2, np.int64), answer.counts[:2].astype(float), answer.sigma**2, 1)
     return DiscoveredColumn(column, counts, variance, ("no values were found, so it is blank throughout",))
-
-
-def _counts(
-    discovery: ColumnDiscovery, what: str, quantity: Quantity, edges: Integers, share: float | None = None
-) -> HistogramRequest:
-    return discovery.histogram(what, BinOf(discovery.name, quantity, edges), share)
-
-
-def _edges(estimate: RangeEstimate, histogram: Histogram) -> Integers:
-    """The edges to count by. An undeclared end gets one more cell beyond it, to keep outliers out of the end cell."""
-    return np.append(histogram.low - 1, histogram.highs)[int(estimate.fixed[0]) : -1 if estimate.fixed[1] else None]
-
-
-def _within(estimate: RangeEstimate, answer: NoisyHistogram) -> Floats:
-    """The counts of the histogram's own cells, without blanks and the cells beyond its ends."""
-    return answer.counts[int(not estimate.fixed[0]) : BLANK - (not estimate.fixed[1])].astype(float)
-
-
-def _updated(
-    discovery: ColumnDiscovery,
-    estimate: RangeEstimate,
-    histogram: Histogram,
-    answer: NoisyHistogram,
-    coarse: CoarseHistogram | None,
-) -> Histogram | None:
-    """The histogram corrected by `answer`, or None if no values show.
-
-    Given the `coarse` histogram, a tail is kept only where the two sets of counts together support it.
-    """
-    counts, floor = _within(estimate, answer), discovery.min_count
-    support = coarse.support(histogram, counts, answer.sigma, 0.5 if all(estimate.fixed) else floor) if coarse else None
-    updated = histogram.updated(counts, answer.sigma, floor, all(estimate.fixed), support)
-    sigma_of_sum = answer.sigma * len(counts) ** 0.5
-    any_values = counts.sum() > discovery.threshold(sigma_of_sum, thresholds.ANY_VALUES_SIGMAS)
-    if not all(estimate.fixed):
-        return updated if updated.rows.any() else histogram if any_values else None
-    # Where nothing shows, noise alone must not narrow a declared range.
-    if updated.rows.any() and (any_values or counts.max() > thresholds.CLEAR_SIGMAS * answer.sigma):
-        return updated
-    return replace(histogram, rows=histogram.widths / histogram.span)

@@ -12,15 +12,16 @@ from emwem.coding.limits import MAX_LABELS
 from emwem.coding.requests import CodeOf, LabelRequest, PrefixLabel, TextLabel
 from emwem.coding.text import fold, strings
 from emwem.curator import LabelSearch
+from emwem.discovery import thresholds
 from emwem.discovery.column import (
     ColumnDiscovery,
     ColumnResult,
     DiscoveredColumn,
+    Estimate,
     LeftOut,
     RequestGenerator,
     sum_by_code,
 )
-from emwem.discovery.within import clear_count
 from emwem.rules.cells import labels_in
 from emwem.schema import ColumnSpec
 from emwem.schema.outline import pooled_label
@@ -34,8 +35,6 @@ _PREFIXES_SHARE = 0.6
 _MIN_CODE_SIGMAS = 9
 """A code needs this many times the noise that the column's whole allowance would buy. With fewer rows, the measurements
 of pairs cannot show how it behaves, and it would go to anyone, as a pregnancy to a man."""
-_FALSE_ALARMS = 0.05
-"""The expected number of empty codes, or of empty prefixes of one length, that pass for common."""
 _MAX_SHORT_LIST = 256
 
 
@@ -58,7 +57,7 @@ def listed_without_blanks(discovery: ColumnDiscovery) -> RequestGenerator[Column
     draft = draft.model_copy(update=fallback)
     (answer,) = yield [discovery.histogram("counts", CodeOf(discovery.name, draft))]
     counts = answer.counts.astype(float)
-    if counts[-1] > clear_count(discovery, answer.sigma, _FALSE_ALARMS / 10):
+    if counts[-1] > discovery.threshold(answer.sigma):
         note = f"about {counts[-1]:,.0f} cells are not among its `values`, and are pooled as {draft.pooled!r}"
         return DiscoveredColumn(draft, counts, np.full(draft.size, answer.sigma**2), (note,))
     column = draft.model_copy(update={"pooled": None, "fallback": int(counts[:-1].argmax())})
@@ -97,14 +96,14 @@ def rolled_up(discovery: ColumnDiscovery) -> RequestGenerator[ColumnResult]:
         share = to_spend * weights[length] / sum(weights.values()) / float(discovery.left)
         cells = CodeOf(name, _draft(discovery, offered))
         (answer,) = yield [discovery.histogram(f"prefixes of {length}", cells, share)]
-        threshold = clear_count(discovery, answer.sigma, _FALSE_ALARMS / (len(offered) - len(labels)))
+        threshold = discovery.threshold(answer.sigma, thresholds.MARK, len(offered) - len(labels))
         labels += [offered[at] for at in range(len(labels), len(offered)) if answer.counts[at] > threshold]
     if not labels:
         return LeftOut(f"no code or prefix is shared by enough rows (about {min_rows:,.0f}); add a shorter prefix")
 
     draft = _draft(discovery, sorted(labels))
     (answer,) = yield [discovery.histogram("counts", CodeOf(name, draft))]
-    counts, missing = answer.counts.astype(float), discovery.has_blanks(answer.counts[-1], answer.sigma)
+    counts, missing = answer.counts.astype(float), discovery.has_blanks(Estimate(answer.counts[-1], answer.sigma**2))
     column = draft.model_copy(update={"missing": missing, "fallback": draft.pooled_code})
     codes = np.append(np.arange(column.value_codes), column.unfit_code)
     marked = [at for at, label in enumerate(column.all_labels) if label.endswith(ROLLED_UP) or label == column.pooled]
@@ -120,7 +119,7 @@ def _declared(discovery: ColumnDiscovery, min_rows: float) -> RequestGenerator[_
     values = discovery.spec.values or ()
     cells = CodeOf(discovery.name, _draft(discovery, values).model_copy(update={"prefixes": ()}))
     (answer,) = yield [discovery.histogram("codes", cells, _DECLARED_SHARE)]
-    min_rows = max(min_rows, clear_count(discovery, answer.sigma, _FALSE_ALARMS / len(values)))
+    min_rows = max(min_rows, discovery.threshold(answer.sigma, thresholds.MARK, len(values)))
     return _Codes(
         [code for code, count in zip(values, answer.counts, strict=False) if count > min_rows], values, min_rows
     )

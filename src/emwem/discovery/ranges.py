@@ -14,12 +14,13 @@ import numpy as np
 from emwem.coding.limits import MAX_DECIMALS
 from emwem.coding.requests import BLANK, BinOf, DecimalsOf, Quantity
 from emwem.coding.scale import Scale, as_float, decimals_for, room_for_decimals
-from emwem.coding.text import Flags, Floats
-from emwem.curator import NoisyHistogram
+from emwem.coding.text import Flags, Floats, Integers
+from emwem.curator import HistogramRequest, NoisyHistogram
 from emwem.discovery import histograms, thresholds
 from emwem.discovery.column import ColumnDiscovery, RequestGenerator
 from emwem.discovery.grids import first_grid, is_out_of_reach
-from emwem.discovery.histograms import Histogram, Support
+from emwem.discovery.histograms import Histogram, Presence
+from emwem.discovery.tail_fit import Counts
 from emwem.schema import ColumnSpec
 from emwem.schema.spec import FEW_VALUES
 
@@ -43,7 +44,14 @@ class CoarseHistogram:
         is_long = square - mean**2 > (thresholds.LONG_TAIL_VARIATION * mean) ** 2
         return cls(cells, variances, float(ends.max() / (mean * rows.sum())) if is_long else 0.0)
 
-    def support(self, histogram: Histogram, counts: Floats, sigma: float, floor: float) -> Support:
+    @property
+    def clear(self) -> Flags:
+        """The cells that surely hold rows."""
+        return self.cells.rows > np.maximum(
+            thresholds.OCCUPIED_SIGMAS * np.sqrt(self.variances), thresholds.MIN_CLEAR_COUNT
+        )
+
+    def support(self, histogram: Histogram, counts: Floats, sigma: float, floor: float) -> Presence:
         """Which cells of the fine `histogram` hold rows, given its noisy `counts` and this histogram's.
 
         Each is summed between the edges that both share, and the two sums are weighted by their precision.
@@ -62,7 +70,7 @@ class CoarseHistogram:
         faint = np.where(scores > threshold, 0, scores)
         paired = np.concatenate([[False], faint[:-1] + faint[1:] > thresholds.SUPPORT_SIGMAS * np.sqrt(2), [False]])
         holds_rows = ((scores > threshold) | paired[:-1] | paired[1:]) & (estimate > floor)
-        return Support(holds_rows[stretch], (holds_rows & (parts == 1))[stretch])
+        return Presence(holds_rows[stretch], (holds_rows & (parts == 1))[stretch])
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,8 @@ class RangeEstimate:
     """The least and the greatest value that there can be."""
     coarse: CoarseHistogram | None = None
     """The raw counts, kept for judging the tails. None if each value has a code, so that none were taken."""
-    mostly_blank: bool = False
+    has_blanks: bool = False
+    """Whether the coarse counts showed any."""
 
     @property
     def is_open(self) -> bool:
@@ -105,6 +114,61 @@ class RangeEstimate:
     @property
     def leverage(self) -> float:
         return self.coarse.leverage if self.coarse and not all(self.fixed) else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Cells to count a column in, with the rows expected in each."""
+
+    estimate: RangeEstimate
+    histogram: Histogram
+
+    @property
+    def edges(self) -> Integers:
+        """An undeclared end gets one more cell beyond it, to keep outliers out of the end cell."""
+        low_fixed, high_fixed = self.estimate.fixed
+        return np.append(self.histogram.low - 1, self.histogram.highs)[int(low_fixed) : -1 if high_fixed else None]
+
+    def request(self, discovery: ColumnDiscovery, what: str, share: float | None = None) -> HistogramRequest:
+        return discovery.histogram(what, BinOf(discovery.name, self.estimate.quantity, self.edges), share)
+
+    def within(self, answer: NoisyHistogram) -> Floats:
+        """The counts of the histogram's own cells, without blanks and the cells beyond its ends."""
+        low_fixed, high_fixed = self.estimate.fixed
+        return answer.counts[int(not low_fixed) : BLANK - (not high_fixed)].astype(float)
+
+    def raw_counts(self, answer: NoisyHistogram) -> Counts:
+        """The counts of the histogram's cells, and of those beyond its undeclared ends."""
+        least, greatest = self.estimate.bounds
+        cells = Histogram(least, np.append(self.edges, greatest), answer.counts[:BLANK].astype(float))
+        return Counts.of(cells, answer.sigma**2).where(cells.widths > 0)
+
+    def updated(
+        self,
+        discovery: ColumnDiscovery,
+        answer: NoisyHistogram,
+        coarse: CoarseHistogram | None,
+        ignored: Flags | bool = False,
+    ) -> Histogram | None:
+        """The histogram corrected by `answer`, with no rows in the `ignored` cells. None if no values show.
+
+        Given the `coarse` histogram, a tail is kept only where the two sets of counts together support it.
+        """
+        histogram = replace(self.histogram, rows=np.where(ignored, 0, self.histogram.rows))
+        counts, floor, is_public = (
+            np.where(ignored, 0, self.within(answer)),
+            discovery.min_count,
+            all(self.estimate.fixed),
+        )
+        present = coarse.support(histogram, counts, answer.sigma, 0.5 if is_public else floor) if coarse else None
+        updated = histogram.updated(counts, answer.sigma, floor, is_public, present)
+        any_values = counts.sum() > discovery.threshold(answer.sigma * len(counts) ** 0.5, thresholds.MARK)
+        if not is_public:
+            return updated if updated.rows.any() else histogram if any_values else None
+        # Where nothing shows, noise alone must not narrow a declared range.
+        if updated.rows.any() and (any_values or counts.max() > thresholds.CLEAR_SIGMAS * answer.sigma):
+            return updated
+        return replace(histogram, rows=histogram.widths / histogram.span)
 
 
 def find_range(
@@ -147,7 +211,7 @@ def find_range(
     histogram = _trimmed_histogram(scale, edges, expected, spec.bounds(scale), fixed)
     if histogram is not None and not fixed[0] and scale.has_zero:
         histogram = _down_to_zero(histogram, first.sigma)
-    blank = first.counts[BLANK] > discovery.threshold(first.sigma)
+    blank = first.counts[BLANK] > discovery.threshold(first.sigma, tests=thresholds.TYPICAL_COLUMNS)
     coarse = _coarse_histogram(scale, edges, first, spec.bounds(scale), scale.has_zero)
     best = RangeEstimate(
         Quantity(scale),
@@ -156,7 +220,7 @@ def find_range(
         first.sigma,
         spec.bounds(scale),
         coarse,
-        mostly_blank=bool(blank and not expected.any()),
+        has_blanks=bool(blank),
     )
     # A gap is worth modelling if it is much tighter than the column: a length of stay is, an age at admission is not.
     spread = thresholds.MAX_GAP_SPREAD * histogram.spread() if histogram is not None else np.inf
@@ -167,7 +231,7 @@ def find_range(
         if histogram is not None and histogram.spread() < spread:
             coarse = _coarse_histogram(scale, gap_edges, answer, bounds, is_amount=True)
             best, spread = (
-                RangeEstimate(gap, histogram, (True, False), answer.sigma, bounds, coarse),
+                RangeEstimate(gap, histogram, (True, False), answer.sigma, bounds, coarse, bool(blank)),
                 histogram.spread(),
             )
     return best
@@ -217,7 +281,7 @@ def _expected_rows(
 
 def _decimals(discovery: ColumnDiscovery, vote: NoisyHistogram, edges: Floats, expected: Floats) -> int:
     """How many decimals to keep: enough for the declared values, and for all but a few of the others."""
-    clear = vote.counts > discovery.threshold(vote.sigma, thresholds.DECIMALS_SIGMAS)
+    clear = vote.counts > discovery.threshold(vote.sigma, tests=len(vote.counts))
     seen = np.flatnonzero(clear & (vote.counts > thresholds.MIN_DECIMALS_SHARE * vote.counts.sum()))
     declared = [abs(float(point)) for point in discovery.spec.points if isinstance(point, int | float)]
     ends = np.abs(np.concatenate([edges[expected[:-1] > 0], edges[expected[1:] > 0], declared]))
@@ -295,7 +359,7 @@ def tail_notes(below: Floats, above: Floats, rows: float, sigma: float, floor: f
     advice = "declare `min` and `max` to keep them"
     if shown := beyond(thresholds.SUPPORT_SIGMAS):
         return (f"about {shown:,.0f} values lie beyond the range found, and are clamped; {advice}",)
-    if (hinted := beyond(thresholds.HINTED_SIGMAS)) > max(thresholds.MIN_NOTED_SHARE * rows, floor):
+    if rows > 0 and (hinted := beyond(thresholds.LIKELY_SIGMAS)) > max(thresholds.MIN_NOTED_SHARE * rows, floor):
         return (f"perhaps {hinted:,.0f} values lie beyond the range found, and are clamped if so; {advice}",)
     if doubt > thresholds.MIN_NOTED_SHARE:
         amount = f"by about {doubt:.0%}" if doubt < 0.5 else "a long way"

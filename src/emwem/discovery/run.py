@@ -1,22 +1,24 @@
 """Discovery from end to end."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
 from emwem.coding.columns import IdColumn
+from emwem.coding.forms import Form
 from emwem.coding.requests import AnyRow, FormOf
 from emwem.coding.scale import Scale
 from emwem.coding.text import strings
 from emwem.curator import Curator, HistogramRequest, NoisyHistogram
 from emwem.discovery import categories, thresholds, type_inference
-from emwem.discovery.budget import allowances_of, budget_fraction, discovery_share, vote_share
+from emwem.discovery.budget import allowances_of, budget_fraction, delta_share, discovery_share, reserve_of, vote_share
 from emwem.discovery.column import (
     ColumnDiscovery,
     ColumnResult,
     DiscoveredColumn,
+    Doubt,
     LeftOut,
     RequestGenerator,
     run_together,
@@ -33,6 +35,13 @@ from emwem.schema.computed import settled
 from emwem.schema.declared import computed_in
 from emwem.schema.spec import ORDERED_KINDS
 from emwem.sql import Condition, parse_condition
+
+_DOUBTS = {
+    Doubt.RARE: f"Noise could hide blanks or rare labels in over {thresholds.MIN_HIDDEN_SHARE:.0%} of rows in {{}}. "
+    "They would count as the commonest value, and limits allow for that; declare `missing` and `values` to settle it.",
+    Doubt.ENDS: "Noise blurs where the values of {} stop, so the outermost few percent may lie past the real ends, and "
+    "a rare outlying value is clamped; declare `min`, `max` and `spikes` to settle it.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +74,7 @@ def discover(curator: Curator, schema: Schema, rho: Fraction, delta: Fraction, *
         schema.check_spelled_out()
     count_rho, allowances = allowances_of(schema, rho)
 
-    count, types, worded = _infer_types(curator, schema, allowances, count_rho)
+    count, types, worded, blanks = _infer_types(curator, schema, allowances, count_rho)
     rows = None if count is None else float(count.counts[0])
     rules = _rules(schema, types)
     outcomes: dict[str, ColumnResult] = {name: each for name, each in types.items() if isinstance(each, LeftOut)}
@@ -75,17 +84,28 @@ def discover(curator: Curator, schema: Schema, rho: Fraction, delta: Fraction, *
         for name, inferred in typed.items()
         if inferred.kind in ORDERED_KINDS
     }
-    searchers = sum(schema.columns[name].needs_search for name in typed)
+    reserve = reserve_of(schema, rho, delta)
     anchors = {name: each for name, each in _anchor_candidates(rules, scales).items() if not schema.columns[name].edges}
 
     generators = {}
     for name, inferred in typed.items():
         spec, allowance = schema.columns[name], allowances[name]
         used = budget_fraction(rows, curator.sigma(allowance)) if spec.needs_search and rows is not None else 1
-        share = delta / searchers if spec.needs_search else Fraction(0)
+        share = delta_share(schema, delta) if spec.needs_search else Fraction(0)
         verbatim = spec.kind == "category" or name in worded
         discovery = ColumnDiscovery(
-            name, spec, curator, allowance, share, rules, curator.sigma(rho_in_all), allowance * (1 - used), verbatim
+            name,
+            spec,
+            curator,
+            allowance,
+            share,
+            rules,
+            curator.sigma(rho_in_all),
+            allowance * (1 - used),
+            verbatim,
+            reserve,
+            rows,
+            blanks.get(name, 0.0),
         )
         plain = _discover_column(discovery, inferred, scales.get(name), rows, anchors.get(name, {}), outcomes)
         generators[name] = grouped(discovery, plain, scales.get(name), typed, outcomes)
@@ -95,8 +115,8 @@ def discover(curator: Curator, schema: Schema, rho: Fraction, delta: Fraction, *
 
 def _infer_types(
     curator: Curator, schema: Schema, allowances: dict[str, Fraction], count_rho: Fraction
-) -> tuple[NoisyHistogram | None, dict[str, InferredType | LeftOut], set[str]]:
-    """The row count, each column's type and spelling, and the columns with words. Votes are paid from `allowances`."""
+) -> tuple[NoisyHistogram | None, dict[str, InferredType | LeftOut], set[str], dict[str, float]]:
+    """The row count, each column's type, the columns with words, and the blanks seen. `allowances` pay for votes."""
     requests = {}
     for name in allowances:
         if (spec := schema.columns[name]).needs_vote:
@@ -118,7 +138,7 @@ def _infer_types(
         for name in allowances
     }
     worded = {name for name, vote in zip(requests, answers, strict=False) if type_inference.has_words(vote, curator)}
-    return answers[-1] if counting else None, types, worded
+    return answers[-1] if counting else None, types, worded, {name: vote[Form.BLANK] for name, vote in votes.items()}
 
 
 def _rules(schema: Schema, types: dict[str, InferredType | LeftOut]) -> list[Condition]:
@@ -168,8 +188,8 @@ def _discover_column(
         if inferred.kind == "boolean" or discovery.spec.values is not None:
             return (yield from categories.listed(discovery, inferred.kind))
         return (yield from categories.unlisted(discovery))
-    if not (inferred.text or inferred.may_be_codes) or any(discovery.name in rule.columns for rule in discovery.rules):
-        return (yield from ordered(discovery, scale, rows, anchors, outcomes, inferred.tokens))
+    if not (inferred.text or inferred.may_be_codes) or discovery.is_ruled:
+        return (yield from ordered(discovery, scale, rows, anchors, outcomes, inferred.tokens, inferred.text))
 
     # Values among text: either labels, some of which look like values, or values with words for blanks.
     search = yield from categories.search_labels(discovery, thresholds.MIXED_SEARCH_SHARE)
@@ -184,12 +204,7 @@ def _discover_column(
     max_stray = thresholds.MAX_STRAY_TEXT_SHARE * inferred.values + thresholds.STRAY_TEXT_SIGMAS * search.sigma
     if few_values or mere_trace or stray > max_stray:
         return (yield from categories.unlisted(discovery, search))
-    outcome = yield from ordered(discovery, scale, rows, anchors, outcomes, searched=search)
-    if inferred.text and isinstance(outcome, DiscoveredColumn) and outcome.column.missing:
-        text_share = inferred.text / (inferred.text + inferred.values)
-        note = f"about {text_share:.1%} of its filled cells are text, and count as blank"
-        return replace(outcome, notes=(*outcome.notes, note))
-    return outcome
+    return (yield from ordered(discovery, scale, rows, anchors, outcomes, text=inferred.text, searched=search))
 
 
 def _assemble(
@@ -214,6 +229,9 @@ def _assemble(
         for name, each in columns.items()
         for note in each.notes
     ]
+    for doubt, text in _DOUBTS.items():
+        if names := [repr(name) for name, each in columns.items() if doubt in each.doubts]:
+            notes.append(Note(NoteKind.COLUMN, text.format(", ".join(names))))
     measurements = tuple(each.measurement(at) for at, each in enumerate(columns.values()))
     estimates = tuple(each.estimate(at) for at, each in enumerate(columns.values()))
     return Discovery(codebook, measurements, estimates, rows, rows_sigma, tuple(notes))

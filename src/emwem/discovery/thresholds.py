@@ -1,13 +1,28 @@
-"""Discovery's tuned constants. They affect accuracy, never privacy.
+"""Discovery's thresholds and tuned constants. They affect accuracy, never privacy.
 
-The values were fitted on test tables, not derived. Each comment says what a value decides, or what it trades off.
+Whether a noisy count shows any rows is a test, and its threshold follows from one of three false-alarm rates and from
+the number of cells that are tested. Only `ColumnDiscovery.threshold` and the type vote adjust it for Laplace noise;
+elsewhere that noise's false alarms are commoner.
 
-A name that ends in `_SIGMAS` is a multiple of the noise's standard deviation. "1 in N" is then its false-alarm rate:
-how often Gaussian noise alone lifts one empty cell above it. A higher value invents less, and misses more that is rare.
-Only `ColumnDiscovery.threshold` and the type vote adjust for Laplace noise; elsewhere its false alarms are commoner.
+The other values were fitted on test tables, not derived. Each comment says what a value decides, or what it trades
+off. A name that ends in `_SIGMAS` is a multiple of the noise's standard deviation.
 """
 
 from fractions import Fraction
+from statistics import NormalDist
+
+# ---- False-alarm rates: how often noise alone passes a question's test, in any of its cells
+
+INVENTION = 1 / 200  # A false alarm publishes a value that nobody has.
+MARK = 1 / 50  # It adds only a plainly pooled label, a note, or a cell beside others that surely hold rows.
+HINT = 1 / 7  # It only steers a later count, or gives up less than a miss would.
+RUIN = INVENTION / 10  # It costs a whole column its type.
+
+
+def sigmas(rate: float, tests: int = 1) -> float:
+    """The standard deviations that Gaussian noise passes, in some one of `tests` empty cells, at most at `rate`."""
+    return NormalDist().inv_cdf(1 - rate / max(1, tests))
+
 
 # ---- Discovery's share of a run's rho, if all columns were of one sort. What it takes is lost to the model.
 
@@ -24,6 +39,11 @@ AMPLE_ROWS_SIGMAS = 400
 MIN_BUDGET_FRACTION = 0.2
 MAX_TAIL_NOISE = 0.01  # A column spends it all if the noise on its farthest count is worth this much of its total.
 
+# The reserve is this share of discovery's rho, and is spent only on columns that are in doubt.
+RESERVE_SHARE = Fraction(1, 6)
+JOINT_SEARCH_SHARE = Fraction(3, 5)  # Of the reserve.
+ZOOM_RESERVE_SHARE, CONSTANT_RESERVE_SHARE = 0.2, 0.7  # Of its rest: for each later zoom, and for a flag's other value.
+
 # ---- Each step's share of what its column has left. The final counts take the rest, so each share adds to their noise.
 
 TYPE_VOTE_SHARE = Fraction(1, 7)  # A wrong type ruins the column, and a minority form must show.
@@ -38,24 +58,41 @@ GAP_RANGE_SHARE = 0.25  # The coarse histogram of the gap from each possible anc
 DECIMALS_SHARE = 0.12  # The vote on the number of decimals.
 SPIKE_SEARCH_SHARE = 0.3  # The search for spikes and for the spellings of blanks.
 ZOOM_SHARE = 0.2  # A second histogram, where rows crowd into one coarse cell or end in a full one.
-ROUNDNESS_SHARE = 0.06  # How often values are round. It has only a few cells.
+GRAIN_SHARE = 0.08  # Each vote on the grain. All the rows take part, so it needs little.
+# What a column pays towards the joint count. A category has little left by then, and a constant nothing else to buy.
+ORDERED_STRAYS_SHARE, LABEL_STRAYS_SHARE, CONSTANT_STRAYS_SHARE = 0.1, 0.5, 0.4
 HOURS_SHARE = 0.25  # A datetime's hour of the day, in 24 cells.
+ORDERED_STRAYS_FORECAST = 0.03  # For forecasts: about what the first of those comes to, of the whole.
 FINE_HISTOGRAM_SHARE = Fraction(1, 2)  # For forecasts: about what the steps above leave for the final counts.
 
 # ---- Whether a count shows any rows
 
 MIN_PEOPLE = 2  # A count must be more than this many people can supply, however small the noise.
-DEFAULT_SIGMAS = 3.5  # 1 in 4,300.
-BLANKS_SIGMAS = 3.2  # 1 in 1,500. A false alarm puts blanks in a column that has none.
+TYPICAL_COLUMNS = 10  # Blanks are tested as so many cells, so that the rate is that of a whole table.
+UPPER_LIMIT_SIGMAS = sigmas(0.025)  # For the rows that a count may hide, as in 95% limits.
+NEGLIGIBLE_SHARE = 0.0005  # Of the rows. A column in which no more can hide does not pay for the joint count.
+MIN_HIDDEN_SHARE, MIN_VAGUE_SHARE = 0.01, 0.03  # Of the rows: more hidden cells, or more in a vague end, get a note.
+
+# ---- Outliers, codes and grain
+
+MIN_BODY_SHARE, SHOULDER_CELLS = 0.15, 2  # A body is a run of coarse cells with this share, and so many on each side.
+MAX_GUESS_SHARE = 0.01  # A usual sentinel is not tried where each value holds more of the rows anyway.
+SURE_TO_PASS = 1.3  # A value with this many times the rows of a search's threshold seldom fails it.
+MIN_GAP_WIDTH = 0.2  # Of the spread. No bin spans a wider empty stretch.
+# Whole numbers are codes if so many spikes are not round, spikes hold this share, and they are this many values apart.
+MIN_ODD_SPIKES, MIN_CODES_SHARE, CODE_SPARSITY = 2, 0.3, 10
+MIN_GATHERED_SHARE = 0.15  # With this share on such spikes, a column that stays a quantity gets a note.
+GRAIN_SIGMAS = 4  # With fewer values in all, a vote on the grain is mostly noise.
+MIN_STEPS_IN_RANGE, MAX_PATTERNS = 4, 6  # The coarsest step that is tried, and the most steps or patterns of days.
+MAX_SAMPLE_SPIKE_SHARE = 0.08  # A larger spike's rows are taken out of the vote.
+GRAIN_ROUGHNESS = 0.05  # The share by which a count may stray from its pattern.
 
 # ---- Types and spellings
 
-FORM_SIGMAS = 3.1  # 1 in 1,000, for each form of number or blank.
-NON_NUMERIC_FORM_SIGMAS = 3.6  # 1 in 6,300, for text, truth words and codes, which can cost a numeric column its type.
+FORM_SIGMAS = sigmas(INVENTION, 5)  # The forms of numbers.
+NON_NUMERIC_FORM_SIGMAS = sigmas(RUIN, 3)  # Text, truth words and codes.
 WORDS_SIGMAS = 8.5  # Under 1 in 10^16, as a false alarm could show that one person kept a frame's column as text.
-DATE_FORM_SIGMAS = 4.5  # 1 in 290,000, as dates have some 200 forms.
-TRUTH_SPELLING_SIGMAS = 3  # 1 in 740. A false alarm changes only how a boolean is written.
-DECIMALS_SIGMAS = 3.2  # 1 in 1,500. A false alarm adds decimals that no value has.
+DATE_FORM_SIGMAS = sigmas(RUIN, 200)  # The forms of dates.
 MIN_DECIMALS_SHARE = 0.002  # Of values. Rarer ones with more decimals are rounded, rather than lengthen all the others.
 MIN_DEFAULT_DECIMALS, DEFAULT_DIGITS = 2, 4  # Kept if the vote on decimals shows nothing.
 MAX_CODES_PER_NUMBER = 0.002  # More cells with leading zeros make a column a category, which keeps the zeros.
@@ -73,9 +110,7 @@ MAX_STRAY_TEXT_SHARE, STRAY_TEXT_SIGMAS = 0.05, 2
 
 # ---- Categories
 
-AGREEMENT_SIGMAS = 3  # A label's two counts are averaged if they are this close. Equal counts fail 1 time in 370.
-POOLED_SIGMAS = 2.5  # 1 in 160. Low, as a false alarm adds only a plainly pooled label.
-RARE_LABELS_SIGMAS = 1.5  # 1 in 15. Low, so that a column of rare labels is left out rather than published as blank.
+AGREEMENT_SIGMAS = sigmas(INVENTION, 4)  # Two counts of the same rows are averaged if they are this close.
 
 # ---- The coarse histogram
 
@@ -84,10 +119,10 @@ EVEN_CELLS, SPARSE_EVEN_CELLS = 12, 6  # Between declared bounds. More cells sho
 GRID_SPARE_DECIMALS = 3  # Even edges may have this many more decimals than the bounds, to fit between close ones.
 FINER_GRID_WIDTH = 0.5  # Of an even cell. Narrower default cells stay too, in case the bounds are far too wide.
 MAX_GRID_ZOOM = 1e6  # Edges this many times smaller than an even cell are dropped, as each cell risks a false alarm.
-OCCUPIED_SIGMAS = 4  # 1 in 32,000. High, as the grid has up to 200 cells and one false alarm stretches the range.
-OCCUPIED_RUN_SIGMAS = 4.2  # 1 in 75,000, for the sum of three adjoining cells.
-LIKELY_SIGMAS = 2  # 1 in 44. Enough for a cell in such a run, or between occupied cells.
-ADJOINING_SIGMAS = 1  # 1 in 6. Enough beside an occupied cell, as the fine histogram tests it again.
+OCCUPIED_SIGMAS = sigmas(INVENTION, 160)  # The cells of the grid. One false alarm stretches the range.
+OCCUPIED_RUN_SIGMAS = sigmas(INVENTION, 2 * 160)  # Those, and the sums of three that adjoin.
+LIKELY_SIGMAS = sigmas(MARK)  # Enough for a cell in such a run, or between occupied cells.
+ADJOINING_SIGMAS = sigmas(HINT)  # Enough beside an occupied cell, as the fine histogram tests it again.
 NEAR_ZERO_SPREAD = 0.25  # A range that starts within this share of its spread from zero is extended to zero.
 WIDE_BOUNDS_SHARE = 0.25  # If the clear cells span less of a declared range, its tails are tested as if it were open.
 MAX_GAP_SPREAD = 0.5  # A gap is modelled in place of a date if its spread is under this share of the date's.
@@ -98,12 +133,16 @@ SPIKE_SEARCH_SIGMAS = 10  # With fewer values in all, a spike could hardly pass 
 NEGLIGIBLE_NOISE_SIGMAS = 2000  # With more values, a search is cheap enough for a range of middling width.
 MAX_HUDDLED_CELLS, HUDDLE_ONE_IN = 2, 50  # Rows huddle, as a constant's do, if so few cells each hold 1 row in 50.
 SPIKE_ONE_IN = 2000  # A spike must hold 1 row in this many. Slighter ones would only fragment the cells.
-SPIKE_RESIDUE_SIGMAS = 2.5  # 1 in 160. A cell with no more rows than this beside its spikes is otherwise empty.
+SPIKE_RESIDUE_SIGMAS = sigmas(INVENTION)  # A cell with no more rows beside its spikes is otherwise empty.
 CROWDED_SHARE, CROWDED_SIGMAS = 0.4, 12  # A wide cell is zoomed in on if it holds this share, and enough rows to split.
-# If one coarse cell holds this share, it is split into parts that hold so many sigmas on average, but no more parts.
-HUDDLED_SHARE, HUDDLED_CELL_SIGMAS, MAX_HUDDLED_PARTS = 0.9, 1.5, 100
-HUDDLE_FOUND_SHARE = 0.85  # If the parts that stand out hold this share of the rows, the others are taken to be empty.
-SOLID_SIGMAS = 3  # 1 in 740. The outermost cells above this are a histogram's ends.
+# A cluster is a run of two cells, or one that holds this share of its run, with at least so many rows and so wide.
+HUDDLED_SHARE, CLUSTER_SIGMAS, MIN_CLUSTER_SHARE, MIN_CLUSTER_WIDTH = 0.9, 6, 0.05, 0.005  # The last is of the spread.
+HUDDLED_CELL_SIGMAS, HUDDLED_PARTS = 1.5, (10, 100)  # It is split into parts of so many rows, within these numbers.
+EDGE_WINDOW, EDGE_PARTS = (0.6, 1.6), 5  # About where an end cell's rows would stop at its neighbour's density.
+MAX_MORE_ZOOMS = 3  # Each costs a pass over the rows.
+# If the parts that stand out hold this share of its rows, and at most this share of the parts, the rest are empty.
+HUDDLE_FOUND_SHARE, MAX_HUDDLE_FILL = 0.85, 0.4
+SOLID_SIGMAS = sigmas(MARK, 15)  # Among the cells near a histogram's rows. The outermost above it are its ends.
 HEAVY_END_SIGMAS, MIN_END_WIDTH = 8, 0.05  # An end cell is split if it has so many rows, and this share of the spread,
 END_PART_SIGMAS, MAX_END_PARTS = 3, 10  # into parts of so many rows. More parts place a hard edge better, or add noise.
 MIN_END_DROP = 5  # It must also have this many times the rows of the cell outside it.
@@ -115,25 +154,23 @@ MAX_FINE_CELLS = 400  # About the most cells, which bounds the size of the codeb
 CELL_ROWS_FACTOR = 1.4  # Scales the rows in a cell. Fewer show more detail, and add more noise to a bin.
 MIN_CELL_COUNTS = 4  # A cell is meant to hold this many times the least count, so that it points at nobody.
 SPLIT_FACTOR = 1.5  # A cell is split if it holds this many times the rows that it should, so is nearer two than one.
-CLEAR_SIGMAS = 3.7  # 1 in 9,300. Such a count is taken as it is, even in a cell that was expected to be empty.
+CLEAR_SIGMAS = sigmas(INVENTION, 50)  # Among the fine cells. Such a count stands even where none was expected.
 EMPTY_SIGMAS, EMPTY_SHARE = 1.5, 0.25  # A cell is emptied if its count is under both this and this share of its prior.
 # A short scale is plain to see if its sure cells hold this share. Its other cells are then emptied more readily, as
 # their values are more likely impossible than rare.
 PLAIN_SCALE_SHARE = 0.8
-PLAIN_SCALE_EMPTY_SIGMAS, PLAIN_SCALE_EMPTY_SHARE = 3.2, 0.5
+PLAIN_SCALE_EMPTY_SIGMAS, PLAIN_SCALE_EMPTY_SHARE = sigmas(INVENTION, 8), 0.5
 
 # ---- Tails. One that is invented publishes values that nobody has, and one that is cut off lowers the mean.
 
 # From each end, cells are dropped until their running sum, less a drift for each cell, passes a threshold.
 TAIL_DRIFT_SIGMAS = 0.5  # Keeps noise in many cells from adding up to a tail.
-TAIL_SIGMAS = 1.8  # Low, as the last test of a tail also needs the support below.
-PLAIN_SCALE_TAIL_SIGMAS = 3.7  # High, as a value beyond a short scale is probably impossible.
-SUPPORT_SIGMAS = 3.5  # 1 in 4,300, for the coarse and the fine count of a stretch together.
-LONG_TAIL_SUPPORT_SIGMAS = 2.7  # 1 in 290. A long tail is likely to go on, and holds much of the total if it does.
+TAIL_SIGMAS = sigmas(HINT, 4)  # Low, as the last test of a tail also needs the support below.
+PLAIN_SCALE_TAIL_SIGMAS = CLEAR_SIGMAS  # A value beyond a short scale is probably impossible.
+SUPPORT_SIGMAS = sigmas(INVENTION, 20)  # For the coarse and the fine count of each stretch together.
+LONG_TAIL_SUPPORT_SIGMAS = sigmas(MARK, 6)  # A long tail is likely to go on, and holds much of the total if it does.
 LONG_TAIL_VARIATION = 0.9  # The least ratio of standard deviation to mean in a long tail. An exponential law has 1.
 MIN_CLEAR_COUNT = 2.5  # In judging a tail's length, cells of two rows or fewer are passed over.
-ANY_VALUES_SIGMAS = 2  # 1 in 44. If no fine cell survives, their sum must pass this, or the column is left out.
-HINTED_SIGMAS = 2  # 1 in 44. Values beyond the range that pass only this get a hedged note, if there are enough.
 MIN_NOTED_SHARE = 0.05  # Of the rows, or of the column's total: a smaller doubt about a tail gets no note.
 
 # ---- The fit of a tail
@@ -158,9 +195,9 @@ CLAMPED_SIGMAS = 0.15  # A tail ends where so many rows would remain. Fewer lose
 NEAR_BOUND_FACTOR = 4  # A declared bound is near if it lies within this many lengths of the fitted stretch.
 TAIL_CELL_SPREAD = 0.15  # The least share by which a cell may stray from the fit. More follows the counts' noise.
 TAIL_SPREAD_GROWTH = 0.1  # Added to that each time the rows beyond fall by a factor of e.
-TAIL_SURPRISE_SIGMAS = 2.7  # 1 in 290. A cell whose counts are this far from the fit follows them.
+TAIL_SURPRISE_SIGMAS = sigmas(MARK, 6)  # A cell of a tail whose counts are this far from the fit follows them.
 MIN_FORESEEN_SHARE = 0.5  # Of a cell's rows. If the fit foresaw fewer, it does not shape the cell.
-LEDGE_SIGMAS = 2.4  # 1 in 120, for the next few cells beyond the fit's end together.
+LEDGE_SIGMAS = sigmas(MARK, 2)  # For the next few cells beyond the fit's end together.
 MAX_LEDGE_CELLS, MAX_LEDGE_LENGTH = 6, 3  # The length is a multiple of the fitted stretch's.
 FITTED_BIN_VARIANCE = 0.7  # Of one fine count's. The model takes a fitted bin's rows to be this sure.
 
@@ -172,11 +209,8 @@ SLIGHT_BIN_SHARE = 0.25  # Of an average bin. A lighter one is merged even when 
 MIN_SLOPED_WIDTH = 8  # In possible values. A narrower cell is drawn from evenly.
 MIN_SLOPE, MAX_SLOPE = 0.7, 4  # Of log density across a cell: a gentler one is ignored, and a steeper one capped.
 SLOPED_PIECES = 4  # More pieces follow a slope more closely, and enlarge the codebook.
-ROUND_STEP_SIGMAS = 2  # 1 in 44, for the values on each round step.
-ROUND_TOTAL_SIGMAS = 6  # With fewer values in all, the shares of round ones are mostly noise.
-MIN_ROUND_SHARE = 0.02  # A step with a smaller share, beyond chance, is ignored.
 UNEVEN_HOURS_SIGMAS = 2  # The hours are kept if their counts' standard deviation is this many times the noise.
-HOUR_SIGMAS = 1.5  # 1 in 15. Low, as it costs as much to lose a quiet hour as to add one.
+HOUR_SIGMAS = sigmas(HINT, 2)  # It costs as much to lose a quiet hour as to add one.
 
 # ---- Serial numbers. A false alarm leaves a real column out, so the evidence must be ample.
 

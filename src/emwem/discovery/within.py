@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from fractions import Fraction
-from statistics import NormalDist
 
 import numpy as np
 
@@ -14,19 +13,10 @@ from emwem.rules.cells import MAX_RULE_CELLS, labels_in
 from emwem.schema import ColumnSpec
 from emwem.schema.outline import pooled_label
 
-_FALSE_ALARMS = 0.01
-"""The expected number of empty pairs that pass for real. One gives a label that has no rows a false parent."""
-
 
 def map_share(spec: ColumnSpec) -> Fraction:
     """The part of a column's allowance that finds the parents. Declared labels need only be counted."""
     return Fraction(4, 5) if spec.values and not spec.prefixes else Fraction(2, 5)
-
-
-def clear_count(discovery: ColumnDiscovery, sigma: float, chance: float) -> float:
-    """The noisy count that an empty cell passes with this chance."""
-    sigmas = discovery.curator.equivalent_sigmas(-NormalDist().inv_cdf(chance))
-    return max(sigmas * sigma + 0.5, discovery.min_count)
 
 
 def with_parents(
@@ -47,7 +37,7 @@ def with_parents(
     pairs = ByLabel(name, parent, (CodeOf(name, column),) * parent.size)
     (answer,) = yield [discovery.histogram(f"parents in {parent.name}", pairs)]
     counts = answer.counts.reshape(parent.size, column.size)[:, : len(column.labels)]
-    threshold = clear_count(discovery, answer.sigma, _FALSE_ALARMS / max(1, counts.size))
+    threshold = discovery.threshold(answer.sigma, tests=counts.size)
     clear = counts > threshold
     parents = np.where(clear[: parent.value_codes].any(axis=0), counts[: parent.value_codes].argmax(axis=0), -1)
     kept = clear.any(axis=0) | is_ruled

@@ -40,7 +40,7 @@ class Answerer:
     def limits(self, question: Question, estimates: Estimates) -> Limits | None:
         """The narrowest limits, or None if neither the measurements nor the certificate cover the question."""
         grid, columns = question.marginal(), question.columns
-        if grid is None or not self._measured.covers(()):
+        if grid is None or not self._measured.covers(()) or question.sums_a_guess:
             return None
         means = means_of(question, estimates)
         candidates = [
@@ -54,7 +54,9 @@ class Answerer:
         best = functools.reduce(Limits.or_narrower, candidates)
         if question.query.aggregate != "count":
             return best
-        return best._replace(high=np.minimum(best.high, self._measured.ceiling(columns, grid)))
+        return best._replace(
+            high=np.minimum(best.high, self._measured.ceiling(columns, grid) + question.hidden(None)[1])
+        )
 
 
 def means_of(question: Question, estimates: Estimates) -> Floats:

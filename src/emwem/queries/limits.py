@@ -54,8 +54,12 @@ def brackets(question: Question, grid: Grid, means: Floats) -> list[Bracket]:
 def limits_from(bound: Bound, question: Question, grid: Grid, means: Floats, *, measured: bool) -> Limits:
     """Limits on the question's count, sum or mean. `means` holds a value near each group's mean."""
     *counts, (low, high, margin) = (_bounded(bound, grid, bracket) for bracket in brackets(question, grid, means))
+    less, more = question.hidden(means if counts else 0 * means)
+    low, high = np.maximum(low - less, 0) if question.query.aggregate == "count" else low - less, high + more
     if counts:
         [(min_rows, max_rows, _)], (least, greatest) = counts, question.value_range
+        fewer, others = question.hidden(None)
+        min_rows, max_rows = min_rows - fewer, max_rows + others
         some = min_rows > 0
         min_rows, max_rows = np.where(some, min_rows, 1), np.where(some, max_rows, 1)
         low = np.where(some, means + low / np.where(low < 0, min_rows, max_rows), least)

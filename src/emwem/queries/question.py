@@ -3,18 +3,19 @@
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from emwem.coding.ordered import OrderedColumn, anchor_of
+from emwem.coding.ordered import Modelled, OrderedColumn, anchor_of
 from emwem.coding.regions import CodesByName, bound_to, code_grid, reach
 from emwem.coding.requests import Partition
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.schema.codebook import Codebook
-from emwem.sql import Condition, Query, parse_query, tree
+from emwem.sql import Box, Condition, Query, parse_query, tree
 
 MAX_QUESTION_CELLS = 200_000
+_UNKNOWN_LABEL = np.array(["\0"], dtype=object)
 
 
 class Bracket(NamedTuple):
@@ -95,6 +96,54 @@ class Question:
     def value_range(self) -> tuple[float, float]:
         low, high = self._values
         return float(low.min()), float(high.max())
+
+    @property
+    def sums_a_guess(self) -> bool:
+        """Whether the summed column came out constant, so that nothing limits the other values that noise may hide."""
+        column = self.codebook.ordered_columns.get(self._summed or "")
+        return column is not None and column.low == column.high and not {"min", "max"} <= set(column.declared)
+
+    def hidden(self, centres: Floats | None) -> tuple[Floats, Floats]:
+        """For each group, how far rows with hidden blanks or labels may put the truth below the codes', and above.
+
+        That is for the sum of each value less its group's centre, or without `centres` for the count.
+        """
+        less, more = np.zeros((2, *self.group_shape))
+        for name in self.names:
+            if not (column := self.codebook.modelled[name]).hidden:
+                continue
+            least, greatest = (
+                (each[column.unfit_code] for each in self._values) if name == self._summed else self.value_range
+            )
+            middle = 0.0 if centres is None else centres.reshape(self.group_shape)
+            up, down = (
+                (1.0, 0.0) if centres is None else (np.maximum(greatest - middle, 0), np.maximum(middle - least, 0))
+            )
+            counted, belongs = self._admits(column)
+            if name in self.query.groups:
+                counted = counted & (
+                    code_grid(list(self.query.groups), self.codebook.modelled)[name] == column.unfit_code
+                )
+                belongs = False
+            less += column.hidden * (np.where(counted, up, 0) + np.where(belongs, down, 0))
+            more += column.hidden * (np.where(counted, down, 0) + np.where(belongs, up, 0))
+        return less.ravel(), more.ravel()
+
+    def _admits(self, column: Modelled) -> tuple[Any, bool]:
+        """Whether the condition may hold for the code that hidden rows get, and for what they truly hold."""
+        parts = [
+            part for part in (self.condition.conjuncts() if self.condition else ()) if part.columns == (column.name,)
+        ]
+        units, blank = np.array([column.unfit_code]), np.array([True])
+        low, high = reach(column, open_ended=True)
+        coded = column.box(low[units], high[units], column.is_null(units))
+        truths = [column.box(0 * units, 0 * units, blank)]
+        if column.kind == "category":
+            truths.append(Box(_UNKNOWN_LABEL, _UNKNOWN_LABEL, ~blank))
+        may_hold = [
+            all(part.outcomes({column.name: box}).can_be_true.all() for part in parts) for box in (coded, *truths)
+        ]
+        return may_hold[0], any(may_hold[1:])
 
     def marginal(self) -> Grid | None:
         """The cells of the marginal on `columns`, with its axes in that order, unless they are too many."""

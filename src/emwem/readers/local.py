@@ -187,11 +187,10 @@ def _checksum(batch: Batch) -> int:
 
 
 def tally_batch(rows: pa.RecordBatch, cells: Sequence[CellCount], labels: Sequence[LabelCount]) -> Tallies:
-    wanted = {tally.columns for tally in cells} | {(tally.column,) for tally in labels}
-    seen = {columns: _combinations(rows, columns) for columns in wanted}
+    seen = functools.cache(functools.partial(_combinations, rows))
     return (
-        [_count_cells(tally, *seen[tally.columns]) for tally in cells],
-        [_count_labels(tally, *seen[tally.column,]) for tally in labels],
+        [_count_cells(tally, *seen(tally.columns, tally.as_dictionaries)) for tally in cells],
+        [_count_labels(tally, *seen(tally.columns, tally.as_dictionaries)) for tally in labels],
     )
 
 
@@ -206,11 +205,15 @@ def add_tallies(parts: Iterable[Tallies], cells: Sequence[CellCount], labels: Se
     return totals, [label_sum.merge(tally.at_least) for label_sum, tally in zip(sums, labels, strict=True)]
 
 
-def _combinations(rows: pa.RecordBatch, names: Sequence[str]) -> tuple[list[pa.Array], NDArray[np.int64]]:
+def _combinations(
+    rows: pa.RecordBatch, names: Sequence[str], as_dictionaries: bool
+) -> tuple[list[pa.Array], NDArray[np.int64]]:
     """The values that occur together in the named columns, and how often."""
     columns = [rows.column(name) for name in names]
     if len(columns) != 1:
-        return [column.dictionary_decode() for column in columns], np.ones(rows.num_rows, np.int64)
+        return columns if as_dictionaries else [column.dictionary_decode() for column in columns], np.ones(
+            rows.num_rows, np.int64
+        )
     counts = occurrences(columns[0])
     used = counts > 0
     return [columns[0].dictionary if used.all() else columns[0].dictionary.filter(to_arrow(used))], counts[used]

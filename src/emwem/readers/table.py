@@ -108,6 +108,8 @@ class CellCount:
     """Takes one Arrow string array for each column, and gives each position's cell from that position alone.
     A row whose cell is outside range(size) is not counted."""
     size: int
+    as_dictionaries: bool = False
+    """Whether `cell_of` takes dictionaries of strings, which spares reading each row's text in many columns."""
 
 
 @dataclass(frozen=True)
@@ -115,10 +117,17 @@ class LabelCount:
     """A count of rows by a label that is not known in advance."""
 
     column: str
-    label_of: Callable[[pa.Array], pa.Array]
+    label_of: Callable[..., pa.Array]
     """Gives each cell's label from that cell alone. A null label is not counted."""
     at_least: int = 1
     """Labels with fewer rows are left out of the result."""
+    also: tuple[str, ...] = ()
+    """More columns that `label_of` takes."""
+    as_dictionaries: bool = False
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column, *self.also)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,253 @@
+"""Values that lie apart from the body of a column: sentinels such as 999 and -9, and small clusters.
+
+The column's own counts are too noisy to show them, and its cells far out are too wide to place them. The joint count
+looks again, with a cell for each usual sentinel. The joint search names any other value that enough rows share. Rows
+that are seen but cannot be placed become blanks, since any value drawn for them might be one that never occurs.
+"""
+
+import datetime as dt
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from emwem.coding.requests import BLANK, BinOf, Quantity, Strays, ValueLabel
+from emwem.coding.scale import Scale
+from emwem.coding.text import Flags, Integers
+from emwem.discovery import thresholds
+from emwem.discovery.column import ColumnDiscovery, Estimate
+from emwem.discovery.histograms import Histogram
+from emwem.discovery.pooling import CountOffer, SearchOffer, StrayCounts
+from emwem.discovery.ranges import RangeEstimate
+
+_REPEATED = [int(digit * length) for digit in "6789" for length in range(2, 10)]
+_NEARLY_NINES = [10**length - less for length in range(2, 6) for less in range(2, 6)]
+_SENTINELS = (
+    *range(-9, 10),
+    99.9,
+    99.99,
+    999.9,
+    999.99,
+    *(sign * n for n in _REPEATED + _NEARLY_NINES for sign in (1, -1)),
+)
+_SENTINEL_DAYS = (
+    *("0001-01-01", "1753-01-01", "1800-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1901-01-01"),
+    *("1960-01-01", "1970-01-01", "2099-12-31", "2999-12-31", "9999-01-01", "9999-09-09", "9999-12-31"),
+)
+
+
+@dataclass(frozen=True)
+class Island:
+    """A coarse cell outside the body that holds rows."""
+
+    low: int
+    high: int
+    rows: float
+    is_lone: bool
+    """Whether the cells near it look empty, in a column whose body has more than one value."""
+
+    def holds(self, value: int) -> bool:
+        return self.low <= value <= self.high
+
+
+@dataclass(frozen=True, eq=False)
+class Outliers:
+    """What the joint questions showed of one column."""
+
+    blanks: Estimate | None = None
+    masking: float = 0.0
+    named: dict[int, float] = field(default_factory=dict)
+    """The values that the joint search found, with their rows."""
+    likely: dict[int, Estimate] = field(default_factory=dict)
+    """Single values that counts suggest. The fine histogram has the last word on them."""
+    inside: frozenset[int] = frozenset()
+    """Those of them that lie among the body's rows, and so may occur whether or not they are spikes."""
+    islands: tuple[Island, ...] = ()
+    partner: int | None = None
+    """For a column that shows only 0 or only 1, the other. It is among the `likely`, however few its rows."""
+
+    @property
+    def values(self) -> dict[int, float]:
+        return {value: max(each.rows, 0.0) for value, each in self.likely.items()} | self.named
+
+    def apart(self, spikes: dict[int, float]) -> dict[int, float]:
+        """The values that lie apart from the body, with their rows. `spikes` are those of the column's own search."""
+        own = {
+            value: rows
+            for value, rows in spikes.items()
+            if any(each.holds(value) and each.is_lone for each in self.islands)
+        }
+        return {value: rows for value, rows in self.values.items() if value not in self.inside} | own
+
+    def confirmed(self, discovery: ColumnDiscovery, value: int, fine: Estimate, seen: float) -> float:
+        """The rows with a value that lies apart, or 0 unless its `fine` count and the earlier ones prove it."""
+        if value in self.named or value not in self.likely:
+            return max(fine.rows, seen / 2)
+        both = fine.combined(self.likely[value], self.masking)
+        # One false value far out would swamp the column's mean.
+        rate, tests = (thresholds.INVENTION, 1) if value == self.partner else (thresholds.RUIN, len(_SENTINELS))
+        return both.rows if both.rows > discovery.threshold(both.sigma, rate, tests) else 0.0
+
+    def unexplained(self, spikes: dict[int, float]) -> list[Island]:
+        """The islands that known values do not account for."""
+        known = (spikes | self.values).items()
+        return [
+            each for each in self.islands if sum(rows for value, rows in known if each.holds(value)) < each.rows / 2
+        ]
+
+    def settled(
+        self, histogram: Histogram, spikes: dict[int, float], threshold: float
+    ) -> tuple[Histogram, list[Island]]:
+        """The histogram with the islands that are spread out, and without the others; and those that are unplaced.
+
+        An island is spread out if it is not lone, or if a search with this `threshold` would have found one
+        value with all its rows.
+        """
+        unexplained, unplaced = self.unexplained(spikes), []
+        for each in self.islands:
+            holds_known = any(map(each.holds, spikes | self.values))
+            if each in unexplained and (
+                holds_known or not each.is_lone or each.rows > thresholds.SURE_TO_PASS * threshold
+            ):
+                if histogram.rows_within(each.low, each.high) < each.rows / 2:
+                    histogram = histogram.overlaid(each.low, each.high, each.rows)
+            elif histogram.rows_within(each.low, each.high) < histogram.rows.sum() / 2:
+                histogram = histogram.overlaid(each.low, each.high, 0.0)
+                unplaced += [each] if each in unexplained else []
+        return histogram, unplaced
+
+
+@dataclass(frozen=True, eq=False)
+class Outskirts:
+    """The places in a column where few rows lie, if any: blanks, coarse cells outside the body, and usual sentinels."""
+
+    discovery: ColumnDiscovery
+    estimate: RangeEstimate
+    outside: Flags
+    """For each coarse cell."""
+    guesses: Integers
+    constant: int | None
+    """The column's value, if it shows only one."""
+
+    @classmethod
+    def of(cls, discovery: ColumnDiscovery, estimate: RangeEstimate) -> Self:
+        if estimate.coarse is None or estimate.quantity.anchor is not None:
+            return cls(discovery, estimate, np.empty(0, bool), np.empty(0, np.int64), None)
+        cells, clear = estimate.coarse.cells, estimate.coarse.clear
+        runs = np.cumsum(~clear)
+        rows = np.bincount(runs, np.where(clear, cells.rows, 0))
+        body = clear & (rows[runs] >= thresholds.MIN_BODY_SHARE * rows.sum())
+        reach = thresholds.SHOULDER_CELLS
+        outside = (np.convolve(body, np.ones(2 * reach + 1))[reach:-reach] == 0) & body.any()
+        guesses = _sentinels(estimate.quantity.scale, estimate.bounds)
+        home = np.searchsorted(cells.highs, guesses)
+        # A guess that many rows hold anyway would mask the other columns' strays.
+        density = np.where(clear, cells.rows / cells.widths, 0)[home]
+        guesses = guesses[(density < thresholds.MAX_GUESS_SHARE * rows.sum()) & body.any()]
+        constant = int(cells.highs[clear][0]) if cells.widths[clear].sum() == 1 else None
+        return cls(discovery, estimate, outside, guesses, constant)
+
+    @property
+    def partner(self) -> int | None:
+        """The other value of what may be a flag."""
+        is_flag = self.constant in (0, 1) and self.estimate.quantity.scale.kind == "integer"
+        return other if is_flag and (other := 1 - (self.constant or 0)) in self.guesses else None
+
+    def count_offer(self) -> CountOffer:
+        discovery, estimate = self.discovery, self.estimate
+        edges, places = self._places()
+        blank = discovery.spec.has_blanks is None and not estimate.has_blanks
+        places = np.append(places, [len(self.outside) + len(self.guesses) if blank else -1, -1])
+        if (places < 0).all():
+            return CountOffer(None)
+        strays = Strays(BinOf(discovery.name, Quantity(estimate.quantity.scale), edges), places)
+        is_constant = self.constant is not None
+        share = thresholds.CONSTANT_STRAYS_SHARE if is_constant else thresholds.ORDERED_STRAYS_SHARE
+        pays = discovery.spec.needs_search and discovery.may_hide(estimate.sigma, is_constant)
+        seen = (
+            estimate.coarse.cells.rows[self.outside & estimate.coarse.clear].sum()
+            if self.outside.size and estimate.coarse
+            else 0
+        )
+        return CountOffer(strays, discovery.take(share) if pays else discovery.take(0), seen)
+
+    def counted(self, answer: StrayCounts | None) -> Outliers:
+        """What the coarse counts show, together with any answer to `count_offer`."""
+        discovery, coarse, cells = self.discovery, self.estimate.coarse, len(self.outside)
+        size = cells + len(self.guesses)
+        counts = np.zeros(size + 1) if answer is None else np.pad(answer.counts, (0, size + 1 - len(answer.counts)))
+        variance = np.inf if answer is None else answer.sigma**2
+        found = Outliers()
+        if answer is not None and len(answer.counts) > size:
+            found = Outliers(Estimate(counts[-1], variance), answer.masking)
+        if coarse is None or not cells:
+            return found
+        home, guessed = np.searchsorted(coarse.cells.highs, self.guesses), counts[cells:size]
+        expected = 2 * np.where(coarse.clear & ~self.outside, coarse.cells.rows / coarse.cells.widths, 0)[home]
+        is_value = guessed - expected > discovery.threshold(variance**0.5, tests=len(guessed))
+        islands, reach = [], thresholds.SHOULDER_CELLS
+        has_spread = coarse.cells.widths[coarse.clear & ~self.outside].sum() > 1
+        for at in np.flatnonzero(self.outside).tolist():
+            # The cell's rows are spread evenly over its parts, or else lie in the fullest.
+            rows = np.append(guessed[home == at], counts[at])
+            whole = Estimate(coarse.cells.rows[at], coarse.variances[at])
+            if answer is not None:
+                whole = whole.combined(Estimate(rows.max(), variance), answer.masking)
+            if whole.rows > discovery.threshold(whole.sigma, thresholds.RUIN, cells + len(guessed)):
+                near = np.setdiff1d(np.arange(max(0, at - reach), min(cells, at + reach + 1)), at)
+                nearby = map(
+                    Estimate.combined,
+                    map(Estimate, coarse.cells.rows[near], coarse.variances[near]),
+                    (Estimate(counts[other], variance) for other in near),
+                )
+                is_lone = has_spread and all(
+                    each.rows < discovery.threshold(each.sigma, thresholds.MARK, len(near)) for each in nearby
+                )
+                islands.append(Island(int(coarse.cells.lows[at]), int(coarse.cells.highs[at]), whole.rows, is_lone))
+                likely = max(whole.rows / 2, discovery.threshold(variance**0.5, thresholds.MARK))
+                is_value |= (home == at) & (guessed == rows.max()) & (guessed > likely)
+        singles = [
+            *(each.low for each in islands if each.low == each.high),
+            *([] if self.partner is None else [self.partner]),
+        ]
+        joint = dict(zip(self.guesses.tolist(), guessed, strict=True))
+        values = {value: Estimate(joint[value], variance) for value in self.guesses[is_value].tolist()}
+        for value, at in zip(singles, np.searchsorted(coarse.cells.highs, singles), strict=True):
+            own = Estimate(coarse.cells.rows[at], coarse.variances[at])
+            values[value] = own.combined(Estimate(joint.get(value, counts[at]), variance), found.masking)
+        inside = frozenset(self.guesses[is_value & (expected > 0)].tolist())
+        return replace(found, likely=values, inside=inside, islands=tuple(islands), partner=self.partner)
+
+    def search_offer(self, found: Outliers, spikes: dict[int, float], searched_to: float) -> SearchOffer:
+        """Names the outlying values, and any text. `searched_to` is the threshold of the column's own search."""
+        discovery, coarse, scale = self.discovery, self.estimate.coarse, self.estimate.quantity.scale
+        if coarse is None or not self.outside.size:
+            return SearchOffer(None)
+        islands = found.unexplained(spikes)
+        explained = [each.high for each in found.islands if each not in islands]
+        places = np.append(np.where(self.outside & ~np.isin(coarse.cells.highs, explained), 0, -1), [-1, -1])
+        places[BLANK] = -1 if self.estimate.has_blanks else 0
+        cells = BinOf(discovery.name, Quantity(scale), coarse.cells.highs[:-1])
+        strays = Strays(cells, places, ValueLabel(discovery.name, scale))
+        return discovery.search_offer(strays, [each.rows for each in islands], searched_to)
+
+    def _places(self) -> tuple[Integers, Integers]:
+        """Edges, and for each cell between them its place among the outside cells and then the guesses, or -1."""
+        if self.estimate.coarse is None or not self.outside.size:
+            return np.empty(0, np.int64), np.array([-1])
+        coarse = self.estimate.coarse.cells.highs
+        highs = np.unique(np.concatenate([coarse, self.guesses, self.guesses - 1]))
+        home = np.searchsorted(coarse, highs)
+        places = np.where(self.outside[home], home, -1)
+        places[np.searchsorted(highs, self.guesses)] = len(coarse) + np.arange(len(self.guesses))
+        return highs[:-1], places
+
+
+def _sentinels(scale: Scale, bounds: tuple[int, int]) -> Integers:
+    if scale.is_clock:
+        units = [0]
+    elif scale.has_format:
+        units = [scale.units_of(dt.date.fromisoformat(day)) for day in _SENTINEL_DAYS]
+    else:
+        units = [scale.units_of(value) for value in _SENTINELS if scale.values(scale.units_of(value)) == value]
+    return np.unique(np.array([each for each in units if bounds[0] <= each <= bounds[1]], np.int64))
