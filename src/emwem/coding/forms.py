@@ -52,12 +52,15 @@ FORMS = len(Form) + len(DATE_SHAPES) * len(TIME_SHAPES)
 
 _DATE = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[-/ ]?[A-Za-z]{3,9}[-/ ]?\d{2,4}|[A-Za-z]{3,9} +\d\d?,? +\d{4}"
 _TIME = r"(?:(?:T|,? +)\d\d?:\d\d.{0,22})?"
+_START = rf"^(?:[^A-Za-z]|{numbers.UNIT}|[A-Za-z]{{3,9}} |[A-Za-z]+[^[:ascii:]])"
+"""Every number and date starts so. It spares words, and IDs such as P0042, the other patterns."""
 
 
 def forms_of(cells: pa.Array, missing_values: tuple[str, ...] = ()) -> Integers:
     forms = np.full(len(cells), Form.TEXT, np.int64)
     forms[matches(cells, "(?i:true|false)")] = Form.TRUTH
-    digits = np.flatnonzero(to_numpy(pc.match_substring_regex(cells, r"[\d\x{FF10}-\x{FF19}]")))
+    begun = np.flatnonzero(to_numpy(pc.match_substring_regex(cells, _START)))
+    digits = begun[to_numpy(pc.match_substring_regex(take(cells, begun), r"[\d\x{FF10}-\x{FF19}]"))]
     forms[digits] = _number_forms(numbers.undecorated(take(cells, digits)))
     rest = digits[forms[digits] == Form.TEXT]
     dated = rest[matches(take(cells, rest), f"(?:{_DATE}){_TIME}")]

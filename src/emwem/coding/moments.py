@@ -148,7 +148,7 @@ def _add_rows(
     cross_radius: int,
     sums: Integers,
 ) -> None:
-    d = len(factor)
+    d, u = len(factor), np.uint64  # Unsigned indices spare Numba's check for negative ones.
     fine, w, cut = np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, np.int64)
     indicators = np.zeros(len(codes) - d + 1, np.int64)
     bent, total = np.zeros(d if len(curves) else 0, np.int64), np.zeros(d, np.int64)
@@ -167,8 +167,8 @@ def _add_rows(
             if residual == NO_SCORE:
                 fine[j] = w[j] = 0
                 continue
-            for indicator in indicators:
-                residual -= effects[indicator, j]
+            for group in range(len(indicators)):
+                residual -= effects[u(indicators[group]), j]
             residual *= SCORE_UNIT
             for k in range(j):
                 residual -= factor[j, k] * fine[k]
@@ -179,15 +179,16 @@ def _add_rows(
         _cut(w, length, radius, cut)
         for j in range(d):
             for k in range(j, d):
-                sums[at] += (DIAGONAL if j == k else OFF_DIAGONAL) * cut[j] * cut[k]
+                sums[u(at)] += (DIAGONAL if j == k else OFF_DIAGONAL) * cut[j] * cut[u(k)]
                 at += 1
         _cut(w, length * _root_above(feature_square), cross_radius, cut)
         for j in range(d):
             total[j] += cut[j]
-            for indicator in indicators:
-                crosses[indicator * d + j] += weights[indicator] * cut[j]
+            value = cut[j]
+            for group in range(len(indicators)):
+                crosses[u(indicators[group] * d + j)] += weights[u(indicators[group])] * value
             for k in range(len(bent)):
-                crosses[(len(weights) + k) * d + j] += bent[k] * cut[j]
+                crosses[u((len(weights) + k) * d + j)] += bent[k] * value
     for i in range(len(weights)):
         for j in range(d):
             crosses[i * d + j] -= centres[i] * total[j]

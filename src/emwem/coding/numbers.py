@@ -16,7 +16,7 @@ from emwem.coding.text import Floats, Integers, matches, narrowed, scalar, take,
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _PLAIN = rf"[+-]?(?:\d+\.?\d*|\.\d+){_EXPONENT}"
 _INFINITE = r"(?i:[+-]?inf(?:inity)?)"
-_UNIT = r"(?:(?:US|[ACR])?\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|CZK|kr\.?|zł|Kč|Fr\.)"
+UNIT = r"(?:(?:US|[ACR])?\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN|CZK|kr\.?|zł|Kč|Fr\.)"
 _GAP = r"[\p{Zs}'\x{2019}]"
 
 
@@ -55,7 +55,7 @@ def undecorated(cells: pa.Array) -> pa.Array:
         return cells
     text = pc.replace_substring_regex(cells.filter(fancy), r"[\x{2212}\x{2013}]", "-")
     text = pc.replace_substring_regex(text, r"^\((.+)\)$", r"-\1")
-    text = pc.replace_substring_regex(text, rf"^([+-]?){_UNIT}\p{{Zs}}?|\p{{Zs}}?{_UNIT}$", r"\1")
+    text = pc.replace_substring_regex(text, rf"^([+-]?){UNIT}\p{{Zs}}?|\p{{Zs}}?{UNIT}$", r"\1")
     spaced = matches(text, _grouped(_GAP, "[.,]"))
     text = pc.if_else(to_arrow(spaced), pc.replace_substring_regex(text, _GAP, ""), text)
     return pc.replace_with_mask(cells, fancy, text)

@@ -91,7 +91,15 @@ def tidy(cells: pa.Array) -> pa.Array:
         cells = pc.utf8_normalize(cells, "NFC")
         cells = pc.replace_substring_regex(cells, r"[\x{200B}\x{FEFF}\x{AD}]", "")
         cells = pc.replace_substring_regex(cells, r"\p{Zs}", " ")
-    return pc.ascii_trim(pc.replace_substring_regex(cells, "  +", " "), " ")
+    return pc.ascii_trim(pc.replace_substring_regex(cells, "  +", " ") if _may_hold(cells, b"  ") else cells, " ")
+
+
+def _may_hold(cells: pa.Array, *texts: bytes) -> bool:
+    """False only if no cell holds any of `texts`. For short cuts: it is far quicker than a regular expression."""
+    if not isinstance(cells, pa.StringArray):
+        return True
+    data = bytes(cells.buffers()[2] or b"")
+    return any(text in data for text in texts)
 
 
 def narrowed(cells: pa.Array) -> pa.Array:
@@ -109,7 +117,9 @@ def fold(cells: pa.Array) -> pa.Array:
 
 def loose(cells: pa.Array) -> pa.Array:
     """As `fold`, with decimals in one form: 3.0 is 3, and 16,30 is 16.3. Leading zeros stay, as part of a code."""
-    keys = pc.replace_substring_regex(fold(cells), r"^(-?\d+)\.0+$", r"\1")
+    if not _may_hold(keys := fold(cells), b".", b","):
+        return keys
+    keys = pc.replace_substring_regex(keys, r"^(-?\d+)\.0+$", r"\1")
     return pc.replace_substring_regex(keys, r"^(-?\d+)[.,](\d*[1-9])0*$", r"\1.\2")
 
 

@@ -257,11 +257,12 @@ class _LabelSum:
         self._merge_above = max(_MERGE_ABOVE, self._held * (4 if self._held < 0.9 * before else 32))
 
     def merge(self, at_least: int) -> CountedLabels:
-        labels, counts = [strings([])], [np.zeros(0, np.int64)]
-        for share, positions in shares(self._labels):
-            weights = np.concatenate([piece[chosen] for piece, chosen in zip(self._counts, positions, strict=True)])
-            distinct = pc.dictionary_encode(share)
+        def merge_share(share: tuple[pa.Array, list[NDArray[np.intp]]]) -> tuple[pa.Array, NDArray[np.int64]]:
+            weights = np.concatenate([piece[chosen] for piece, chosen in zip(self._counts, share[1], strict=True)])
+            distinct = pc.dictionary_encode(share[0])
             sums = np.bincount(to_numpy(distinct.indices), weights).astype(np.int64)
-            labels.append(distinct.dictionary.filter(to_arrow(sums >= at_least)))
-            counts.append(sums[sums >= at_least])
+            return distinct.dictionary.filter(to_arrow(sums >= at_least)), sums[sums >= at_least]
+
+        merged = [(strings([]), np.zeros(0, np.int64)), *overlapped(merge_share, shares(self._labels))]
+        labels, counts = zip(*merged, strict=True)
         return CountedLabels(pa.concat_arrays(labels), np.concatenate(counts))
