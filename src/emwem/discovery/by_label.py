@@ -32,6 +32,8 @@ COUNTS_SHARE = Fraction(1, 10)
 """Of the column's budget, for the counts of the shared bins. The model measures them again, by label."""
 _MAX_ROUND_SHARE = Fraction(3, 4)
 """Of what is left: the most that a round may take while some label has yet to ask for its last counts."""
+_FIRST_ROUND_FACTOR = Fraction(3, 2)
+"""The first round gets more than it asks for, as a range that it misses is lost. The model mends the later counts."""
 _MIN_ROWS_SIGMAS = 12
 """In the noise that the column's whole budget would buy. With fewer rows, a label's decimals would be a guess."""
 _MAX_RANGES = 300
@@ -123,7 +125,7 @@ def _side_by_side(
     steps = {code: without_offers(part, ordered(part, scale, rows[code], {}, {})) for code, part in parts.items()}
     answers: dict[int, Any] = dict.fromkeys(steps)
     waiting: dict[int, list[Any]] = {}
-    results = {}
+    results, factor = {}, _FIRST_ROUND_FACTOR
     while True:
         for code, answer in answers.items():
             try:
@@ -135,15 +137,22 @@ def _side_by_side(
             return results
         early = [code for code in waiting if parts[code].left]
         asked = {code: waiting.pop(code) for code in early or list(waiting)}
-        answers = yield from _together(discovery, parent, asked, is_last=not early)
+        answers = yield from _together(discovery, parent, asked, factor if early else None)
+        factor = Fraction(1)
         for code in early:
             parts[code].left = discovery.left
 
 
 def _together(
-    discovery: ColumnDiscovery, parent: LabelColumn, asked: Mapping[int, Sequence[HistogramRequest]], is_last: bool
+    discovery: ColumnDiscovery,
+    parent: LabelColumn,
+    asked: Mapping[int, Sequence[HistogramRequest]],
+    factor: Fraction | None,
 ) -> RequestGenerator[dict[int, list[Any]]]:
-    """Puts the codes' requests of each name as one, with the most rho that any asks for, and shares out the answers."""
+    """Puts the codes' requests of each name as one, and shares out the answers.
+
+    Each gets `factor` times the most rho that any code asks for. Without a factor, they share all that is left.
+    """
     steps: dict[tuple[str, int], dict[int, int]] = {}
     for code, requests in asked.items():
         seen: Counter[str] = Counter()
@@ -151,7 +160,7 @@ def _together(
             steps.setdefault((request.what, seen[request.what]), {})[code] = at
             seen[request.what] += 1
     wanted = [max(asked[code][at].rho for code, at in places.items()) for places in steps.values()]
-    to_spend = discovery.left if is_last else min(sum(wanted, Fraction(0)), discovery.left * _MAX_ROUND_SHARE)
+    to_spend = discovery.left if factor is None else min(factor * sum(wanted), discovery.left * _MAX_ROUND_SHARE)
     discovery.left -= to_spend
     joint = []
     for places in steps.values():
