@@ -2,6 +2,8 @@
 
 A secret key grows a binary tree of keys by hashing. Leaf i gives index i a bit, and its token holds the keys of the
 right siblings along its path. A token therefore yields every later token and bit, and neither its own nor earlier bits.
+
+Descending indices defeat an online learner, while a private one needs only one early token.
 """
 
 import hashlib
