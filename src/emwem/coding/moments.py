@@ -152,7 +152,9 @@ def _add_rows(
     fine, w, cut = np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, np.int64)
     indicators = np.zeros(len(codes) - d + 1, np.int64)
     bent, total = np.zeros(d if len(curves) else 0, np.int64), np.zeros(d, np.int64)
-    crosses, base_square = sums[d * (d + 1) // 2 :], weights[0] ** 2 + (centres**2).sum()
+    crosses, base_square = sums[d * (d + 1) // 2 :], weights[0] ** 2
+    for centre in centres:  # An array method would make Numba import its compiler to load this kernel.
+        base_square += centre * centre
     for row in range(first, last):
         feature_square = base_square
         for group in range(1, len(indicators)):
