@@ -26,7 +26,12 @@ def stiffness_of(targets: Flat) -> Flat:
     That count lies about the target with some variance v, and a miss of d then adds d^2 / sqrt(2 pi v). In an empty
     cell a miss of 1 adds 1.
     """
-    return np.asarray(1 / np.sqrt(1 + 2 * np.pi * targets * (1 + tuning.MODEL_RELATIVE_VARIANCE * targets)), np.float32)
+    variances = targets * np.float32(tuning.MODEL_RELATIVE_VARIANCE)  # In place from here, as the array is large.
+    variances += 1
+    variances *= targets
+    variances *= np.float32(2 * np.pi)
+    variances += 1
+    return np.reciprocal(np.sqrt(variances, out=variances), out=variances)
 
 
 def round_to_targets(
@@ -41,8 +46,11 @@ def round_to_targets(
 
     The rows must be in random order. `weights` has one entry for each marginal of `workload`.
     """
-    stiffness = stiffness_of(targets) * np.repeat(np.array(weights, np.float32), np.diff(workload.starts))
-    prices = stiffness * (count_flat(rows, workload).astype(np.float32) - targets + np.float32(0.5))
+    stiffness, prices = stiffness_of(targets), np.subtract(count_flat(rows, workload), targets, dtype=np.float32)
+    for table, weight in zip(workload.split(stiffness), weights, strict=True):
+        table *= np.float32(weight)
+    prices += np.float32(0.5)
+    prices *= stiffness
     bans = [rule.cells.ravel() * np.float32(-IMPOSSIBLE * max(weights)) for rule in forbidden]
     layout = Layout.of(domain, [*workload.marginals, *(rule.columns for rule in forbidden)])
     if bans:
