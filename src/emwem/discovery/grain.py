@@ -6,7 +6,7 @@ the vote's cells in a known way.
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,10 +70,15 @@ def possible_steps(quantity: Quantity, span: int) -> tuple[int, ...]:
 
 
 def round_shares(
-    request: RoundnessOf, vote: NoisyHistogram, spikes: Mapping[int, float]
+    request: RoundnessOf, vote: NoisyHistogram, spikes: Mapping[int, float], spread: float, known: Collection[int]
 ) -> tuple[tuple[int, float], ...]:
-    """For each step in use, the share of values that are drawn on it or on a larger one."""
-    steps, divisors = (1, *request.steps), request.divisors
+    """For each step in use, the share of values that are drawn on it or on a larger one.
+
+    The values that are not `spikes` have this `spread`. A pattern needs several multiples within it. The steps must
+    allow the values that are `known` to occur.
+    """
+    steps = (1, *(step for step in request.steps if step * thresholds.MIN_STEPS_IN_SPREAD <= spread))
+    divisors = request.divisors
     # Of evenly spread multiples of s, this share have the greatest common divisor d with m: phi(m / d) / (m / s).
     totients = np.prod([np.where(divisors[::-1] % p, 1, 1 - 1 / p) for p in (2, 3, 5, 7)], axis=0)
     patterns = np.array([np.where(divisors % step, 0, totients * step / divisors) for step in steps])
@@ -81,6 +86,9 @@ def round_shares(
     shares = _mixture(patterns, vote, cells, np.array(list(spikes.values())))
     later = np.cumsum(shares[::-1])[::-1]
     found = tuple((steps[at], round(float(later[at]), 3)) for at in np.flatnonzero(shares))
+    grain = math.gcd(*(step for step, _ in found))
+    if len(known) > 1 and (allowed := math.gcd(grain, *known)) < grain:
+        return ((allowed, 1.0), *((step, thresholds.HEAPED_SHARE * share) for step, share in found))
     return found if shares[0] < 1 else ()
 
 

@@ -133,7 +133,7 @@ def _measure(
 
     # The body is judged by itself, so that its tails are tested from its own ends and not from those of the outliers.
     is_apart = np.isin(histogram.highs, list(apart))
-    if (body := cells.updated(discovery, fine, estimate.coarse if estimate.is_open else None, is_apart)) is None:
+    if (body := cells.updated(discovery, fine, outliers.coarse if estimate.is_open else None, is_apart)) is None:
         return _NO_RANGE
     if spec.kind is None and scale.kind == "integer" and is_serial(body, cells.within(fine), fine.sigma):
         return LeftOut('it looks like a serial number; to keep it, declare type = "id" or "integer"')

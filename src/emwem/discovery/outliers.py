@@ -18,7 +18,7 @@ from emwem.discovery import thresholds
 from emwem.discovery.column import ColumnDiscovery, Estimate
 from emwem.discovery.histograms import Histogram
 from emwem.discovery.pooling import CountOffer, SearchOffer, StrayCounts
-from emwem.discovery.ranges import RangeEstimate
+from emwem.discovery.ranges import CoarseHistogram, RangeEstimate
 
 _REPEATED = [int(digit * length) for digit in "6789" for length in range(2, 10)]
 _NEARLY_NINES = [10**length - less for length in range(2, 6) for less in range(2, 6)]
@@ -42,18 +42,30 @@ class Island:
 
     low: int
     high: int
-    rows: float
+    count: Estimate
     is_lone: bool
-    """Whether the cells near it look empty, in a column whose body has more than one value."""
+    """Whether the cells near it look empty."""
+
+    @property
+    def rows(self) -> float:
+        return self.count.rows
 
     def holds(self, value: int) -> bool:
         return self.low <= value <= self.high
+
+    def is_explained_by(self, known: dict[int, float]) -> bool:
+        rest = self.rows - sum(rows for value, rows in known.items() if self.holds(value))
+        return rest < self.rows and rest < max(
+            thresholds.MAX_MASKED_SHARE * self.rows, thresholds.SOLID_SIGMAS * self.count.sigma
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
     """What the joint questions showed of one column."""
 
+    coarse: CoarseHistogram | None
+    """The coarse counts, averaged with the joint ones outside the body."""
     blanks: Estimate | None = None
     masking: float = 0.0
     named: dict[int, float] = field(default_factory=dict)
@@ -72,11 +84,7 @@ class Outliers:
 
     def apart(self, spikes: dict[int, float]) -> dict[int, float]:
         """The values that lie apart from the body, with their rows. `spikes` are those of the column's own search."""
-        own = {
-            value: rows
-            for value, rows in spikes.items()
-            if any(each.holds(value) and each.is_lone for each in self.islands)
-        }
+        own = {value: rows for value, rows in spikes.items() if any(each.holds(value) for each in self.islands)}
         return {value: rows for value, rows in self.values.items() if value not in self.inside} | own
 
     def confirmed(self, discovery: ColumnDiscovery, value: int, fine: Estimate, seen: float) -> float:
@@ -90,10 +98,7 @@ class Outliers:
 
     def unexplained(self, spikes: dict[int, float]) -> list[Island]:
         """The islands that known values do not account for."""
-        known = (spikes | self.values).items()
-        return [
-            each for each in self.islands if sum(rows for value, rows in known if each.holds(value)) < each.rows / 2
-        ]
+        return [each for each in self.islands if not each.is_explained_by(spikes | self.values)]
 
     def settled(
         self, histogram: Histogram, spikes: dict[int, float], threshold: float
@@ -123,29 +128,35 @@ class Outskirts:
 
     discovery: ColumnDiscovery
     estimate: RangeEstimate
-    outside: Flags
-    """For each coarse cell."""
+    distances: Integers
+    """For each coarse cell, how many cells away the body is. Empty if the column has no such cells, or no body."""
     guesses: Integers
     constant: int | None
     """The column's value, if it shows only one."""
 
     @classmethod
     def of(cls, discovery: ColumnDiscovery, estimate: RangeEstimate) -> Self:
-        if estimate.coarse is None or estimate.quantity.anchor is not None:
-            return cls(discovery, estimate, np.empty(0, bool), np.empty(0, np.int64), None)
-        cells, clear = estimate.coarse.cells, estimate.coarse.clear
-        runs = np.cumsum(~clear)
+        coarse, nothing = estimate.coarse, cls(discovery, estimate, np.empty(0, np.int64), np.empty(0, np.int64), None)
+        if coarse is None or estimate.quantity.anchor is not None or not coarse.clear.any():
+            return nothing
+        cells, clear = coarse.cells, coarse.clear
+        likely = clear | (
+            cells.rows > np.maximum(thresholds.LIKELY_SIGMAS * coarse.variances**0.5, discovery.min_count)
+        )
+        runs = np.cumsum(~likely)
         rows = np.bincount(runs, np.where(clear, cells.rows, 0))
-        body = clear & (rows[runs] >= thresholds.MIN_BODY_SHARE * rows.sum())
-        reach = thresholds.SHOULDER_CELLS
-        outside = (np.convolve(body, np.ones(2 * reach + 1))[reach:-reach] == 0) & body.any()
+        body = np.flatnonzero(likely & (rows[runs] >= min(thresholds.MIN_BODY_SHARE * rows.sum(), rows.max())))
+        distances = np.abs(np.arange(len(clear))[:, None] - body).min(axis=1)
         guesses = _sentinels(estimate.quantity.scale, estimate.bounds)
-        home = np.searchsorted(cells.highs, guesses)
         # A guess that many rows hold anyway would mask the other columns' strays.
-        density = np.where(clear, cells.rows / cells.widths, 0)[home]
-        guesses = guesses[(density < thresholds.MAX_GUESS_SHARE * rows.sum()) & body.any()]
+        density = np.where(clear, cells.rows / cells.widths, 0)[np.searchsorted(cells.highs, guesses)]
         constant = int(cells.highs[clear][0]) if cells.widths[clear].sum() == 1 else None
-        return cls(discovery, estimate, outside, guesses, constant)
+        return cls(discovery, estimate, distances, guesses[density < thresholds.MAX_GUESS_SHARE * rows.sum()], constant)
+
+    @property
+    def outside(self) -> Flags:
+        """The coarse cells that the joint count takes again. Beside the body, those of related columns would mask."""
+        return self.distances > 1
 
     @property
     def partner(self) -> int | None:
@@ -176,47 +187,55 @@ class Outskirts:
         discovery, coarse, cells = self.discovery, self.estimate.coarse, len(self.outside)
         size = cells + len(self.guesses)
         counts = np.zeros(size + 1) if answer is None else np.pad(answer.counts, (0, size + 1 - len(answer.counts)))
-        variance = np.inf if answer is None else answer.sigma**2
-        found = Outliers()
-        if answer is not None and len(answer.counts) > size:
-            found = Outliers(Estimate(counts[-1], variance), answer.masking)
+        variance, masking = (np.inf, 0.0) if answer is None else (answer.sigma**2, answer.masking)
+        blanks = Estimate(counts[-1], variance) if answer is not None and len(answer.counts) > size else None
         if coarse is None or not cells:
-            return found
+            return Outliers(coarse, blanks, masking)
+
         home, guessed = np.searchsorted(coarse.cells.highs, self.guesses), counts[cells:size]
-        expected = 2 * np.where(coarse.clear & ~self.outside, coarse.cells.rows / coarse.cells.widths, 0)[home]
-        is_value = guessed - expected > discovery.threshold(variance**0.5, tests=len(guessed))
-        islands, reach = [], thresholds.SHOULDER_CELLS
-        has_spread = coarse.cells.widths[coarse.clear & ~self.outside].sum() > 1
-        for at in np.flatnonzero(self.outside).tolist():
-            # The cell's rows are spread evenly over its parts, or else lie in the fullest.
-            rows = np.append(guessed[home == at], counts[at])
-            whole = Estimate(coarse.cells.rows[at], coarse.variances[at])
-            if answer is not None:
-                whole = whole.combined(Estimate(rows.max(), variance), answer.masking)
-            if whole.rows > discovery.threshold(whole.sigma, thresholds.RUIN, cells + len(guessed)):
-                near = np.setdiff1d(np.arange(max(0, at - reach), min(cells, at + reach + 1)), at)
-                nearby = map(
-                    Estimate.combined,
-                    map(Estimate, coarse.cells.rows[near], coarse.variances[near]),
-                    (Estimate(counts[other], variance) for other in near),
-                )
-                is_lone = has_spread and all(
-                    each.rows < discovery.threshold(each.sigma, thresholds.MARK, len(near)) for each in nearby
-                )
-                islands.append(Island(int(coarse.cells.lows[at]), int(coarse.cells.highs[at]), whole.rows, is_lone))
-                likely = max(whole.rows / 2, discovery.threshold(variance**0.5, thresholds.MARK))
-                is_value |= (home == at) & (guessed == rows.max()) & (guessed > likely)
-        singles = [
-            *(each.low for each in islands if each.low == each.high),
-            *([] if self.partner is None else [self.partner]),
-        ]
+        ordinary = np.where(self.distances == 0, coarse.cells.rows / coarse.cells.widths, 0)[home]
+        is_value = guessed - 2 * ordinary > discovery.threshold(variance**0.5, tests=len(guessed))
+        both = list(map(Estimate, coarse.cells.rows, coarse.variances))
+        for at in np.flatnonzero(self.outside):
+            # The cell's rows lie on the guesses that stand out, or else among all its other values.
+            is_likely = (home == at) & (
+                guessed > max(both[at].rows / 2, discovery.threshold(variance**0.5, thresholds.MARK))
+            )
+            is_value |= is_likely & (both[at].rows > discovery.threshold(both[at].sigma))
+            parts = np.append(guessed[(home == at) & is_value], counts[at])
+            both[at] = both[at].combined(Estimate(parts.sum(), len(parts) * variance), masking)
+        rows, variances = map(np.array, zip(*both, strict=True))
+        closer = replace(coarse, cells=replace(coarse.cells, rows=rows), variances=variances)
+
+        islands = self._islands(both)
         joint = dict(zip(self.guesses.tolist(), guessed, strict=True))
         values = {value: Estimate(joint[value], variance) for value in self.guesses[is_value].tolist()}
-        for value, at in zip(singles, np.searchsorted(coarse.cells.highs, singles), strict=True):
-            own = Estimate(coarse.cells.rows[at], coarse.variances[at])
-            values[value] = own.combined(Estimate(joint.get(value, counts[at]), variance), found.masking)
-        inside = frozenset(self.guesses[is_value & (expected > 0)].tolist())
-        return replace(found, likely=values, inside=inside, islands=tuple(islands), partner=self.partner)
+        values |= {each.low: each.count for each in islands if each.low == each.high and each.low not in values}
+        if (partner := self.partner) is not None:
+            at = np.searchsorted(coarse.cells.highs, partner)
+            values[partner] = Estimate(coarse.cells.rows[at], coarse.variances[at]).combined(
+                Estimate(joint[partner], variance), masking
+            )
+        inside = frozenset(self.guesses[is_value & (ordinary > 0)].tolist())
+        return Outliers(closer, blanks, masking, {}, values, inside, islands, partner)
+
+    def _islands(self, counts: list[Estimate]) -> tuple[Island, ...]:
+        """Where the body is one value, such as zero, the other rows are the column's real amounts, and no outliers."""
+        assert self.estimate.coarse is not None
+        cells, reach = self.estimate.coarse.cells, thresholds.SHOULDER_CELLS
+
+        def shows(count: Estimate, rate: float, tests: int) -> bool:
+            return count.rows > self.discovery.threshold(count.sigma, rate, tests)
+
+        if cells.widths[self.estimate.coarse.clear & (self.distances == 0)].sum() == 1:
+            return ()
+        islands = []
+        for at in np.flatnonzero(self.distances > reach).tolist():
+            if shows(counts[at], thresholds.RUIN, len(counts)):
+                near = [*counts[max(0, at - reach) : at], *counts[at + 1 : at + reach + 1]]
+                is_lone = not any(shows(each, thresholds.MARK, len(near)) for each in near)
+                islands.append(Island(int(cells.lows[at]), int(cells.highs[at]), counts[at], is_lone))
+        return tuple(islands)
 
     def search_offer(self, found: Outliers, spikes: dict[int, float], searched_to: float) -> SearchOffer:
         """Names the outlying values, and any text. `searched_to` is the threshold of the column's own search."""

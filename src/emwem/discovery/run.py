@@ -195,7 +195,12 @@ def _discover_column(
     search = yield from categories.search_labels(discovery, thresholds.MIXED_SEARCH_SHARE)
     is_value = ~np.isnan(scale.read(strings(search.labels))[0])
     stray = inferred.text - search.counts[~is_value].sum()
-    values_are_common = search.counts[is_value].sum() > thresholds.VALUE_LABELS_SHARE * inferred.values
+    # One dominant value, such as zero in an amount, is no sign of labels.
+    found, top = search.counts[is_value].sum(), search.counts[is_value].max(initial=0)
+    values_are_common = (
+        found - top > thresholds.VALUE_LABELS_SHARE * (inferred.values - top) - thresholds.SOLID_SIGMAS * search.sigma
+    )
+    values_are_common &= found > thresholds.VALUE_LABELS_SHARE * inferred.values
     few_values = values_are_common and is_value.sum() <= thresholds.MAX_VALUE_LABELS
     # A false alarm in the vote, or a little junk among labels, must not turn all the labels into blanks.
     mere_trace = inferred.values < min(inferred.text, thresholds.TRACE_SIGMAS * search.sigma) or (

@@ -88,7 +88,8 @@ def find_support(
     requests["strays"] = outskirts.count_offer()
     answers = dict(zip(requests, (yield [*requests.values()]), strict=True))
 
-    counts = [Counts.of(estimate.coarse.cells, estimate.coarse.variances)] if estimate.coarse else []
+    outliers = outskirts.counted(answers["strays"])
+    counts = [Counts.of(outliers.coarse.cells, outliers.coarse.variances)] if outliers.coarse else []
     sigma = estimate.sigma
     if zoom:
         histogram, sigma = zoom.result(discovery, answers["zoom"]), answers["zoom"].sigma
@@ -99,7 +100,7 @@ def find_support(
     spikes, texts = _shared(discovery, estimate, search, total / thresholds.SPIKE_ONE_IN)
     spikes = spikes if wide else {}
 
-    outliers, threshold = outskirts.counted(answers["strays"]), search.threshold if search else np.inf
+    threshold = search.threshold if search else np.inf
     (joint,) = yield [outskirts.search_offer(outliers, spikes, threshold)]
     values, more_texts = _shared(discovery, estimate, joint, 0.0)
     outliers, texts = (
@@ -118,8 +119,10 @@ def find_support(
         for value, rows in spikes.items()
         if value in apart or rows > thresholds.MAX_SAMPLE_SPIKE_SHARE * total
     }
+    smooth = histogram.without(peculiar, sigma)
+    spread = smooth.spread() if smooth.rows.any() else 0.0
     grain = Grain(
-        round_shares(roundness, answers["steps"], peculiar) if roundness else (),
+        round_shares(roundness, answers["steps"], peculiar, spread, spikes.keys() - apart) if roundness else (),
         day_shares(days, answers["days"], peculiar) if days else (),
         quantity.scale.units_per_day,
     )

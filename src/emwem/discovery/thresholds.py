@@ -77,6 +77,7 @@ MIN_HIDDEN_SHARE, MIN_VAGUE_SHARE = 0.01, 0.03  # Of the rows: more hidden cells
 
 MIN_BODY_SHARE, SHOULDER_CELLS = 0.15, 2  # A body is a run of coarse cells with this share, and so many on each side.
 MAX_GUESS_SHARE = 0.01  # A usual sentinel is not tried where each value holds more of the rows anyway.
+MAX_MASKED_SHARE = 0.3  # Of an island's rows. Known values may lack so many in a joint count, and still explain it.
 SURE_TO_PASS = 1.3  # A value with this many times the rows of a search's threshold seldom fails it.
 MIN_GAP_WIDTH = 0.2  # Of the spread. No bin spans a wider empty stretch.
 # Whole numbers are codes if so many spikes are not round, spikes hold this share, and they are this many values apart.
@@ -85,6 +86,8 @@ MIN_GATHERED_SHARE = 0.15  # With this share on such spikes, a column that stays
 GRAIN_SIGMAS = 4  # With fewer values in all, a vote on the grain is mostly noise.
 MIN_STEPS_IN_RANGE, MAX_PATTERNS = 4, 6  # The coarsest step that is tried, and the most steps or patterns of days.
 MAX_SAMPLE_SPIKE_SHARE = 0.08  # A larger spike's rows are taken out of the vote.
+MIN_STEPS_IN_SPREAD = 2
+HEAPED_SHARE = 0.8  # Of values, on a step that the vote takes for all of them, but that some spike is off.
 GRAIN_ROUGHNESS = 0.05  # The share by which a count may stray from its pattern.
 
 # ---- Types and spellings
