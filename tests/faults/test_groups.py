@@ -3,6 +3,7 @@
 import csv
 import io
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from support.noise import seeded_noise
 import emwem
 from emwem.coding.requests import AnyRow, BinOf, ByLabel, Quantity
 from emwem.coding.scale import Scale
+from emwem.discovery.ordered import ordered
 from emwem.errors import RefusedError
 from emwem.schema import Codebook
 
@@ -186,6 +188,21 @@ def test_a_long_table_is_found_without_a_schema(names):
     assert f'declare by = "{names[0]}"' in result.notes
     rows = result.drawn().to_pydict()  # Its columns are drawn independently, so decoding alone must mend them.
     assert {value for test, value in zip(*rows.values(), strict=True) if test == "smoke"} == {0, 1}
+
+
+@pytest.mark.parametrize(("rows", "is_kept"), [(60, False), (400, True)])
+def test_a_faint_cell_far_from_a_tests_range_is_taken_for_noise(monkeypatch, rows, is_kept):
+    def with_far_cell(*arguments):
+        found = yield from ordered(*arguments)
+        bins = found.column.bins
+        far = {"lows": (*bins.lows, 10**6), "highs": (*bins.highs, 2 * 10**6), "weights": (*bins.weights, rows)}
+        return replace(found, column=found.column.model_copy(update={"bins": bins.model_copy(update=far)}))
+
+    monkeypatch.setattr("emwem.discovery.by_label.ordered", with_far_cell)
+    table = results(10_000, shares=(0.3, 0.4, 0.3, 0))
+    result = run(table, '[columns]\ntest = {}\nvalue = { by = "test" }', rho=EPSILON_ONE)
+    assert (result.codebook.facts()["value"]["max"]["value"] > 1000) == is_kept
+    assert ("far from the rest" in result.notes) != is_kept
 
 
 def test_words_stay_with_their_tests(desk):

@@ -14,6 +14,7 @@ from emwem.coding.requests import BLANK, UNANCHORED, BinOf, ByLabel, Quantity
 from emwem.coding.scale import Scale, room_for_decimals
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.curator import HistogramRequest
+from emwem.discovery import thresholds
 from emwem.discovery.column import (
     ColumnDiscovery,
     ColumnResult,
@@ -42,6 +43,8 @@ _MAX_BINS, _BINS_FACTOR = 96, 2
 """The shared bins number this many times the most that one label has. More blur less, and have noisier cells."""
 _MIN_WEIGHT = 1e-3
 """In rows. A lighter cell is there only because a schema names it, which it does for all labels at once."""
+_FAINT_SHARE, _FAR_FACTOR = 0.25, 10
+"""Cells are faint if this share of the budget cannot tell them from noise, and far if they widen a range so much."""
 _MAX_NAMED = 3
 
 
@@ -60,8 +63,10 @@ def with_own_ranges(
     codes = np.flatnonzero(has_enough_rows(discovery, found.counts)).tolist()
     set_aside = discovery.left * COUNTS_SHARE
     discovery.left -= set_aside
+    faint = discovery.threshold(discovery.sigma(_FAINT_SHARE), thresholds.RUIN, 10 * len(codes))
     results = yield from _side_by_side(discovery, scale, parent, {code: float(found.counts[code]) for code in codes})
     discovery.left += set_aside
+    results = {code: _without_far_cells(each, faint) for code, each in results.items()}
     own = {code: each.column for code, each in results.items() if isinstance(each.column, OrderedColumn)}
     shared = _shared_scale(discovery, scale, [each for each in own.values() if each.ordered])
     own = {code: fitted for code, each in own.items() if (fitted := _fitted(discovery, each, shared)) is not None}
@@ -176,6 +181,31 @@ def _together(
         for code, at in places.items():
             answers[code][at] = replace(reply, counts=counts[code])
     return answers
+
+
+def _without_far_cells(found: DiscoveredColumn, faint: float) -> DiscoveredColumn:
+    """A label's column without end cells that lie far from the rest and hold at most `faint` rows.
+
+    Each label runs a column's risk of a false alarm, so among many labels one is likely, and it would ruin a mean.
+    """
+    column = found.column
+    if not isinstance(column, OrderedColumn) or len(column.bins.lows) < 2:
+        return found
+    lows, highs, weights = map(np.array, (column.bins.lows, column.bins.highs, column.bins.weights))
+    below, limit = np.cumsum(weights)[:-1], min(faint, weights.sum() / 2)
+    low_ends = np.flatnonzero((below < limit) & (np.diff(lows) > _FAR_FACTOR * (highs[-1] - lows[1:] + 1)))
+    high_ends = np.flatnonzero(
+        (weights.sum() - below < limit) & (np.diff(highs) > _FAR_FACTOR * (highs[:-1] - lows[0] + 1))
+    )
+    kept = slice(low_ends.max(initial=-1) + 1, high_ends.min(initial=len(lows)) + 1)
+    if len(lows[kept]) in (0, len(lows)):
+        return found
+    # `_fitted` drops cells as light as these.
+    light = np.full(len(weights), _MIN_WEIGHT / 2)
+    light[kept] = weights[kept]
+    bins = column.bins.model_copy(update={"weights": tuple(light.tolist())})
+    column = column.model_copy(update={"bins": bins, "low": int(lows[kept][0]), "high": int(highs[kept][-1])})
+    return replace(found, column=column, notes=("a few values that may lie far from the rest are left out",))
 
 
 def _shared_scale(discovery: ColumnDiscovery, scale: Scale, own: Sequence[OrderedColumn]) -> Scale:
