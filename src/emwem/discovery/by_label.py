@@ -19,6 +19,7 @@ from emwem.discovery.column import (
     ColumnDiscovery,
     ColumnResult,
     DiscoveredColumn,
+    Doubt,
     Estimate,
     LeftOut,
     RequestGenerator,
@@ -100,7 +101,8 @@ def with_own_ranges(
     )
     cells = np.append(np.arange(column.ordered), column.unfit_code)
     counts, variance = sum_by_code(cells, answer.counts[:UNANCHORED].astype(float), answer.sigma**2, column.size)
-    return DiscoveredColumn(column, counts, variance, _notes(discovery, found, results, unknown))
+    doubts = frozenset(doubt for code in own for doubt in results[code].doubts if doubt is Doubt.ENDS)
+    return DiscoveredColumn(column, counts, variance, _notes(discovery, found, results, unknown), doubts=doubts)
 
 
 def _side_by_side(

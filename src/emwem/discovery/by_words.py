@@ -46,4 +46,5 @@ def with_ranges_and_words(
         ranges = tuple(own and own.model_copy(update={"missing": True}) for own in ranges)
     column = column.model_copy(update={"missing": True, "words": tuple(words.values()), "ranges": ranges})
     (answer,) = yield [discovery.histogram("counts with words", CodeOf(discovery.name, column))]
-    return DiscoveredColumn(column, answer.counts.astype(float), np.full(column.size, answer.sigma**2), notes)
+    variance = np.full(column.size, answer.sigma**2)
+    return replace(found, column=column, counts=answer.counts.astype(float), variance=variance, notes=notes)
