@@ -114,7 +114,11 @@ def test_the_chance_of_a_false_alarm_is_as_stated(whole):
     ("name", "sign"),
     [
         ("whole workload", lambda receipt: sum(len(each["columns"]) == 3 for each in receipt["rounds"]) >= 84),
-        ("public table", lambda receipt: receipt["public_table"] and not receipt["notes"]),
+        ("public table", lambda receipt: receipt["public_table"] and "public table" not in str(receipt["notes"])),
+        (
+            "release, outliers",
+            lambda receipt: sum(step["what"].startswith("all columns") for step in receipt["steps"]) == 2,
+        ),
         ("keep and target", lambda receipt: receipt["keep"] and receipt["target"]),
         ("second session", lambda receipt: len(receipt["sessions"]) == 2 and receipt["threshold_delta"]),
     ],

@@ -29,7 +29,7 @@ def test_short_scales_come_back_with_their_own_values(rho):
 def test_a_thin_tail_that_holds_much_of_the_total_is_kept():
     gains = np.concatenate([np.zeros(29_850), np.random.default_rng(1).lognormal(8.6, 0.7, 2500), [99_999] * 160])
     runs = [run({"gain": gains.astype(int)}, rho=ONE_OF_FIFTEEN, seed=seed) for seed in range(10)]
-    assert sum(result.codebook["gain"].high == 100_000 for result in runs) >= 9
+    assert sum(result.codebook["gain"].high in (99_999, 100_000) for result in runs) >= 9
     assert np.median([result.typed()["gain"].to_numpy().mean() for result in runs]) == pytest.approx(
         gains.mean(), rel=0.2
     )

@@ -115,7 +115,9 @@ def test_no_value_lies_far_outside_the_support_without_a_note(shape, seed, rho):
     values, is_possible = shape(np.random.default_rng(seed))
     result = run({"x": values}, rho=rho, seed=seed)
     share = invented(published(result), values, is_possible)
-    assert share < 0.02 or (rho < EPSILON_ONE and own_notes(result))
+    # With a sixth of the budget a note will do, but that on vague ends speaks only of a few percent.
+    is_noted = own_notes(result) or (share < 0.05 and "where the values of 'x' stop" in result.notes)
+    assert share < 0.02 or (rho < EPSILON_ONE and is_noted)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

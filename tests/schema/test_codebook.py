@@ -193,10 +193,23 @@ def test_version_1_still_decodes():
     assert codebook.decode(np.empty((4, 0), np.uint16), np.random.default_rng(0)).schema == typed.schema
 
 
+def test_a_stored_codebook_of_version_2_opens_whole():
+    text = FIXTURE.with_name("codebook-2.json").read_text("utf-8").strip()
+    codebook = Codebook.from_json(text)
+    assert codebook.to_json() == text
+    row = {"age": "<18", "dose": "0.75", "day": "2021-03-05", "at": "09:30", "month": "202306", "p": "1e-40"}
+    row |= {"test": "smoke", "value": "1", "state": "north", "town": "Ayr", "code": "250.7"}
+    typed = codebook.decode(
+        codebook.encode(text_batch({name: [cell] for name, cell in row.items()})), np.random.default_rng(0)
+    )
+    assert codebook.format(typed).to_pylist() == [row | {"code": "250 (other)", "twice": "1.50"}]
+    assert (codebook["age"].words, codebook["day"].bins.days[0][0]) == (("<18", "90+"), "weekdays 12345")
+
+
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda stored: stored.update(version=2),
+        lambda stored: stored.update(version=3),
         lambda stored: stored.update(rules=["fee < 0 AND fee IS NOT NULL"]),
         lambda stored: stored["columns"].append(stored["columns"][1]),
         lambda stored: stored["columns"].pop(3),

@@ -30,6 +30,7 @@ from emwem.auditing.subjects import (
     decoys,
     typed,
     visits,
+    visits_with_outliers,
     written,
 )
 from emwem.classifiers.training import classify
@@ -258,6 +259,9 @@ SCENARIOS = (
     replace(_release("release, no schema", None), newcomers=tuple(NEWCOMERS)),
     replace(_release("release, schema", FULL_SCHEMA), newcomers=tuple(NEWCOMERS)),
     _variant(_release("release, untidy", None), table=lambda count, rng: rng.choice(HABITS).table(count, rng)),
+    _variant(
+        _release("release, outliers", None), table=lambda count, rng: visits_with_outliers(count, rng.randrange(2**32))
+    ),
     _variant(Scenario("release, frame", _of_frame), by_person=False),
     _variant(_release("keep and target", SMALL_SCHEMA, keep=[("ward", "age")], target="smoker")),
     _variant(_release("prefixes, within, by", LINKED_SCHEMA)),

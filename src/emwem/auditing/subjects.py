@@ -78,6 +78,11 @@ def visits(count: int = 1500, seed: int = 0) -> list[Row]:
     return [dict(zip(_USUAL, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
+def visits_with_outliers(count: int, seed: int) -> list[Row]:
+    """Enough ages are an odd sentinel for the joint search to find, and too few for the column's own."""
+    return [row | {"age": 6431} if at % 11 == 0 else row for at, row in enumerate(visits(count, seed))]
+
+
 def canaries() -> tuple[NDArray[np.bool_], list[Row]]:
     """Who is in, and the rows. Each canary has a label of their own, and far more rows than the cap."""
     members = np.random.default_rng(0).random(_CANARIES) < 0.5

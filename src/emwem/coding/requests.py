@@ -320,6 +320,11 @@ class Strays:
     """For each of the cells, its place among the strays, or -1."""
     labels: TextLabel | ValueLabel | None = None
 
+    def __post_init__(self) -> None:
+        # Checked here, as a missing place would otherwise raise only if some row had its cell.
+        if self.places.shape != (self.cells.size,) or len(self.cells.columns) != 1:
+            raise ValueError("Each cell of one column needs a place.")
+
     @property
     def size(self) -> int:
         return int(self.places.max()) + 1

@@ -20,6 +20,7 @@ from emwem.discovery.histograms import Histogram
 from emwem.discovery.pooling import CountOffer, SearchOffer, StrayCounts
 from emwem.discovery.ranges import CoarseHistogram, RangeEstimate
 
+_NINES = [10**length - 1 for length in range(1, 10)]
 _REPEATED = [int(digit * length) for digit in "6789" for length in range(2, 10)]
 _NEARLY_NINES = [10**length - less for length in range(2, 6) for less in range(2, 6)]
 _SENTINELS = (
@@ -195,14 +196,16 @@ class Outskirts:
         home, guessed = np.searchsorted(coarse.cells.highs, self.guesses), counts[cells:size]
         ordinary = np.where(self.distances == 0, coarse.cells.rows / coarse.cells.widths, 0)[home]
         is_value = guessed - 2 * ordinary > discovery.threshold(variance**0.5, tests=len(guessed))
+        is_nines = np.isin(np.abs(self.estimate.quantity.scale.values(self.guesses)), _NINES)
         both = list(map(Estimate, coarse.cells.rows, coarse.variances))
         for at in np.flatnonzero(self.outside):
-            # The cell's rows lie on the guesses that stand out, or else among all its other values.
+            # The cell's rows lie on nines, on the guesses that stand out, or else among all its other values.
+            is_seen = both[at].rows > discovery.threshold(both[at].sigma)
             is_likely = (home == at) & (
                 guessed > max(both[at].rows / 2, discovery.threshold(variance**0.5, thresholds.MARK))
             )
-            is_value |= is_likely & (both[at].rows > discovery.threshold(both[at].sigma))
-            parts = np.append(guessed[(home == at) & is_value], counts[at])
+            is_value |= is_likely & is_seen
+            parts = np.append(guessed[(home == at) & (is_value | is_nines)], counts[at])
             both[at] = both[at].combined(Estimate(parts.sum(), len(parts) * variance), masking)
         rows, variances = map(np.array, zip(*both, strict=True))
         closer = replace(coarse, cells=replace(coarse.cells, rows=rows), variances=variances)

@@ -211,9 +211,8 @@ def _combinations(
     """The values that occur together in the named columns, and how often."""
     columns = [rows.column(name) for name in names]
     if len(columns) != 1:
-        return columns if as_dictionaries else [column.dictionary_decode() for column in columns], np.ones(
-            rows.num_rows, np.int64
-        )
+        cells = columns if as_dictionaries else [column.dictionary_decode() for column in columns]
+        return cells, np.ones(rows.num_rows, np.int64)
     counts = occurrences(columns[0])
     used = counts > 0
     return [columns[0].dictionary if used.all() else columns[0].dictionary.filter(to_arrow(used))], counts[used]

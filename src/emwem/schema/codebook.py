@@ -29,7 +29,8 @@ Column = LabelColumn | OrderedColumn | IdColumn | ComputedColumn
 
 
 class _Stored(Frozen):
-    version: Literal[1]
+    version: Literal[1, 2]
+    """Version 2 only adds fields and kinds of column, and a field's default is what version 1 meant."""
     columns: Annotated[tuple[Annotated[Column, Field(discriminator="role")], ...], Field(max_length=MAX_COLUMNS)]
     rules: Annotated[tuple[str, ...], Field(max_length=MAX_RULES)]
     left_out: dict[str, str]
@@ -187,7 +188,7 @@ class Codebook:
 
     def to_json(self) -> str:
         return _Stored(
-            version=1, columns=self.columns, rules=self.rules, left_out=dict(self.left_out)
+            version=2, columns=self.columns, rules=self.rules, left_out=dict(self.left_out)
         ).model_dump_json()
 
     @classmethod
