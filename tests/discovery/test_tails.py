@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from support.discovery import EPSILON_ONE, NO_NOISE, run
 
 from emwem.discovery import tail_fit, thresholds
+from emwem.discovery.histograms import Histogram
 from emwem.discovery.ranges import tail_notes
+from emwem.discovery.tails import Evidence, with_tails
 
 SCALES = [(0, 1), (0, 1), (0, 1, 2, 3), (1, 2, 3, 4), (1, 2, 9)]
 ONE_OF_FIFTEEN = EPSILON_ONE / 15
@@ -183,3 +185,16 @@ def test_a_spike_on_a_declared_bound_leaves_the_total_in_no_doubt(seed):
     fees = (rng.random(3000) < 0.6) * rng.uniform(0, 500, 3000).round(2)
     toml = "[columns.fee]\ntype = 'number'\nmin = 0\nmax = 500\ndecimals = 2\nspikes = [0]"
     assert "noise hides" not in run({"fee": fees}, toml, EPSILON_ONE * 4, seed).notes
+
+
+@pytest.mark.parametrize("is_smooth", [True, False])
+def test_an_empty_cell_is_filled_within_a_tail_but_not_before_a_cluster(is_smooth):
+    highs = np.arange(1, 13) * 100
+    rows = 4000 * 0.7 ** np.arange(12)
+    if not is_smooth:
+        rows[7:] = 0, 0, 0, 0, 900
+    counts = tail_fit.Counts(highs - 100, highs, rows.copy(), np.full(12, 50.0**2))
+    rows[7] = 0  # As the first estimate drops a cell by chance.
+    nothing = np.empty(0, np.int64)
+    evidence = Evidence(Histogram(1, highs, rows), counts, 50.0, nothing, np.empty(0), (1, 10**6), 2.5, False)
+    assert (with_tails(evidence).histogram.rows[7] > 0) == is_smooth

@@ -221,12 +221,15 @@ def _with_upper_tail(evidence: Evidence, after: int) -> Tails:
     owners = np.searchsorted(histogram.highs, detail.highs)
     expected = np.bincount(owners, detail.rows, len(inside))
 
-    # A gap before rows that are plain to see is not filled: its values may be impossible.
+    # A gap before rows that are plain to see is not filled, as its values may be impossible, unless the fit puts
+    # so many rows there that noise is the likelier cause.
     plain = np.flatnonzero(histogram.rows > thresholds.CLEAR_SIGMAS * evidence.noise)
-    expected[(histogram.rows == 0) & (np.arange(len(inside)) < plain.max(initial=0))] = 0
+    is_gap = (histogram.rows == 0) & (np.arange(len(inside)) < plain.max(initial=0))
+    expected[is_gap & (expected < evidence.noise)] = 0
     chosen = inside & ~((histogram.widths == 1) & np.isin(histogram.highs, evidence.spikes))
     rows = histogram.rows.copy()
     rows[chosen] = _corrected(Counts.of(histogram, 0.0).where(chosen), expected[chosen], counts, evidence.floor)
+    rows[is_gap & (rows < evidence.noise)] = 0
     # The fit says nothing of the shape within a cell whose rows it did not foresee.
     foreseen = expected > thresholds.MIN_FORESEEN_SHARE * rows
     detail = replace(detail, rows=np.where(foreseen[owners], detail.rows, 0))
