@@ -121,14 +121,16 @@ def test_a_slight_curve_is_kept_in_published_and_in_fresh_rows(monkeypatch, with
         assert (curve == pytest.approx(0.05, abs=0.015)) == with_curves, curve
 
 
-@pytest.mark.parametrize(("blur", "rounds"), [(0.3, 1), (0.03, 2)])
-def test_a_huge_table_gets_a_second_round_only_for_a_thin_direction(monkeypatch, blur, rounds):
+@pytest.mark.parametrize(("gain", "rounds"), [(0, 1), (4, 2)])
+def test_a_huge_table_gets_a_second_round_only_for_a_direction_that_bins_hide(monkeypatch, gain, rounds):
     monkeypatch.setattr(tuning, "HUGE_TABLE_ROWS", ROWS / 2)
-    x, z = (confounded()[name].to_numpy() for name in "xz")
-    table = confounded().set_column(2, "z", [(x + (z - x) * blur / 0.3).round(3)])
+    x, y, z = (confounded()[name].to_numpy() for name in "xyz")
+    table = confounded().set_column(1, "y", [(gain * (z - x) + 0.2 * (y - x)).round(3)])
     release = emwem.release(table, epsilon=100, schema=SCHEMA)
     assert sum(step["purpose"] == "moments" for step in release.receipt["steps"]) == 2 * rounds
-    assert (np.abs(errors(release.synthetic(), table)) < 2).all()
+    # Where y nearly follows from the others, a standard error is under a thousandth of a slope.
+    slopes, deviations = regression(table)
+    assert (np.abs(regression(release.synthetic())[0] - slopes) < 2 * deviations + 0.01 * gain).all()
 
 
 def test_a_date_counts_as_a_number():
