@@ -16,7 +16,7 @@ from emwem.curator.profile import Profile, profiles
 from emwem.curator.recurrence import Recurrence, recurrences
 from emwem.notes import by_cause
 from emwem.readers import Table
-from emwem.schema.storage import names_a_code
+from emwem.schema.storage import names_a_code, names_a_code_list
 
 SERIAL_DATES = (
     "numbers that look like a spreadsheet's count of days, and would be published as numbers. If they are dates, "
@@ -107,7 +107,8 @@ def _holds_serial_dates(column: Profile, recurs: bool) -> bool:
 def _holds_codes(column: Profile) -> bool:
     """Numbers of like length, of which some come often while their neighbours never do, or some have a letter."""
     numbers, counts = column.numbers, column.counts
-    if column.distinct < _MIN_VALUES or column.share(numbers >= 0) < 0.5 or names_a_code(column.name):
+    is_named = names_a_code(column.name) or names_a_code_list(column.name)  # Discovery takes these for labels.
+    if column.distinct < _MIN_VALUES or column.share(numbers >= 0) < 0.5 or is_named:
         return False
     if np.count_nonzero(matches(column.cells, _LETTERED_CODE) & np.isnan(numbers)) >= _MIN_LETTERED:
         return True
