@@ -31,7 +31,7 @@ def stiffness_of(targets: Flat) -> Flat:
     variances *= targets
     variances *= np.float32(2 * np.pi)
     variances += 1
-    return np.reciprocal(np.sqrt(variances, out=variances), out=variances)
+    return np.asarray(np.reciprocal(np.sqrt(variances, out=variances), out=variances), np.float32)
 
 
 def round_to_targets(

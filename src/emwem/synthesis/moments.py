@@ -361,7 +361,7 @@ class _Fit:
             gaps = cross_gaps(means)
             return float(((means.products - target.products) ** 2).sum() + 2 * (gaps * (inverse @ gaps)).sum())
 
-        rate, deviations = 1.0, self._start.std(axis=0)
+        rate, deviations = 1.0, np.maximum(self._start.std(axis=0), 1e-12)  # A column may be blank in every row.
         for _ in range(steps):
             have, want = (
                 factor @ (each.products + tuning.MATCHING_RIDGE * identity) @ factor.T for each in (now, target)
