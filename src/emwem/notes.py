@@ -23,6 +23,8 @@ class NoteKind(StrEnum):
     METHOD = "method"
     """The method, or one of its queries, could not be used as asked."""
     PUBLIC_TABLE = "public_table"
+    ANALYSIS = "analysis"
+    """A named analysis could not be measured, or only in part."""
     ROWS = "rows"
     """The number of synthetic rows is not the noisy count."""
     TOTAL = "total"

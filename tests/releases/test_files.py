@@ -175,7 +175,7 @@ def manifest_with(**changes):
     [
         (lambda model: b"", "damaged"),
         (lambda model: model.read_bytes()[:-100], "damaged"),
-        (lambda model: rewritten(model, manifest=manifest_with(version=3)), "newer"),
+        (lambda model: rewritten(model, manifest=manifest_with(version=99)), "newer"),
         (lambda model: rewritten(model, manifest=manifest_with(terms=[[0], [1], [9]])), "damaged"),
         (lambda model: rewritten(model, manifest=manifest_with(pool_size=10**15)), "damaged"),
         (lambda model: rewritten(model, manifest=lambda _: "[]"), "damaged"),

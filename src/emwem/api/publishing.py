@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from emwem._checks import whole_number
+from emwem.analyses.named import Analyses, Named
 from emwem.curator import PrivacyUnit
 from emwem.curator.private_table import PrivateTable
 from emwem.curator.spending import LedgerLike, checked_ledger, forgiving, spending
 from emwem.discovery import discover_all, label_thresholds
+from emwem.discovery.budget import discovery_share
 from emwem.notes import announce
 from emwem.privacy import Budget, checked_delta, checked_epsilon
 from emwem.releases import Contents, Release
@@ -34,6 +36,9 @@ def release(
     max_rows: int | None = None,
     keep: Sequence[Sequence[str] | str] = (),
     target: str | None = None,
+    analyses: Analyses = (),
+    analysis_share: float | None = None,
+    family: str | None = None,
     public: Any = None,
     method: str = "pool",
     queries: Sequence[QueryLike] = (),
@@ -51,6 +56,9 @@ def release(
         person, max_rows: Protect whole people, each of whom keeps at most `max_rows` rows. By default, single rows.
         keep: Groups of columns whose joint distribution matters most.
         target: A column that models will be trained to predict.
+        analyses: Queries and formulas to measure directly, or the `Path` of a file with one on each line.
+        analysis_share: Their share of the budget, 0.3 by default.
+        family: Of the formulas, if it does not follow from their outcomes: "poisson", say.
         public: A file or frame with the same columns that is already public, to start from.
         method: "pool", or a classic one: "mwem", "mwem-averaged" or "dualquery". Those also take a `delta` of 0.
         queries: For a classic method, what to get right in place of marginals. Each is a list of columns and a
@@ -66,7 +74,8 @@ def release(
     """
     exact_epsilon, exact_delta = checked_epsilon(epsilon), checked_delta(delta)
     queries = list(queries)
-    Method.check_name(method, exact_delta, queries, public is not None)
+    named = Named.read(analyses, analysis_share, family)
+    Method.check_name(method, exact_delta, queries, public is not None, bool(named))
     rows = None if rows is None else whole_number("The number of rows", rows, 0, MAX_SYNTHETIC_ROWS)
     progress = forgiving(progress)
     declared = as_schema(schema)
@@ -75,12 +84,14 @@ def release(
     progress("Reading", 0.0)
     private = PrivateTable.open(data, declared, PrivacyUnit.of(declared, person, max_rows), spark)
     steering = Steering.checked(private.schema, keep, target)
+    named.check(private.schema)
     asked = Method.checked(method, private.schema, exact_delta, queries)
     head_start = None if public is None else PublicTable.open(public, private, force)
     frame_types, orders = private.frame_types(), private.category_orders()
     budget = Budget.within(exact_epsilon, exact_delta, thresholds=not private.schema.is_complete)
     advice = asked.advise(private.schema, budget, private.unit)
-    private.preflight(force, label_thresholds(private.schema, budget, private.unit), rows, advice)
+    needed = label_thresholds(private.schema, budget, private.unit, discovery_share(private.schema, named.share))
+    private.preflight(force, needed, rows, advice)
     load_kernels()
 
     with spending(
@@ -88,12 +99,12 @@ def release(
     ) as accountant:
         progress("Discovering", 0.05)
         curator = private.curator(accountant)
-        found = discover_all(curator, private.schema)
+        found = discover_all(curator, private.schema, named.share)
         settled = asked.settled(found.codebook)
         rows, on_rows = rows_to_make(curator, found, rows)
         announce(notes := found.notes + settled.notes + on_rows)
         public_codes = head_start.codes(found.codebook) if head_start and found.codebook.modelled else None
-        outcome, accuracy = synthesize(curator, found, steering, settled, rows, public_codes, progress)
+        outcome, accuracy = synthesize(curator, found, steering, named, settled, rows, public_codes, progress)
         announce(outcome.notes)
         receipt = Receipt(
             **dict(Account.of(exact_epsilon, exact_delta, accountant.budget, accountant.steps, private.unit.person)),
@@ -105,6 +116,7 @@ def release(
             public_table=public is not None,
             keep=steering.keep,
             target=steering.target,
+            **({"analyses": named.texts} if named else {}),
             rounds=rounds_of(found.codebook.domain, outcome.measurements, outcome.errors),
         )
         measurements = found.measurements + outcome.measurements
@@ -118,6 +130,7 @@ def release(
                 receipt,
                 outcome.transport,
                 outcome.units,
+                outcome.analyses,
             ),
             frame_maker(frame_types, private.storage, orders, found.codebook),
         )

@@ -38,6 +38,14 @@ def release(
         list[str] | None, typer.Option(metavar="A,B", help="A relationship that matters most. Repeatable.")
     ] = None,
     target: Annotated[str | None, typer.Option(metavar="COLUMN", help="A column that models will predict.")] = None,
+    analysis: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="A query or a formula to get right. Repeatable.")
+    ] = None,
+    analyses: Annotated[Path | None, typer.Option(metavar="FILE", help="More of them, one on each line.")] = None,
+    analysis_share: Annotated[float | None, typer.Option(help="Their share of the budget, 0.3 by default.")] = None,
+    family: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of the formulas, such as poisson. By default, by outcome.")
+    ] = None,
     public: Annotated[
         str | None, typer.Option(metavar="FILE", help="A table to start from. It gets no protection.")
     ] = None,
@@ -48,6 +56,7 @@ def release(
     as_json: options.AsJson = False,
 ) -> None:
     """Publish a table: synthetic rows, a model, a receipt and a report."""
+    from emwem.analyses.named import lines_of
     from emwem.api.publishing import release_into
     from emwem.saving import paid_run
 
@@ -66,6 +75,9 @@ def release(
                 max_rows=max_rows,
                 keep=keep or (),
                 target=target,
+                analyses=[*(analysis or ()), *(() if analyses is None else lines_of(analyses))],
+                analysis_share=analysis_share,
+                family=family,
                 public=public,
                 method=method,
                 spark=spark,

@@ -23,11 +23,15 @@ def budget_fraction(rows: float, sigma: float) -> Fraction:
     return Fraction(min(1.0, max(thresholds.MIN_BUDGET_FRACTION, fraction))).limit_denominator(100)
 
 
-def discovery_share(schema: Schema) -> Fraction:
-    """The most of a run's rho that discovery may spend. It leaves part unspent on a large table, or if not in doubt."""
+def discovery_share(schema: Schema, set_aside: Fraction = Fraction(0)) -> Fraction:
+    """The most of a run's rho that discovery may spend, beside a share that is `set_aside` for named analyses.
+
+    It leaves part unspent on a large table, or if not in doubt.
+    """
     shares = _column_shares(schema.columns)
     share = sum(shares.values()) / len(shares) if shares else thresholds.SEARCHED_SHARE
-    return Fraction(min(share, thresholds.MAX_DISCOVERY_SHARE)).limit_denominator(1000) / (1 - _reserved(schema))
+    usual = Fraction(min(share, thresholds.MAX_DISCOVERY_SHARE)).limit_denominator(1000) / (1 - _reserved(schema))
+    return min(usual, (1 - set_aside) * thresholds.MAX_SHARE_BESIDE_ANALYSES)
 
 
 def _reserved(schema: Schema) -> Fraction:

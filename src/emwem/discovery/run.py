@@ -60,10 +60,12 @@ class Discovery:
     notes: tuple[Note, ...]
 
 
-def discover_all(curator: Curator, schema: Schema) -> Discovery:
+def discover_all(curator: Curator, schema: Schema, set_aside: Fraction = Fraction(0)) -> Discovery:
     """Complete the whole of `schema`, with discovery's share of the curator's budget."""
     budget = curator.budget
-    return discover(curator, schema, budget.rho * discovery_share(schema), budget.delta, rho_in_all=budget.rho)
+    return discover(
+        curator, schema, budget.rho * discovery_share(schema, set_aside), budget.delta, rho_in_all=budget.rho
+    )
 
 
 def discover(curator: Curator, schema: Schema, rho: Fraction, delta: Fraction, *, rho_in_all: Fraction) -> Discovery:

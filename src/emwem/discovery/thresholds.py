@@ -40,6 +40,8 @@ MIN_BUDGET_FRACTION = 0.2
 MAX_TAIL_NOISE = 0.01  # A column spends it all if the noise on its farthest count is worth this much of its total.
 
 # The reserve is this share of discovery's rho, and is spent only on columns that are in doubt.
+MAX_SHARE_BESIDE_ANALYSES = Fraction(2, 3)
+"""Of what named analyses leave. They need the labels and bounds too, but the rounds must get something."""
 RESERVE_SHARE = Fraction(1, 6)
 JOINT_SEARCH_SHARE = Fraction(3, 5)  # Of the reserve.
 ZOOM_RESERVE_SHARE, CONSTANT_RESERVE_SHARE = 0.2, 0.7  # Of its rest: for each later zoom, and for a flag's other value.

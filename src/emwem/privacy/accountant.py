@@ -42,6 +42,7 @@ class Purpose(StrEnum):
     SELECTION = "selection"
     MEASUREMENT = "measurement"
     MOMENTS = "moments"
+    ANALYSIS = "analysis"
     CERTIFICATE = "certificate"
     LIVE = "live"
     CALIBRATION = "calibration"

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from emwem._checks import whole_number
+from emwem.analyses.results import Results
 from emwem.coding.columns import Drawn
 from emwem.coding.text import Integers
 from emwem.marginals import Codes, Measurement
@@ -39,6 +40,7 @@ class Contents:
     """Moves the numbers of every row that is drawn from the model."""
     units: Integers | None = None
     """With a transport, the numbers and dates of `rows`, which it has moved already."""
+    analyses: Results = field(default_factory=Results)
 
     @functools.cached_property
     def mover(self) -> Mover | None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from emwem.analyses.results import Results
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Marginal, Measurement
 from emwem.model import Model, Terms
@@ -19,7 +20,7 @@ from emwem.schema import Codebook
 from emwem.transport import Transport
 
 _FORMAT = "emwem-model"
-VERSION = 2
+VERSION = 3
 _MAX_BYTES = 2**32
 _MAX_TEXT_BYTES = 2**28
 _MAX_TERM_WIDTH = 12
@@ -57,6 +58,7 @@ def write_model(file: BinaryIO, contents: Contents) -> None:
         "manifest.json": json.dumps(manifest).encode(),
         "codebook.json": contents.codebook.to_json().encode(),
         "receipt.json": json.dumps(contents.receipt.to_json(), allow_nan=False).encode(),
+        "analyses.json": contents.analyses.model_dump_json().encode(),
         "theta.f4": model.theta.astype("<f4").tobytes(),
         "counts.f4": model.counts.astype("<f4").tobytes(),
         "pool.u2": model.pool.astype("<u2").tobytes(),
@@ -153,7 +155,8 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Contents:
         for column in columns:
             values = drawn[column.name].units[~drawn[column.name].blank]
             _require(((column.low <= values) & (values <= column.high)).all())
-    return Contents(codebook, model, rows, manifest.row_count, measurements, receipt, transport, units)
+    analyses = Results.model_validate_json(text("analyses.json")) if manifest.version >= 3 else Results()
+    return Contents(codebook, model, rows, manifest.row_count, measurements, receipt, transport, units, analyses)
 
 
 def _is_marginal(columns: Marginal, domain: Domain) -> bool:

@@ -122,6 +122,7 @@ class Receipt(Account):
     public_table: bool = False
     keep: tuple[tuple[str, ...], ...] = ()
     target: str | None = None
+    analyses: tuple[str, ...] = ()
     rounds: tuple[Round, ...]
     sessions: tuple[SessionCost, ...] = ()
 

@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from emwem import certificate
+from emwem.analyses.named import Named
 from emwem.certificate import Certificate, certify_with_pairs
 from emwem.curator import CodedCurator, Curator, PrivacyUnit
 from emwem.curator.private_table import SizeAdvice
@@ -26,6 +27,7 @@ from emwem.schema import Codebook, ColumnSpec, Schema
 from emwem.synthesis import default, dualquery, mwem, tuning
 from emwem.synthesis.classic import QueryFunction, QueryLike, checked_queries, tabulate
 from emwem.synthesis.moments import rho_for_moments, scored_columns, with_moments
+from emwem.synthesis.named import split, with_formulas, with_queries
 from emwem.synthesis.task import Outcome, Progress, Steering, Task
 
 DEFAULT = "pool"
@@ -57,7 +59,7 @@ class Method:
     queries: tuple[QueryFunction, ...]
 
     @staticmethod
-    def check_name(name: str, delta: Fraction, queries: Sequence[QueryLike], public: bool) -> None:
+    def check_name(name: str, delta: Fraction, queries: Sequence[QueryLike], public: bool, named: bool) -> None:
         """Refuse an unknown method, or one that does not go with the other options."""
         if name not in METHODS:
             raise RefusedError(f"The method must be one of {', '.join(METHODS)}, not {name!r}.")
@@ -67,6 +69,8 @@ class Method:
             )
         if name == DEFAULT and queries:
             raise RefusedError('Linear queries need the method "mwem", "mwem-averaged" or "dualquery".')
+        if name != DEFAULT and named:
+            raise RefusedError(f"Only the default method, {DEFAULT}, takes named analyses. Leave out --method.")
         if name != DEFAULT and public:
             raise RefusedError(f"Only the default method, {DEFAULT}, starts from a public table. Leave out --method.")
 
@@ -150,6 +154,7 @@ def synthesize(
     curator: Curator,
     found: Discovery,
     steering: Steering,
+    named: Named,
     method: Settled,
     rows: int | None,
     public: Codes | None,
@@ -165,8 +170,12 @@ def synthesize(
     digest = hashlib.sha256(b"".join(measurement.counts.tobytes() for measurement in found.measurements)).digest()
     rng = np.random.default_rng(int.from_bytes(digest))
     ordered = len(scored_columns(found.codebook)) if method.name == DEFAULT else 0
-    for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows)
-    rho = curator.rho_beside(reserve) - for_moments
+    for_queries, for_formulas = split(named, curator.budget.rho * named.share)
+    rho = curator.rho_beside(reserve) - for_queries - for_formulas
+    # Named analyses take their share from the moments and the rounds alike.
+    part = rho / curator.rho_beside(reserve)
+    for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows, part)
+    rho -= for_moments
     workload = steering.keeping_ranges(found.codebook).workload(domain)
     task = Task(found, workload, rho, rows, rng, progress, method.queries, public, curator.unit.sensitivity())
     coded = curator.encoded(found.codebook.encoding)
@@ -174,6 +183,10 @@ def synthesize(
     if for_moments:
         progress("Matching moments", 0.92)
         outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)
+    if named:
+        progress("Measuring the analyses", 0.93)
+        outcome = with_queries(curator, found.codebook, named, outcome, for_queries, rng)
+        outcome = with_formulas(curator, found.codebook, named, outcome, for_formulas, rng)
     outcome = replace(outcome, rows=blanked(found.codebook.modelled, outcome.rows))
     progress("Certifying", 0.95)
     columns = found.codebook.encoding.modelled

@@ -50,12 +50,14 @@ _MAX_TEMPERED_SINGLY = 16
 _WEIGHT_UNIT = 16
 
 
-def rho_for_moments(budget: Budget, unit: PrivacyUnit, ordered: int, columns: int, rows: float) -> Fraction:
+def rho_for_moments(
+    budget: Budget, unit: PrivacyUnit, ordered: int, columns: int, rows: float, part: Fraction = Fraction(1)
+) -> Fraction:
     """What to keep for moments, if so many of the columns are ordered. It is zero where noise would drown them."""
     scored = min(ordered, fixed_point.MAX_SCORED)
     if not scored or columns < 2 or budget.pure_epsilon is not None:
         return Fraction(0)
-    rho = budget.rho * Fraction(tuning.moments_share(scored / columns)).limit_denominator(100)
+    rho = budget.rho * Fraction(part * tuning.moments_share(scored / columns)).limit_denominator(100)
     return rho if rho and _noise(scored, rows, unit.sigma(budget, rho)) <= tuning.MAX_MOMENT_NOISE else Fraction(0)
 
 

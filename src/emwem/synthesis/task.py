@@ -1,13 +1,14 @@
 """What every method of synthesis takes and returns, and how the steward steers it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
 from emwem._checks import nearest_hint
+from emwem.analyses.results import Results
 from emwem.discovery import Discovery
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Measurement, Workload
@@ -65,6 +66,7 @@ class Outcome:
     transport: Transport | None = None
     units: NDArray[np.int64] | None = None
     """With a transport, `rows` have been moved by it, and these are their numbers and dates."""
+    analyses: Results = field(default_factory=Results)
 
 
 def error_before(measurement: Measurement, estimates: NDArray[np.float64], total: float) -> float:

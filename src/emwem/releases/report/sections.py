@@ -51,6 +51,7 @@ _PURPOSES = {
     Purpose.SELECTION: ("Choosing what to measure", "Finding what the model still gets most wrong"),
     Purpose.MEASUREMENT: ("Measuring relationships", "Noisy counts of combinations of values"),
     Purpose.MOMENTS: ("Measuring slopes", "Noisy sums and products of numbers, for correlations and regressions"),
+    Purpose.ANALYSIS: ("Measuring named analyses", "The queries and formulas that the steward chose"),
     Purpose.CERTIFICATE: ("Certifying accuracy", "The errors in this report, and the limits on answers to queries"),
     Purpose.LIVE: ("Answering later questions", "A live session, after the first release"),
 }

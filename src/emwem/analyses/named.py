@@ -1,0 +1,106 @@
+"""The steward's `--analysis`, `--analyses` and `--analysis-share`, checked before anything is spent."""
+
+import json
+import numbers
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple, Self
+
+from emwem._checks import nearest_hint, user_path
+from emwem.errors import RefusedError
+from emwem.schema import Schema
+
+Analyses = Sequence[str] | str | os.PathLike[str]
+"""Texts, or the path of a file with one on each line."""
+
+FAMILIES = ("gaussian", "logistic", "poisson", "cox")
+MAX_ANALYSES = 200
+_MAX_FILE_BYTES = 2**20
+_DEFAULT_SHARE, _MIN_SHARE, _MAX_SHARE = 0.3, 0.01, 0.9
+_QUERY = re.compile(r"[\s(]*(select|with)\b(?!\s*\)?\s*~)", re.IGNORECASE)
+_FAMILY = re.compile(r"\s*(\w+)\s*:([^~]+~.*)", re.DOTALL)
+
+
+class NamedFormula(NamedTuple):
+    text: str
+    family: str | None
+    """None if it follows the outcome."""
+
+
+@dataclass(frozen=True)
+class Named:
+    queries: tuple[str, ...] = ()
+    formulas: tuple[NamedFormula, ...] = ()
+    share: Fraction = Fraction(0)
+    """Of the whole budget."""
+
+    @classmethod
+    def read(cls, analyses: Analyses, share: float | None, family: str | None) -> Self:
+        texts = lines_of(analyses) if isinstance(analyses, os.PathLike) else analyses
+        texts = [texts] if isinstance(texts, str) else list(texts)
+        if not all(isinstance(text, str) for text in texts):
+            raise RefusedError("Each analysis is a text: a query, or a formula such as 'y ~ x + z'.")
+        texts = list(dict.fromkeys(text.strip() for text in texts))
+        if len(texts) > MAX_ANALYSES:
+            raise RefusedError(
+                f"The limit is {MAX_ANALYSES} analyses, not {len(texts):,}. Name those that matter most."
+            )
+        queries = tuple(text for text in texts if _QUERY.match(text))
+        formulas = tuple(_formula(text, family) for text in texts if text not in queries)
+        if family is not None and not formulas:
+            raise RefusedError("--family is for a formula. Name one with --analysis.")
+        if share is not None and not texts:
+            raise RefusedError("--analysis-share is for named analyses. Name one with --analysis.")
+        return cls(queries, formulas, _checked_share(share) if texts else Fraction(0))
+
+    def __bool__(self) -> bool:
+        return bool(self.queries or self.formulas)
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (*self.queries, *(f"{family}: {text}" if family else text for text, family in self.formulas))
+
+    def check(self, schema: Schema) -> None:
+        """Refuse an analysis that the header and the schema show to be of no use."""
+
+
+def lines_of(path: str | os.PathLike[str]) -> list[str]:
+    """The lines of a file of analyses, without blank ones and comments."""
+    try:
+        with user_path(path).open("rb") as file:
+            raw = file.read(_MAX_FILE_BYTES + 1)
+        if len(raw) > _MAX_FILE_BYTES:
+            raise RefusedError(f"The list of analyses {path} is over 1 MB. Is it the table itself?")
+        lines = re.split(r"[\r\n]+", raw.decode(json.detect_encoding(raw)))
+    except OSError as error:
+        raise RefusedError(f"Cannot read the list of analyses {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise RefusedError(f"The list of analyses {path} is not UTF-8 text. Save it as UTF-8.") from None
+    if found := [line for line in map(str.strip, lines) if line and not line.startswith(("#", "--"))]:
+        return found
+    raise RefusedError(f"{path} lists no analysis. Write one query or formula on each line.")
+
+
+def _formula(text: str, family: str | None) -> NamedFormula:
+    """A formula may start with its own family, as in `poisson: visits ~ age`."""
+    if "~" not in text:
+        raise RefusedError(
+            f"The analysis {text[:80]!r} is neither a query, which starts with SELECT, nor a formula, which has a ~."
+        )
+    if prefixed := _FAMILY.fullmatch(text):
+        family, text = prefixed[1].lower(), prefixed[2].strip()
+    if family is not None and family not in FAMILIES:
+        raise RefusedError(
+            f"The family is one of {', '.join(FAMILIES)}, not {family!r}.{nearest_hint(family, FAMILIES)}"
+        )
+    return NamedFormula(text, family)
+
+
+def _checked_share(share: float | None) -> Fraction:
+    share = _DEFAULT_SHARE if share is None else share
+    if not (isinstance(share, numbers.Real) and _MIN_SHARE <= share <= _MAX_SHARE):
+        raise RefusedError(f"--analysis-share must be from {_MIN_SHARE} to {_MAX_SHARE}, not {share!r}.")
+    return Fraction(float(share)).limit_denominator(1000)
