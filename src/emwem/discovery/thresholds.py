@@ -31,6 +31,7 @@ SHORT_RANGE_SHARE = 0.2  # A column that needs no search, but whose bins or spel
 SEARCHED_SHARE = 0.55  # A column that is searched for labels or spikes, whose threshold is many sigmas high.
 # A column with `prefixes`, `within` or `by` must show many small groups. It takes this part of rho, up to this share.
 LINKED_PART, MAX_LINKED_SHARE, MAX_DISCOVERY_SHARE = 0.3, 1.5, 0.6
+MAX_SHARE_BESIDE_ANALYSES = Fraction(2, 3)  # Of what they leave. They need labels too, but the rounds need something.
 ROW_COUNT_SHARE = Fraction(1, 100)  # Of discovery's rho. The count only steers later choices, so it may be rough.
 
 # A searched column spends less than its allowance on a table of more than AMPLE_ROWS_SIGMAS rows, but never less than
@@ -40,8 +41,6 @@ MIN_BUDGET_FRACTION = 0.2
 MAX_TAIL_NOISE = 0.01  # A column spends it all if the noise on its farthest count is worth this much of its total.
 
 # The reserve is this share of discovery's rho, and is spent only on columns that are in doubt.
-MAX_SHARE_BESIDE_ANALYSES = Fraction(2, 3)
-"""Of what named analyses leave. They need the labels and bounds too, but the rounds must get something."""
 RESERVE_SHARE = Fraction(1, 6)
 JOINT_SEARCH_SHARE = Fraction(3, 5)  # Of the reserve.
 ZOOM_RESERVE_SHARE, CONSTANT_RESERVE_SHARE = 0.2, 0.7  # Of its rest: for each later zoom, and for a flag's other value.
