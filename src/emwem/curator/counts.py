@@ -11,6 +11,7 @@ from emwem.certificate import Bands
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Layout, Marginal, count, locate
 from emwem.readers import CodedTable
+from emwem.readers.table import OfCodedPeople
 
 _MAX_CELLS_KEPT = 2**26
 _CELLS_AT_ONCE = 2**22
@@ -122,7 +123,7 @@ class PairedCounts:
             return self._recode(lambda codes: derive(banding.of(codes)), domain)
 
         domain = banding.domain
-        table = self._recode(banding.of, domain) if self._held is None else _HeldCodes(banding.of(self._held), domain)
+        table = self._recode(banding.of, domain) if self._held is None else HeldCodes(banding.of(self._held), domain)
         yield from PairedCounts(table, TrueCounts(table, domain), recode, domain, banding.of(self._synthetic)).cells(
             rest
         )
@@ -201,11 +202,14 @@ class _Banding:
         return sums[0], sums[1]
 
 
-class _HeldCodes:
-    """Codes in memory, as a `CodedTable`."""
+class HeldCodes:
+    """Codes in memory, as a `CodedTable`. Without `people`, which ascend, each row is a person."""
 
-    def __init__(self, codes: Codes, domain: Domain) -> None:
-        self._codes, self._domain = codes, domain
+    def __init__(self, codes: Codes, domain: Domain, people: Counts | None = None) -> None:
+        self._codes, self._domain, self._people = codes, domain, people
+
+    def total_by_person(self, of_people: OfCodedPeople, size: int) -> Counts:
+        return of_people(self._codes, np.arange(self._codes.shape[1]) if self._people is None else self._people)
 
     def count(self, marginals: Sequence[Marginal]) -> list[Counts]:
         return count(self._codes, self._domain, marginals)

@@ -20,6 +20,7 @@ from emwem.readers import Table
 from emwem.schema import Person, Schema
 
 _MAX_ROWS_PER_PERSON = 1_000_000
+_TYPICAL_POWER = 0.6
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ class PrivacyUnit:
         """The most that one person moves something, in any norm in which one row moves it by `per_row`."""
         return per_row if self.person is None else per_row * self.person.max_rows
 
+    def typical_norm(self, per_row: float = 1.0) -> float:
+        """A radius to clip a person's sum to, if `per_row` suits one row. No guarantee rests on it.
+
+        Rows that are unrelated add up to the root of their number, and rows that are alike to the number itself.
+        """
+        return float(per_row * self.sensitivity() ** _TYPICAL_POWER)
+
     def sigma(self, budget: Budget, rho: Fraction) -> float:
         """The noise on each count that `rho` of this budget would buy."""
         return noise_sigma(budget, self.sensitivity(), rho)
@@ -77,6 +85,11 @@ class Mechanisms:
     @property
     def budget(self) -> Budget:
         return self.accountant.budget
+
+    @property
+    def per_person(self) -> "Mechanisms":
+        """The same, for totals over people of something that was clipped for each. `per_row` is then a person's."""
+        return Mechanisms(self.accountant, PrivacyUnit())
 
     def add_noise(
         self, what: str, purpose: Purpose, counts: Counts, rho: Fraction, per_row: int = 1

@@ -5,7 +5,7 @@ in full, never by a hash, so no collision lets one person displace another's row
 person: if two of those collide, the tie falls to their order, and still no more than `max_rows` stay.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -47,6 +47,29 @@ def person_keys(ids: pa.DictionaryArray) -> pa.DictionaryArray:
         keys, numeric, pc.replace_substring_regex(keys.filter(numeric), r"^0*([0-9]+).*$", r"\1")
     )
     return dictionary(to_numpy(ids.indices), pc.if_else(pc.is_in(keys, _NOBODY), _NOBODY[0], keys))
+
+
+def keys_of(rows: pa.RecordBatch, column: str, typed: bool) -> pa.DictionaryArray:
+    """`person_keys` of a column, as `people_of` gives them."""
+    ids = rows.column(column)
+    return person_keys(dictionary(to_numpy(ids.indices), as_typed(ids.dictionary)) if typed else ids)
+
+
+def numbered(keys: Sequence[pa.DictionaryArray]) -> NDArray[np.int64]:
+    """A number for each row of these batches, the same just where the keys are, and -1 for a blank one.
+
+    The numbers themselves depend on all the rows, so only their being equal may be used.
+    """
+    numbers, taken = [np.empty(len(batch.dictionary), np.int64) for batch in keys], 0
+    for share, entries in shares([batch.dictionary for batch in keys]):
+        distinct = pc.dictionary_encode(share)
+        found = to_numpy(distinct.indices).astype(np.int64)
+        found = np.where(is_blank(distinct.dictionary)[found], -1, taken + found)
+        for number, chosen, part in zip(numbers, entries, _cut_like(found, entries), strict=True):
+            number[chosen] = part
+        taken += len(distinct.dictionary)
+    rows = [number[to_numpy(batch.indices)] for number, batch in zip(numbers, keys, strict=True)]
+    return np.concatenate([np.zeros(0, np.int64), *rows])
 
 
 def people_of(batch: Batch, person: str, typed: bool) -> People:

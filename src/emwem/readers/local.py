@@ -13,19 +13,21 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from emwem import marginals as counting
-from emwem._kernels import overlapped
+from emwem._kernels import blocks, overlapped
 from emwem.coding.text import occurrences, strings, to_arrow, to_numpy
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Marginal
-from emwem.readers.cap import Verdicts, apply_verdicts, choose_rows, people_of
+from emwem.readers.cap import Verdicts, apply_verdicts, choose_rows, keys_of, numbered, people_of
 from emwem.readers.hashing import shares
 from emwem.readers.source import Batch, Source
-from emwem.readers.table import CellCount, CountedLabels, Irregularities, LabelCount
+from emwem.readers.table import CellCount, CountedLabels, Irregularities, LabelCount, OfCodedPeople, OfPeople, Vectors
 
 CHANGED = "The table changed between two passes over it. Run again on a copy that stays still."
 
 _CACHE_BYTES = 400 * 2**20
 _CODES_BYTES = 400 * 2**20
+_VALUES_AT_ONCE = 2**22
+_SUMS_HELD = 2**25
 
 Tallies = tuple[list[NDArray[np.int64]], list[CountedLabels]]
 
@@ -33,8 +35,9 @@ _MERGE_ABOVE = 1_000_000
 
 
 class LocalTable:
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, person: str | None = None) -> None:
+        """With a `person` column, every row names a person."""
+        self.source, self._person = source, person
         self.names, self.storage, self.separator = source.names, source.storage, source.separator
         self.inference = source.inference
         self.header_place = source.header_place
@@ -59,7 +62,7 @@ class LocalTable:
                 yield apply_verdicts(batch, decided)
 
         # The check before spending and the curator both ask, and the rows are picked once.
-        return self._capped.setdefault((person, max_rows), LocalTable(replace(source, read=read)))
+        return self._capped.setdefault((person, max_rows), LocalTable(replace(source, read=read), person))
 
     def tally(self, cells: Sequence[CellCount], labels: Sequence[LabelCount] = ()) -> Tallies:
         return add_tallies(overlapped(lambda rows: tally_batch(rows, cells, labels), self.rows()), cells, labels)
@@ -67,12 +70,43 @@ class LocalTable:
     def encode(
         self, columns: Sequence[str], encoder: Callable[[pa.RecordBatch], Codes], domain: Domain
     ) -> "LocalCodes":
-        return LocalCodes(lambda: self.coded_batches(columns, encoder), self.irregularities().rows, domain)
+        rows = self.irregularities().rows
+        return LocalCodes(lambda: self.coded_batches(columns, encoder), rows, domain, lambda: self.owners)
 
     def total(
         self, columns: Sequence[str], sums: Callable[[pa.RecordBatch], NDArray[np.int64]], size: int
     ) -> NDArray[np.int64]:
         return sum(self.coded_batches(columns, sums), np.zeros(size, np.int64))
+
+    def total_by_person(
+        self, columns: Sequence[str], vectors: Vectors, width: int, of_people: OfPeople, size: int
+    ) -> NDArray[np.int64]:
+        at_once, total = max(1, _VALUES_AT_ONCE // width), np.zeros(size, np.int64)
+        pieces = functools.partial(self._pieces, list(columns), at_once)
+        if (owners := self.owners) is None:
+            return sum(overlapped(lambda rows: of_people(vectors(rows)), pieces()), total)
+        # A person's rows may be anywhere, so each pass takes as many people as memory holds.
+        for first, last in blocks(int(owners.max(initial=-1)) + 1, max(1, _SUMS_HELD // width)):
+            sums, start = np.zeros((last - first, width), np.int64), 0
+            for rows in pieces():
+                own, start = owners[start : start + rows.num_rows], start + rows.num_rows
+                if (wanted := (own >= first) & (own < last)).any():
+                    np.add.at(sums, own[wanted] - first, vectors(rows.filter(to_arrow(wanted))))
+            for start, stop in blocks(len(sums), at_once):
+                total += of_people(sums[start:stop])
+        return total
+
+    @functools.cached_property
+    def owners(self) -> NDArray[np.int64] | None:
+        """The number of each row's person, from 0 and without gaps. None if each row is a person."""
+        if (person := self._person) is None:
+            return None
+        typed = self.inference is not None
+        return without_gaps(numbered(list(overlapped(lambda rows: keys_of(rows, person, typed), self.rows()))))
+
+    def _pieces(self, columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
+        for rows in self.rows():
+            yield from (rows.select(columns)[start:stop] for start, stop in blocks(rows.num_rows, size))
 
     def coded_batches(
         self, columns: Sequence[str], encoder: Callable[[pa.RecordBatch], NDArray[Any]]
@@ -104,8 +138,14 @@ class LocalTable:
 class LocalCodes:
     """Holds the codes if they fit in memory, and otherwise encodes the rows anew for each count."""
 
-    def __init__(self, encode: Callable[[], Iterator[Codes]], rows: int, domain: Domain) -> None:
-        self._encode, self._rows, self._domain = encode, rows, domain
+    def __init__(
+        self,
+        encode: Callable[[], Iterator[Codes]],
+        rows: int,
+        domain: Domain,
+        owners: Callable[[], NDArray[np.int64] | None],
+    ) -> None:
+        self._encode, self._rows, self._domain, self._owners = encode, rows, domain, owners
         self._held: Codes | None = None
         if 2 * rows * len(domain) <= _CODES_BYTES:
             self.codes()
@@ -124,6 +164,23 @@ class LocalCodes:
                 start += codes.shape[1]
             self._held = held
         return self._held
+
+    def total_by_person(self, of_people: OfCodedPeople, size: int) -> NDArray[np.int64]:
+        return of_people(*self._by_person)
+
+    @functools.cached_property
+    def _by_person(self) -> tuple[Codes, NDArray[np.int64]]:
+        if (owners := self._owners()) is None:
+            return self.codes(), np.arange(self._rows)
+        order = np.argsort(owners, kind="stable")
+        for column in self.codes():  # In place, as no count depends on the order of the rows.
+            column[:] = column[order]
+        return self.codes(), owners[order]
+
+
+def without_gaps(numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Each of some numbers from 0, replaced by its rank among those that occur."""
+    return np.asarray((np.cumsum(np.bincount(numbers) > 0) - 1)[numbers])
 
 
 def count_batches(batches: Iterator[Codes], domain: Domain, marginals: Sequence[Marginal]) -> list[NDArray[np.int64]]:

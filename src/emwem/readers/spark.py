@@ -32,7 +32,17 @@ from emwem.readers.delimited import DelimitedFile
 from emwem.readers.hashing import row_hashes, text_hashes
 from emwem.readers.local import CHANGED, LocalTable, Tallies, check_cap, count_batches
 from emwem.readers.source import Batch, Source, held, named_columns, storage_type, typed_batches
-from emwem.readers.table import CellCount, CountedLabels, HeaderPlace, Inference, Irregularities, LabelCount
+from emwem.readers.table import (
+    CellCount,
+    CountedLabels,
+    HeaderPlace,
+    Inference,
+    Irregularities,
+    LabelCount,
+    OfCodedPeople,
+    OfPeople,
+    Vectors,
+)
 
 # A count belongs to one part of the answer, and there to either a cell or a label.
 _COUNTS = "part long, cell long, label string, total long"
@@ -62,8 +72,10 @@ class SparkTable:
         separator: str | None = None,
         inference: Inference | None = None,
         uncapped: "SparkTable | None" = None,
+        person: str | None = None,
     ) -> None:
-        self._partitions, self._uncapped = partitions, uncapped
+        """With a `person` column, each person's rows are in one partition."""
+        self._partitions, self._uncapped, self._person = partitions, uncapped, person
         self.names, self.storage, self.separator, self.inference = names, storage, separator, inference
         self.header_place: HeaderPlace | None = uncapped.header_place if uncapped else None
         self._checksum: int | None = None
@@ -80,7 +92,7 @@ class SparkTable:
         by_person = self._text(lambda batch: _destinations(batch, person, inference is not None)).repartition(
             "destination"
         )
-        return SparkTable(Partitions(by_person, read), names, self.storage, self.separator, inference, uncapped=self)
+        return SparkTable(Partitions(by_person, read), names, self.storage, self.separator, inference, self, person)
 
     def tally(self, cells: Sequence[CellCount], labels: Sequence[LabelCount] = ()) -> Tallies:
         # A label that is rare in every partition may be common in the table.
@@ -91,12 +103,27 @@ class SparkTable:
     def encode(
         self, columns: Sequence[str], encoder: Callable[[pa.RecordBatch], Codes], domain: Domain
     ) -> "SparkCodes":
-        return SparkCodes(self, lambda table: table.coded_batches(columns, encoder), domain)
+        return SparkCodes(self, columns, encoder, domain)
 
     def total(
         self, columns: Sequence[str], sums: Callable[[pa.RecordBatch], NDArray[np.int64]], size: int
     ) -> NDArray[np.int64]:
         return self.add_up(lambda table: ([table.total(columns, sums, size)], []), [size], [])[0][0]
+
+    def total_by_person(
+        self, columns: Sequence[str], vectors: Vectors, width: int, of_people: OfPeople, size: int
+    ) -> NDArray[np.int64]:
+        return self.add_up_people(lambda table: table.total_by_person(columns, vectors, width, of_people, size), size)
+
+    def add_up_people(self, work: Callable[[LocalTable], NDArray[np.int64]], size: int) -> NDArray[np.int64]:
+        """The sum of `work` over the partitions, each held in memory as a table that knows its people."""
+        person, inference = self._person, self.inference
+
+        def on_held(table: LocalTable) -> Tallies:
+            source = held(table.names, (Batch(rows, Irregularities(rows.num_rows)) for rows in table.rows()))
+            return [work(LocalTable(replace(source, inference=inference), person))], []
+
+        return self.add_up(on_held, [size], [])[0][0]
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         raise RefusedError("This needs the rows themselves, which stay in Spark. Give it a file or a local data frame.")
@@ -156,14 +183,24 @@ class SparkTable:
 @dataclass(frozen=True)
 class SparkCodes:
     table: SparkTable
-    encode: Callable[[LocalTable], Iterator[Codes]]
+    columns: Sequence[str]
+    encoder: Callable[[pa.RecordBatch], Codes]
     domain: Domain
 
     def count(self, marginals: Sequence[Marginal]) -> list[NDArray[np.int64]]:
-        encode, domain = self.encode, self.domain  # What goes to executors must not refer to the table.
+        # What goes to executors must not refer to the table.
+        columns, encoder, domain = self.columns, self.encoder, self.domain
         sizes = [domain.cells(marginal) for marginal in marginals]
-        totals, _ = self.table.add_up(lambda table: (count_batches(encode(table), domain, marginals), []), sizes, [])
+        totals, _ = self.table.add_up(
+            lambda table: (count_batches(table.coded_batches(columns, encoder), domain, marginals), []), sizes, []
+        )
         return [total.reshape(domain.shape(marginal)) for total, marginal in zip(totals, marginals, strict=True)]
+
+    def total_by_person(self, of_people: OfCodedPeople, size: int) -> NDArray[np.int64]:
+        columns, encoder, domain = self.columns, self.encoder, self.domain
+        return self.table.add_up_people(
+            lambda table: table.encode(columns, encoder, domain).total_by_person(of_people, size), size
+        )
 
     def codes(self) -> Codes:
         raise RefusedError("This needs all the coded rows in one process. Give it a file or a local data frame.")

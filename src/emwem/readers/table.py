@@ -34,6 +34,14 @@ _MEANINGS = {
 }
 
 
+Vectors = Callable[[pa.RecordBatch], NDArray[np.int64]]
+"""Gives an array with one row for each row of a batch, from that row alone."""
+OfPeople = Callable[[NDArray[np.int64]], NDArray[np.int64]]
+"""Takes an array with one row for each of some people, and totals a function of each."""
+OfCodedPeople = Callable[[Codes, NDArray[np.int64]], NDArray[np.int64]]
+"""The same from the codes of all the rows of some people, and each row's person, ascending."""
+
+
 @dataclass(frozen=True)
 class Irregularities:
     rows: int = 0
@@ -144,6 +152,9 @@ class CodedTable(Protocol):
     def codes(self) -> Codes:
         """The whole code matrix, in this process's memory. Refused for a table that lives in Spark."""
 
+    def total_by_person(self, of_people: OfCodedPeople, size: int) -> NDArray[np.int64]:
+        """The total of `of_people`, which gives `size` integers. Unless the table is capped, a row is a person."""
+
 
 class Table(Protocol):
     """Private rows as canonical text: trimmed, never null, and "" where blank."""
@@ -183,6 +194,14 @@ class Table(Protocol):
         self, columns: Sequence[str], sums: Callable[[pa.RecordBatch], NDArray[np.int64]], size: int
     ) -> NDArray[np.int64]:
         """The total of `sums` over batches like those of `encode`. Each gives `size` integers."""
+
+    def total_by_person(
+        self, columns: Sequence[str], vectors: Vectors, width: int, of_people: OfPeople, size: int
+    ) -> NDArray[np.int64]:
+        """Sums `vectors` of this `width` within each person, and totals `of_people`, which gives `size` integers.
+
+        People are those of `capped`. Unless the table is capped, a row is a person.
+        """
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The rows themselves, as string columns. Confidential: for the steward's own tools."""
