@@ -7,33 +7,27 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple, Self
+from typing import Self
 
-from emwem._checks import nearest_hint, user_path
+from emwem._checks import user_path
+from emwem.analyses.design import check_formula
+from emwem.analyses.formula import Formula
 from emwem.errors import RefusedError
 from emwem.schema import Schema
 
 Analyses = Sequence[str] | str | os.PathLike[str]
 """Texts, or the path of a file with one on each line."""
 
-FAMILIES = ("gaussian", "logistic", "poisson", "cox")
 MAX_ANALYSES = 200
 _MAX_FILE_BYTES = 2**20
 _DEFAULT_SHARE, _MIN_SHARE, _MAX_SHARE = 0.3, 0.01, 0.9
 _QUERY = re.compile(r"[\s(]*(select|with)\b(?!\s*\)?\s*~)", re.IGNORECASE)
-_FAMILY = re.compile(r"\s*(\w+)\s*:([^~]+~.*)", re.DOTALL)
-
-
-class NamedFormula(NamedTuple):
-    text: str
-    family: str | None
-    """None if it follows the outcome."""
 
 
 @dataclass(frozen=True)
 class Named:
     queries: tuple[str, ...] = ()
-    formulas: tuple[NamedFormula, ...] = ()
+    formulas: tuple[Formula, ...] = ()
     share: Fraction = Fraction(0)
     """Of the whole budget."""
 
@@ -49,7 +43,8 @@ class Named:
                 f"The limit is {MAX_ANALYSES} analyses, not {len(texts):,}. Name those that matter most."
             )
         queries = tuple(text for text in texts if _QUERY.match(text))
-        formulas = tuple(_formula(text, family) for text in texts if text not in queries)
+        parsed = [_formula(text, family) for text in texts if text not in queries]
+        formulas = tuple({(each.key, each.family): each for each in parsed}.values())
         if family is not None and not formulas:
             raise RefusedError("--family is for a formula. Name one with --analysis.")
         if share is not None and not texts:
@@ -61,10 +56,12 @@ class Named:
 
     @property
     def texts(self) -> tuple[str, ...]:
-        return (*self.queries, *(f"{family}: {text}" if family else text for text, family in self.formulas))
+        return (*self.queries, *map(str, self.formulas))
 
     def check(self, schema: Schema) -> None:
         """Refuse an analysis that the header and the schema show to be of no use."""
+        for formula in self.formulas:
+            check_formula(formula, schema)
 
 
 def lines_of(path: str | os.PathLike[str]) -> list[str]:
@@ -84,19 +81,12 @@ def lines_of(path: str | os.PathLike[str]) -> list[str]:
     raise RefusedError(f"{path} lists no analysis. Write one query or formula on each line.")
 
 
-def _formula(text: str, family: str | None) -> NamedFormula:
-    """A formula may start with its own family, as in `poisson: visits ~ age`."""
+def _formula(text: str, family: str | None) -> Formula:
     if "~" not in text:
         raise RefusedError(
             f"The analysis {text[:80]!r} is neither a query, which starts with SELECT, nor a formula, which has a ~."
         )
-    if prefixed := _FAMILY.fullmatch(text):
-        family, text = prefixed[1].lower(), prefixed[2].strip()
-    if family is not None and family not in FAMILIES:
-        raise RefusedError(
-            f"The family is one of {', '.join(FAMILIES)}, not {family!r}.{nearest_hint(family, FAMILIES)}"
-        )
-    return NamedFormula(text, family)
+    return Formula.parse(text, family)
 
 
 def _checked_share(share: float | None) -> Fraction:

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 from emwem.coding.calendar import DAY_CLASSES, day_classes
 from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, rolled_up
 from emwem.coding.dates import FIRST_DAY, LAST_DAY
+from emwem.coding.design import DesignMatrix, Variable
 from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
 from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS, MIN_FIXED
 from emwem.coding.moments import Whitening
@@ -30,6 +31,7 @@ from emwem.coding.scale import Scale
 from emwem.coding.text import Floats, Integers, is_blank, positions, scalar, strings, take, tidy, to_arrow, to_numpy
 from emwem.marginals import Codes, Domain
 from emwem.sql import Condition, tree
+from emwem.sql.formula import Call
 
 BLANK, UNANCHORED = -2, -1
 """Where `BinOf` puts the rows that have no value, after its other cells."""
@@ -511,6 +513,9 @@ _PARTS = {
     Bins,
     Anchor,
     Condition,
+    DesignMatrix,
+    Variable,
+    Call,
     *get_args(CellRequest),
     *get_args(tree.Node | tree.Term),
 }
