@@ -39,7 +39,7 @@ def test_vectors_are_summed_within_each_person_wherever_their_rows_are(rows):
         patch.setattr(source, "CELLS_PER_BATCH", 8)
         patch.setattr(hashing, "_VALUES_PER_SHARE", 3)
         patch.setattr(local, "_VALUES_AT_ONCE", 4)
-        patch.setattr(local, "_SUMS_HELD", 6)
+        patch.setattr(local, "_CELLS_GATHERED", 6)
         by_person = table_of(rows).capped("id", 30).total_by_person(["x"], vectors, 2, squares, 3)
         by_row = table_of(rows).total_by_person(["x"], vectors, 2, squares, 3)
     expected = [sum(sum(each) ** 2 for each in own.values()), sum(len(each) ** 2 for each in own.values()), len(own)]

@@ -4,7 +4,7 @@ import functools
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,28 @@ from emwem._kernels import blocks, overlapped
 from emwem.coding.text import occurrences, strings, to_arrow, to_numpy
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Marginal
+from emwem.marginals.people import first_rows
 from emwem.readers.cap import Verdicts, apply_verdicts, choose_rows, keys_of, numbered, people_of
 from emwem.readers.hashing import shares
 from emwem.readers.source import Batch, Source
-from emwem.readers.table import CellCount, CountedLabels, Irregularities, LabelCount, OfCodedPeople, OfPeople, Vectors
+from emwem.readers.table import (
+    ROWS_AT_ONCE,
+    CellCount,
+    CountedLabels,
+    Irregularities,
+    LabelCount,
+    OfCodedPeople,
+    OfFamilies,
+    OfPeople,
+    Vectors,
+)
 
 CHANGED = "The table changed between two passes over it. Run again on a copy that stays still."
 
 _CACHE_BYTES = 400 * 2**20
 _CODES_BYTES = 400 * 2**20
 _VALUES_AT_ONCE = 2**22
-_SUMS_HELD = 2**25
+_CELLS_GATHERED = 2**24
 
 Tallies = tuple[list[NDArray[np.int64]], list[CountedLabels]]
 
@@ -81,20 +92,17 @@ class LocalTable:
     def total_by_person(
         self, columns: Sequence[str], vectors: Vectors, width: int, of_people: OfPeople, size: int
     ) -> NDArray[np.int64]:
-        at_once, total = max(1, _VALUES_AT_ONCE // width), np.zeros(size, np.int64)
-        pieces = functools.partial(self._pieces, list(columns), at_once)
-        if (owners := self.owners) is None:
-            return sum(overlapped(lambda rows: of_people(vectors(rows)), pieces()), total)
-        # A person's rows may be anywhere, so each pass takes as many people as memory holds.
-        for first, last in blocks(int(owners.max(initial=-1)) + 1, max(1, _SUMS_HELD // width)):
-            sums, start = np.zeros((last - first, width), np.int64), 0
-            for rows in pieces():
-                own, start = owners[start : start + rows.num_rows], start + rows.num_rows
-                if (wanted := (own >= first) & (own < last)).any():
-                    np.add.at(sums, own[wanted] - first, vectors(rows.filter(to_arrow(wanted))))
-            for start, stop in blocks(len(sums), at_once):
-                total += of_people(sums[start:stop])
-        return total
+        def sums(rows: pa.RecordBatch, people: NDArray[np.int64] | None) -> NDArray[np.int64]:
+            own = vectors(rows)
+            return of_people(own if people is None else np.add.reduceat(own, first_rows(people)))
+
+        return self.total_of_people(columns, sums, size, max(1, _VALUES_AT_ONCE // width))
+
+    def total_of_people(
+        self, columns: Sequence[str], sums: OfFamilies, size: int, at_once: int = ROWS_AT_ONCE
+    ) -> NDArray[np.int64]:
+        pieces = self._whole_people(list(columns), at_once)
+        return sum(overlapped(lambda piece: sums(*piece), pieces), np.zeros(size, np.int64))
 
     @functools.cached_property
     def owners(self) -> NDArray[np.int64] | None:
@@ -104,9 +112,27 @@ class LocalTable:
         typed = self.inference is not None
         return without_gaps(numbered(list(overlapped(lambda rows: keys_of(rows, person, typed), self.rows()))))
 
-    def _pieces(self, columns: list[str], size: int) -> Iterator[pa.RecordBatch]:
-        for rows in self.rows():
-            yield from (rows.select(columns)[start:stop] for start, stop in blocks(rows.num_rows, size))
+    def _whole_people(
+        self, columns: list[str], at_once: int
+    ) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64] | None]]:
+        if (owners := self.owners) is None:
+            for rows in self.rows():
+                yield from ((rows.select(columns)[start:stop], None) for start, stop in blocks(rows.num_rows, at_once))
+            return
+        # A person's rows may be anywhere, so each pass gathers as many people as memory holds.
+        passes = (np.cumsum(np.bincount(owners)) * len(columns) // _CELLS_GATHERED)[owners]
+        text = pa.schema([(name, pa.string()) for name in columns])
+        for number in np.unique(passes):
+            wanted, parts, start = passes == number, [], 0
+            for rows in self.rows():
+                parts.append(rows.select(columns).filter(to_arrow(wanted[start : start + rows.num_rows])).cast(text))
+                start += rows.num_rows
+            gathered, order = pa.concat_batches(parts), np.argsort(owners[wanted], kind="stable")
+            people = owners[wanted][order]
+            firsts = first_rows(people)
+            for start, stop in pairwise([*firsts[first_rows(firsts // at_once)], len(people)]):
+                piece = [pc.dictionary_encode(each) for each in gathered.take(to_arrow(order[start:stop])).columns]
+                yield pa.record_batch(piece, names=columns), people[start:stop] - people[start]
 
     def coded_batches(
         self, columns: Sequence[str], encoder: Callable[[pa.RecordBatch], NDArray[Any]]

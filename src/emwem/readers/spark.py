@@ -33,6 +33,7 @@ from emwem.readers.hashing import row_hashes, text_hashes
 from emwem.readers.local import CHANGED, LocalTable, Tallies, check_cap, count_batches
 from emwem.readers.source import Batch, Source, held, named_columns, storage_type, typed_batches
 from emwem.readers.table import (
+    ROWS_AT_ONCE,
     CellCount,
     CountedLabels,
     HeaderPlace,
@@ -40,6 +41,7 @@ from emwem.readers.table import (
     Irregularities,
     LabelCount,
     OfCodedPeople,
+    OfFamilies,
     OfPeople,
     Vectors,
 )
@@ -114,6 +116,11 @@ class SparkTable:
         self, columns: Sequence[str], vectors: Vectors, width: int, of_people: OfPeople, size: int
     ) -> NDArray[np.int64]:
         return self.add_up_people(lambda table: table.total_by_person(columns, vectors, width, of_people, size), size)
+
+    def total_of_people(
+        self, columns: Sequence[str], sums: OfFamilies, size: int, at_once: int = ROWS_AT_ONCE
+    ) -> NDArray[np.int64]:
+        return self.add_up_people(lambda table: table.total_of_people(columns, sums, size, at_once), size)
 
     def add_up_people(self, work: Callable[[LocalTable], NDArray[np.int64]], size: int) -> NDArray[np.int64]:
         """The sum of `work` over the partitions, each held in memory as a table that knows its people."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from emwem.marginals import Codes, Domain, Marginal
 
 MAX_CELL_CHARACTERS = 100_000
+ROWS_AT_ONCE = 2**16
 
 _MAX_LINES_SHOWN = 10
 _MAX_CHARACTERS_SHOWN = 100
@@ -38,6 +39,8 @@ Vectors = Callable[[pa.RecordBatch], NDArray[np.int64]]
 """Gives an array with one row for each row of a batch, from that row alone."""
 OfPeople = Callable[[NDArray[np.int64]], NDArray[np.int64]]
 """Takes an array with one row for each of some people, and totals a function of each."""
+OfFamilies = Callable[[pa.RecordBatch, NDArray[np.int64] | None], NDArray[np.int64]]
+"""The same from all the rows of some people, and each row's person, ascending from 0. None if each row is one."""
 OfCodedPeople = Callable[[Codes, NDArray[np.int64]], NDArray[np.int64]]
 """The same from the codes of all the rows of some people, and each row's person, ascending."""
 
@@ -202,6 +205,11 @@ class Table(Protocol):
 
         People are those of `capped`. Unless the table is capped, a row is a person.
         """
+
+    def total_of_people(
+        self, columns: Sequence[str], sums: OfFamilies, size: int, at_once: int = ROWS_AT_ONCE
+    ) -> NDArray[np.int64]:
+        """As `total`, over batches of about `at_once` rows that hold whole people."""
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The rows themselves, as string columns. Confidential: for the steward's own tools."""
