@@ -109,7 +109,7 @@ class _Reading:
 
 
 def _opened(table: object, schema: Any, by_person: bool) -> PrivateTable:
-    declared = as_schema(schema)
+    declared = as_schema(schema, "`audit`")
     return PrivateTable.open(
         table, declared, PrivacyUnit.of(declared, PERSON, MAX_ROWS) if by_person else PrivacyUnit()
     )

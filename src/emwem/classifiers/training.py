@@ -72,7 +72,7 @@ def classify(
     """
     exact_epsilon, exact_delta, rounds = checked_epsilon(epsilon), checked_delta(delta), checked_rounds(rounds)
     progress = forgiving(progress)
-    declared = as_schema(schema)
+    declared = as_schema(schema, "`classify`")
     ledger = checked_ledger(ledger, exact_epsilon, exact_delta, len(declared.columns))
 
     progress("Reading", 0.0)

@@ -64,7 +64,7 @@ def check(
     Returns:
         What `emwem check --json` prints. `ok` is false if `release` would stop.
     """
-    declared = as_schema(schema)
+    declared = as_schema(schema, "`check`")
     gaussian_budget(declared, epsilon, delta)
     unit = PrivacyUnit.of(declared, person, max_rows)
     table, fitted = open_fitted(data, declared, unit, spark)

@@ -39,7 +39,7 @@ def plan(
     Returns:
         What `emwem plan --json` prints.
     """
-    declared = as_schema(schema)
+    declared = as_schema(schema, "`plan`")
     if not declared.columns:
         raise RefusedError("A plan needs a schema that lists the columns. `emwem init` drafts one from the header.")
     rows = whole_number("The number of rows", rows, 1, _MAX_ROWS)

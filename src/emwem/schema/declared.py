@@ -22,6 +22,7 @@ from emwem.schema.outline import check_rules
 from emwem.schema.parents import check_parents, with_label_parents
 from emwem.schema.spec import ColumnSpec, Person
 from emwem.schema.storage import frame_facts, names_a_code, names_a_code_list, stored_facts
+from emwem.schema.tables import MAX_TABLES, TableSpec, check_tree
 from emwem.sql import Condition, parse_condition
 
 VERSION = 1
@@ -35,6 +36,7 @@ class Schema(Frozen):
     rules: Annotated[tuple[str, ...], Field(max_length=MAX_RULES)] = ()
     person: Person | None = None
     columns: dict[str, ColumnSpec] = Field(default_factory=dict, max_length=MAX_COLUMNS)
+    tables: dict[str, TableSpec] = Field(default_factory=dict, max_length=MAX_TABLES)
     _computed: dict[str, ColumnSpec] = PrivateAttr(default_factory=dict)
     """The computed columns, once `for_table` has taken them out of `columns`."""
 
@@ -67,6 +69,9 @@ class Schema(Frozen):
             document["person"] = _given(self.person)
         if self.columns:
             document["columns"] = {name: _given(spec) for name, spec in (self.columns | self._computed).items()}
+        for name, table in self.tables.items():
+            columns = {"columns": {column: _given(spec) for column, spec in table.columns.items()}}
+            document["tables"] = {**document["tables"], name: _given(table) | (columns if table.columns else {})}
         return tomli_w.dumps(document)
 
     @property
@@ -155,12 +160,23 @@ class Schema(Frozen):
 
     @model_validator(mode="after")
     def _rules_can_hold(self) -> Self:
-        if self.rules and self.columns:
+        if self.tables:
+            if self.rules or self.columns or self.person:
+                raise RefusedError(
+                    "With [tables], `columns` and `rules` go under each table, and there is no [person]."
+                )
+            check_tree(self.tables)
+        elif self.rules and self.columns and not is_linked(self):
             check_rules(self.conditions(), self.columns)
         return self
 
 
 SchemaLike = Schema | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+def is_linked(schema: Schema) -> bool:
+    """Whether the schema declares related tables, or histories in one file."""
+    return bool(schema.tables) or (schema.person is not None and schema.person.order is not None)
 
 
 def computed_in(schema: Schema) -> dict[str, ColumnSpec]:
@@ -185,7 +201,8 @@ def _explained(error: ValidationError) -> str:
     place = ".".join(map(str, first["loc"]))
     message = first["msg"].removeprefix("Value error, ").removesuffix(".") + "."
     if first["type"] == "extra_forbidden":
-        owner = Schema if len(first["loc"]) == 1 else Person if first["loc"][0] == "person" else ColumnSpec
+        owners: dict[tuple[Any, int], type[Frozen]] = {("person", 2): Person, ("tables", 3): TableSpec}
+        owner = Schema if len(first["loc"]) == 1 else owners.get((first["loc"][0], len(first["loc"])), ColumnSpec)
         key = str(first["loc"][-1])
         hint = nearest_hint(key, owner.model_fields, 0.6) or f" The keys here are {', '.join(owner.model_fields)}."
         if owner is not Schema and key in Schema.model_fields:
@@ -237,7 +254,17 @@ def domain_as_schema(sizes: Mapping[str, int]) -> dict[str, Any]:
     }
 
 
-def as_schema(schema: SchemaLike) -> Schema:
+def as_schema(schema: SchemaLike, what: str = "This") -> Schema:
+    """The schema of one table with independent rows. `what` names the caller, which can use no other."""
+    if is_linked(declared := any_schema(schema)):
+        raise RefusedError(
+            f"{what} does not yet work on linked tables or histories, which the schema declares with "
+            f"{'[tables]' if declared.tables else '`order`'}. Give it one table, with a schema of its own."
+        )
+    return declared
+
+
+def any_schema(schema: SchemaLike) -> Schema:
     if schema is None or isinstance(schema, Schema):
         return schema or Schema()
     return Schema.read(schema) if isinstance(schema, str | os.PathLike) else Schema.from_dict(schema)

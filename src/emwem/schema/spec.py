@@ -332,4 +332,6 @@ class ColumnSpec(Frozen):
 
 class Person(Frozen):
     column: str
-    max_rows: Annotated[StrictInt, Field(ge=1)]
+    max_rows: Annotated[StrictInt, Field(ge=1)] | None = None
+    order: str | None = None
+    """The column that puts a person's rows in order. With it, whole histories are published."""

@@ -1,0 +1,124 @@
+"""Context rows: each row of a linked table, with what its ancestors, its siblings and its children hold.
+
+Private and synthetic people pass through the same code. Every lookup stays among the rows of one root row, so a
+person's context rows depend on that person alone, and there is one for each of that person's rows in the table.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from emwem.coding.text import Integers
+from emwem.marginals import Codes, Domain
+
+NO_TIME = np.iinfo(np.int64).max
+"""The time of a row whose order cannot be read, which so comes last. In a feature it stands for any absent value."""
+
+
+class Rows(NamedTuple):
+    """One table's rows, grouped by parent and in order."""
+
+    codes: Codes
+    parents: Integers
+    """Each row's position in the parent table, ascending. The root's rows have their own positions."""
+    times: Integers | None = None
+    """The order column's units, or its codes if it holds labels."""
+
+
+Tree = Mapping[str, Rows]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A column of context rows. Its last code also takes whatever is absent or out of range."""
+
+    name: str
+    size: int
+    table: str
+    """The table of the context rows, or one of its ancestors."""
+    value: Literal["code", "gap", "before", "after", "children", "start", "end"]
+    """A column's code; the time since the previous sibling; the number of siblings before or after; the number of
+    children; or a column's code in the first or the last child."""
+    column: int = 0
+    child: str = ""
+    cuts: tuple[int, ...] = ()
+    """If given, a value's code is the number of these that lie below it."""
+    groups: tuple[int, ...] = ()
+    """If given, the code that stands for each code."""
+    row: Literal["own", "previous", "first"] = "own"
+    """Which sibling holds the value. The first row has neither a previous nor a first one."""
+
+    def coded(self, values: Integers) -> Integers:
+        codes = np.searchsorted(np.array(self.cuts, np.int64), values) if self.cuts else values
+        if self.groups:
+            codes = np.array(self.groups).take(codes, mode="clip")
+        return np.where(values == NO_TIME, self.size - 1, np.clip(codes, 0, self.size - 1))
+
+
+@dataclass(frozen=True)
+class Context:
+    """The request for a table's context rows."""
+
+    table: str
+    parents: tuple[tuple[str, str], ...]
+    """Each child table with its parent."""
+    features: tuple[Feature, ...]
+
+    @property
+    def domain(self) -> Domain:
+        return Domain(tuple(each.name for each in self.features), tuple(each.size for each in self.features))
+
+    def rows(self, tree: Tree) -> Codes:
+        ancestors = self.ancestors(tree)
+        positions = {table: positions_among_siblings(tree[table].parents) for table in ancestors}
+        codes = np.empty((len(self.features), len(tree[self.table].parents)), np.uint16)
+        for row, feature in zip(codes, self.features, strict=True):
+            before = positions[feature.table]
+            own = feature.coded(_values(feature, tree, before))
+            if feature.row != "own":
+                sibling = np.arange(len(own)) - (before if feature.row == "first" else np.minimum(before, 1))
+                own = np.where(before > 0, own[sibling], feature.size - 1)
+            row[...] = own[ancestors[feature.table]]
+        return codes
+
+    def people(self, tree: Tree) -> Integers:
+        """Each row's position in the root table, ascending."""
+        return list(self.ancestors(tree).values())[-1]
+
+    def ancestors(self, tree: Tree) -> dict[str, Integers]:
+        """Each row's position in its own table and in each one above it, up to the root."""
+        parents, table = dict(self.parents), self.table
+        found = {table: np.arange(len(tree[table].parents))}
+        while table in parents and parents[table] not in found:
+            found[parents[table]] = tree[table].parents[found[table]]
+            table = parents[table]
+        return found
+
+
+def positions_among_siblings(parents: Integers) -> Integers:
+    """How many rows with the same parent come before each row."""
+    rows = np.arange(len(parents))
+    return rows - np.maximum.accumulate(np.where(np.diff(parents, prepend=-1) != 0, rows, 0))
+
+
+def _values(feature: Feature, tree: Tree, before: Integers) -> Integers:
+    rows = tree[feature.table]
+    if feature.value == "code":
+        return np.asarray(rows.codes[feature.column], np.int64)
+    if feature.value == "before":
+        return before
+    if feature.value == "after":
+        return np.asarray(np.bincount(rows.parents)[rows.parents] - before - 1)
+    if feature.value == "gap":
+        times = np.full(len(before), NO_TIME) if rows.times is None else rows.times
+        return np.where((before > 0) & (times != NO_TIME), times - np.roll(times, 1), NO_TIME)
+    children = tree[feature.child]
+    sizes = np.bincount(children.parents, minlength=len(before))
+    if feature.value == "children":
+        return sizes
+    at = np.cumsum(sizes) - (sizes if feature.value == "start" else 1)
+    values = np.full(len(sizes), NO_TIME)
+    values[sizes > 0] = children.codes[feature.column, at[sizes > 0]]
+    return values
