@@ -159,6 +159,17 @@ def test_rows_that_cannot_be_placed_are_blank_with_a_note():
     assert "too few to place, so they are left blank" in own_notes(result)
 
 
+@pytest.mark.parametrize("share", [0.04, 0.06, 0.08])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_cluster_apart_is_in_its_place_or_noted(share, seed):
+    rng = np.random.default_rng(seed)
+    values = mixed(rng, rng.integers(18, 90, 6000), share, rng.integers(6000, 6500, 6000))
+    result = run(padded({"x": values}), rho=EPSILON_ONE, seed=seed)
+    text = published(result)
+    placed = np.sum(np.abs(text[text != ""].astype(int) - 6250) < 500) / len(text)
+    assert placed > share / 2 or "lie apart from the rest" in own_notes(result)
+
+
 @pytest.mark.parametrize(("first", "last"), [(0, 23), (1, 31), (2011, 2023)])
 def test_nothing_lies_beyond_a_hard_edge(first, last):
     values = np.random.default_rng(0).integers(first, last + 1, ROWS)

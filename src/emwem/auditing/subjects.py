@@ -80,7 +80,7 @@ def visits(count: int = 1500, seed: int = 0) -> list[Row]:
 
 def visits_with_outliers(count: int, seed: int) -> list[Row]:
     """Enough ages are an odd sentinel for the joint search to find, and too few for the column's own."""
-    return [row | {"age": 6431} if at % 11 == 0 else row for at, row in enumerate(visits(count, seed))]
+    return [row | {"age": 6431} if at % 9 == 0 else row for at, row in enumerate(visits(count, seed))]
 
 
 def canaries() -> tuple[NDArray[np.bool_], list[Row]]:

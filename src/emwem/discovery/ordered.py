@@ -22,6 +22,7 @@ from emwem.discovery.column import (
     sum_by_code,
 )
 from emwem.discovery.histograms import Histogram, bin_count, binned, is_serial
+from emwem.discovery.outliers import Island
 from emwem.discovery.ranges import AnchorCandidate, Cells, RangeEstimate, find_range, tail_notes
 from emwem.discovery.support import Support, find_support
 from emwem.discovery.tail_fit import Counts
@@ -289,13 +290,13 @@ def _notes(
     if column.size == 1 and bins.lows[0] == bins.highs[-1] and not all(fixed) and column.anchor is None:
         hidden = discovery.hidden(Estimate(0.0, fine.sigma**2), None, 0.0)
         notes.append(constant_note(column.code_labels[0], hidden, "`min` and `max`"))
-    for each in support.unplaced:
-        low, high = scale.format_units(np.array([each.low, each.high])).to_pylist()
-        fate = "they are left blank" if column.unplaced else "their values are guesses"
-        notes.append(
-            f"about {each.rows:,.0f} values lie apart from the rest, from {low} to {high}; they are too few to place, "
-            f"so {fate}; declare `spikes`, or `min` and `max`, to keep them"
-        )
+    for each in support.outliers.islands:
+        if fate := _fate(each, support, measured.tails.histogram, column):
+            low, high = scale.format_units(np.array([each.low, each.high])).to_pylist()
+            notes.append(
+                f"about {each.rows:,.0f} values lie apart from the rest, from {low} to {high}; they are too few to "
+                f"place, so {fate}; declare `spikes`, or `min` and `max`, to keep them"
+            )
     if column.words:
         notes.append(f"the words {', '.join(map(repr, column.words))} are kept as text, and queries take them as null")
     if column.missing and text > max(thresholds.SOLID_SIGMAS * fine.sigma, discovery.min_count):
@@ -307,6 +308,20 @@ def _notes(
             'where they may never occur; if they are codes, declare type = "category"'
         )
     return tuple(notes)
+
+
+def _fate(island: Island, support: Support, histogram: Histogram, column: OrderedColumn) -> str | None:
+    """What became of an island's rows, unless they are in their place."""
+    if island in support.unplaced:
+        return "they are left blank" if column.unplaced else "their values are guesses"
+    if not island.is_lone:
+        return None
+    inside = (histogram.highs >= island.low) & (histogram.lows <= island.high)
+    if not histogram.rows[inside].any():
+        return "they are clamped"
+    is_vague = histogram.rows[inside & (histogram.widths * thresholds.PLACED_CELLS > island.high - island.low + 1)]
+    is_spread = island.low < island.high and not island.is_explained_by(support.spikes)
+    return "their values are guesses" if is_spread and is_vague.sum() > island.rows / 2 else None
 
 
 def _blank_column(discovery: ColumnDiscovery, scale: Scale) -> RequestGenerator[ColumnResult]:

@@ -102,19 +102,18 @@ class Outliers:
         return [each for each in self.islands if not each.is_explained_by(spikes | self.values)]
 
     def settled(
-        self, histogram: Histogram, spikes: dict[int, float], threshold: float
+        self, histogram: Histogram, spikes: dict[int, float], threshold: float, placeable: float
     ) -> tuple[Histogram, list[Island]]:
         """The histogram with the islands that are spread out, and without the others; and those that are unplaced.
 
         An island is spread out if it is not lone, or if a search with this `threshold` would have found one
-        value with all its rows.
+        value with all its rows. A lone one also needs `placeable` rows, or no count could say where in its cell it is.
         """
         unexplained, unplaced = self.unexplained(spikes), []
         for each in self.islands:
             holds_known = any(map(each.holds, spikes | self.values))
-            if each in unexplained and (
-                holds_known or not each.is_lone or each.rows > thresholds.SURE_TO_PASS * threshold
-            ):
+            is_large = each.rows > max(thresholds.SURE_TO_PASS * threshold, placeable)
+            if each in unexplained and (holds_known or not each.is_lone or is_large):
                 if histogram.rows_within(each.low, each.high) < each.rows / 2:
                     histogram = histogram.overlaid(each.low, each.high, each.rows)
             elif histogram.rows_within(each.low, each.high) < histogram.rows.sum() / 2:

@@ -107,7 +107,10 @@ def find_support(
         replace(outliers, named=values),
         texts | {text: rows for text, rows in more_texts.items() if text not in texts},
     )
-    histogram, unplaced = outliers.settled(histogram, spikes, min(threshold, joint.threshold if joint else np.inf))
+    threshold = min(threshold, joint.threshold if joint else np.inf)
+    histogram, unplaced = outliers.settled(
+        histogram, spikes, threshold, thresholds.PLACEABLE_SIGMAS * discovery.sigma()
+    )
     # A value that the column's own search found needs no more proof.
     outliers = replace(
         outliers, named=outliers.named | {value: spikes[value] for value in outliers.likely if value in spikes}

@@ -80,6 +80,8 @@ MIN_BODY_SHARE, SHOULDER_CELLS = 0.15, 2  # A body is a run of coarse cells with
 MAX_GUESS_SHARE = 0.01  # A usual sentinel is not tried where each value holds more of the rows anyway.
 MAX_MASKED_SHARE = 0.3  # Of an island's rows. Known values may lack so many in a joint count, and still explain it.
 SURE_TO_PASS = 1.3  # A value with this many times the rows of a search's threshold seldom fails it.
+PLACEABLE_SIGMAS = 12  # A lone island with fewer rows would get a fine cell or two, as wide as its coarse one.
+PLACED_CELLS = 8  # In fewer fine cells than this, the values of a lone island are guesses.
 MIN_GAP_WIDTH = 0.2  # Of the spread. No bin spans a wider empty stretch.
 # Whole numbers are codes if so many spikes are not round, spikes hold this share, and they are this many values apart.
 MIN_ODD_SPIKES, MIN_CODES_SHARE, CODE_SPARSITY = 2, 0.3, 10
