@@ -27,6 +27,8 @@ class NoteKind(StrEnum):
     """A named analysis could not be measured, or only in part."""
     ROWS = "rows"
     """The number of synthetic rows is not the noisy count."""
+    PEOPLE = "people"
+    """How far the rows of each person were cut."""
     TOTAL = "total"
     """A condition on which the stated total of several runs rests."""
 

@@ -60,7 +60,7 @@ def test_version():
         ("release absent.csv --epsilon 1 -o new", "absent.csv cannot be read"),
         ("release wards.csv -o new", "Missing option '--epsilon'"),
         ("release wards.csv --epsilon 1 -o new --schema bad.toml", "columns.ward.type"),
-        ("release wards.csv --epsilon 1 -o new --person ward", "--max-rows"),
+        ("release wards.csv --epsilon 1 -o new --max-rows 2", "--person"),
         ("release wards.csv --epsilon 1 -o out", "already holds a release"),
         ("release wards.csv --epsilon 1 -o new --spark local", "`spark` extra: pip install 'pyspark>=4' pandas"),
         ("sample absent", "no release at absent"),

@@ -43,7 +43,6 @@ def test_one_person_counts_no_more_than_the_cap(desk, in_schema):
 @pytest.mark.parametrize(
     ("options", "remedy"),
     [
-        (["--person", "who"], "--max-rows"),
         (["--max-rows", 2], "--person"),
         (["--person", "woh", "--max-rows", 2], "'who'"),
     ],

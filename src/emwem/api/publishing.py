@@ -53,7 +53,7 @@ def release(
         data: A path, or a pandas, Polars, Arrow, DuckDB or Spark frame.
         schema: Public facts about the columns: a `Schema`, a path or a mapping. The rest is discovered with budget.
         rows: How many synthetic rows to make. By default, the noisy count.
-        person, max_rows: Protect whole people, each of whom keeps at most `max_rows` rows. By default, single rows.
+        person, max_rows: Protect whole people, not rows. Each keeps `max_rows` at most: by default, a noisy choice.
         keep: Groups of columns whose joint distribution matters most.
         target: A column that models will be trained to predict.
         analyses: Queries and formulas to measure directly, or the `Path` of a file with one on each line.
@@ -102,12 +102,21 @@ def release(
         found = discover_all(curator, private.schema, named.share)
         settled = asked.settled(found.codebook)
         rows, on_rows = rows_to_make(curator, found, rows)
-        announce(notes := found.notes + settled.notes + on_rows)
+        announce(notes := curator.unit.notes() + found.notes + settled.notes + on_rows)
         public_codes = head_start.codes(found.codebook) if head_start and found.codebook.modelled else None
         outcome, accuracy = synthesize(curator, found, steering, named, settled, rows, public_codes, progress)
         announce(outcome.notes)
         receipt = Receipt(
-            **dict(Account.of(exact_epsilon, exact_delta, accountant.budget, accountant.steps, private.unit.person)),
+            **dict(
+                Account.of(
+                    exact_epsilon,
+                    exact_delta,
+                    accountant.budget,
+                    accountant.steps,
+                    curator.unit.person,
+                    curator.unit.clipping,
+                )
+            ),
             method=settled.name,
             rows=round(outcome.model.total) if rows is None else rows,
             accuracy=accuracy,

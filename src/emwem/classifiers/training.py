@@ -41,6 +41,8 @@ from emwem.unprotected import rows_to_classify
 # Shares of rho. A search leaves much of its share unspent on a large table.
 _FOR_LISTED_CLASSES, _FOR_FINDING_CLASSES = Fraction(2, 100), Fraction(14, 100)
 _MAX_FOR_FEATURES = Fraction(12, 25)
+_THRIFT = 16.0
+"""In buying a cap on rows. A rule that predicts well loses less by dropped rows than a count does."""
 
 
 class _Receipt(Account):
@@ -89,13 +91,13 @@ def classify(
     ) as accountant:
         budget = accountant.budget
         progress("Discovering", 0.1)
-        curator = private.curator(accountant)
+        curator = private.curator(accountant, _THRIFT)
         of_target, of_features = _discovered(curator, private.schema, target, budget)
         column, classes = _classes(of_target, target)
         features = of_features.codebook.modelled
         codebook = Codebook((*features.values(), column))
         # The target always gets a blank code, so the note on what noise may hide in it does not apply.
-        notes = [*(note for note in of_target.notes if note.column), *of_features.notes]
+        notes = [*curator.unit.notes(), *(note for note in of_target.notes if note.column), *of_features.notes]
         if len(classes) == 1:
             text = f"Only one class of {target!r} was found, so it is always predicted. Declare the `values`."
             notes.append(Note(NoteKind.COLUMN, text, target))
@@ -108,7 +110,11 @@ def classify(
         scorecard = boost(learner, splits, rounds, rho, progress=lambda done: progress("Boosting", 0.3 + 0.7 * done))
         calibration = calibrate(learner, curator.rho_left)
         receipt = _Receipt(
-            **dict(Account.of(exact_epsilon, exact_delta, budget, accountant.steps, private.unit.person)),
+            **dict(
+                Account.of(
+                    exact_epsilon, exact_delta, budget, accountant.steps, curator.unit.person, curator.unit.clipping
+                )
+            ),
             target=target,
             rounds=rounds,
             columns=of_features.codebook.facts() | {target: of_target.codebook[target].facts()},

@@ -157,6 +157,7 @@ def _plan_lines(plan: dict[str, Any]) -> list[str]:
     smallest = plan["smallest_group"]
     return [
         f"Epsilon {plan['epsilon']:g} and delta {plan['delta']:g} for each {unit} give rho {plan['rho']:.4g}.",
+        *["That cap is assumed: a release chooses its own, and noise grows with it."] * ("max_rows_assumed" in plan),
         "",
         *tabulated(["step", "buys", "budget"], steps, [2]),
         "",

@@ -11,7 +11,9 @@ Epsilon = Annotated[float, typer.Option(help="The privacy loss to spend. A usual
 Delta = Annotated[float, typer.Option(help="The chance that the bound on privacy loss fails.")]
 SchemaFile = Annotated[Path | None, typer.Option("--schema", help="Public facts about the columns: TOML or JSON.")]
 PersonColumn = Annotated[str | None, typer.Option("--person", metavar="COLUMN", help="Protect people, not rows.")]
-MaxRows = Annotated[int | None, typer.Option(metavar="K", help="Keep at most K rows of each person.")]
+MaxRows = Annotated[
+    int | None, typer.Option(metavar="K", help="The most rows of one person. By default, a noisy choice.")
+]
 LedgerFile = Annotated[Path | None, typer.Option("--ledger", help="Charge the run to this ledger.")]
 SparkMaster = Annotated[str | None, typer.Option("--spark", metavar="MASTER", help="Count in Spark's executors.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on even if many cells do not fit the schema.")]

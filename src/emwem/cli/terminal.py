@@ -59,7 +59,7 @@ def say(message: str) -> None:
 
 def say_unit(unit: str) -> None:
     if unit == "row":
-        say("The unit of privacy is one row. If a person can have several, use --person and --max-rows.")
+        say("The unit of privacy is one row. If a person can have several, use --person.")
 
 
 class _Messages(logging.Handler):

@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from emwem.coding.calendar import DAY_CLASSES, day_classes
 from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, rolled_up
+from emwem.coding.context import Feature
 from emwem.coding.dates import FIRST_DAY, LAST_DAY
 from emwem.coding.design import DesignMatrix, Variable
 from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
@@ -512,6 +513,7 @@ _PARTS = {
     OrderedColumn,
     Bins,
     Anchor,
+    Feature,
     Condition,
     DesignMatrix,
     Variable,

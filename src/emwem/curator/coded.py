@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 from emwem.certificate import Bands, NoisyErrors
 from emwem.coding.moments import Whitening
 from emwem.coding.text import strings
+from emwem.curator.bounds import NORMS_SHARE, Norms
 from emwem.curator.certificate import exact_errors, noisy_errors, worst_excess
 from emwem.curator.counts import PairedCounts, Recode, TrueCounts, count_occupied
 from emwem.curator.live import LiveCurator
 from emwem.curator.queries import QueryCurator
 from emwem.curator.scores import UNITS_PER_ROW, excess_errors
-from emwem.curator.unit import Mechanisms
+from emwem.curator.unit import Mechanisms, PrivacyUnit
 from emwem.marginals import Codes, Domain, Layout, Marginal, Measurement, Workload, count, counting, locate
+from emwem.marginals.people import clipped_counts
 from emwem.marginals.queries import Queries
 from emwem.privacy import Budget, Purpose
 from emwem.privacy.samplers import widened
@@ -33,13 +35,22 @@ class CodedCurator:
         self._table, self._recode = table, recode
         self._counts = TrueCounts(table, domain)
         self._mechanisms = mechanisms
+        self._norms: Norms | None = None
+
+    def buy_norms(self) -> None:
+        """From now on `measure` cuts each person to a norm, if the unit is one for that and the noise is Gaussian."""
+        budget = self._mechanisms.budget
+        if self._mechanisms.unit.by_norm and budget.pure_epsilon is None:
+            self._norms = Norms.bought(self._table, self.domain, self._mechanisms, budget.rho * NORMS_SHARE)
 
     @property
     def rho_left(self) -> Fraction:
         return self._mechanisms.accountant.rho_left
 
     def sigma(self, rho: Fraction) -> float:
-        """The noise on each count that `rho` would buy."""
+        """The noise on each count that `rho` would buy. With norms, it is that of a typical marginal."""
+        if self._norms is not None:
+            return self._norms.typical * PrivacyUnit().sigma(self._mechanisms.budget, rho)
         return self._mechanisms.unit.sigma(self._mechanisms.budget, rho)
 
     def draw_epsilon(self, rho: Fraction, multiples: Sequence[int], draws: int) -> Fraction:
@@ -60,7 +71,9 @@ class CodedCurator:
 
     def measure(self, marginal: Marginal, rho: Fraction) -> Measurement:
         """A marginal's counts with noise. Their L2 sensitivity is at most their L1 sensitivity."""
-        what = "measure " + " × ".join(self.domain.names[column] for column in marginal)  # noqa: RUF001
+        what = measuring(self.domain, marginal)
+        if self._norms is not None:
+            return self._mechanisms.by_norm(what, self._table, self.domain, marginal, rho, self._norms.of(marginal))
         noisy, step = self._mechanisms.add_noise(what, Purpose.MEASUREMENT, self._counts.of(marginal), rho)
         return Measurement(marginal, noisy.astype(np.float64), np.asarray(step.sigma**2))
 
@@ -81,7 +94,8 @@ class CodedCurator:
     ) -> tuple[float, float, int]:
         """The noisy `worst_excess` of some public rows, its sigma and its knee. Its module argues the sensitivity."""
         rho = share_of(self._mechanisms.budget, share)
-        knee = max(1, round(self.sigma(rho)))  # Errors start to grow with counts of about the noise's size.
+        # Errors start to grow with counts of about the noise's size.
+        knee = max(1, round(self._mechanisms.unit.sigma(self._mechanisms.budget, rho)))
         both = PairedCounts(self._table, self._counts, self._recode, self.domain, synthetic)
         exact = np.array([worst_excess(both.cells(pairs), total / synthetic.shape[1], knee)])
         noisy, step = self._mechanisms.add_noise(
@@ -115,6 +129,11 @@ class CodedCurator:
         return candidates.marginals[chosen]
 
 
+def measuring(domain: Domain, marginal: Marginal) -> str:
+    """What the receipt calls a measurement."""
+    return "measure " + " × ".join(domain.names[column] for column in marginal)  # noqa: RUF001
+
+
 def load_kernels() -> None:
     """Run each kernel that the curator needs after the debit once, on a made-up row."""
     codes, domain = np.zeros((1, 1), np.uint16), Domain(("a",), (1,))
@@ -123,6 +142,7 @@ def load_kernels() -> None:
     exact_errors([(counts, counts)], 1, 1, 1.0)
     locate(codes, 0, layout.columns[0], layout.strides[0], 0, cells := np.zeros(1, np.uint32))
     count_occupied(cells, 1, np.zeros(1, np.uint32), np.zeros((2, 2), np.int64))
+    clipped_counts(codes, np.zeros(1, np.int64), domain, (0,), 1)
     counting.load_kernels()
     text_hashes(strings(["a"]))
     one = np.ones((1, 1), np.int64)

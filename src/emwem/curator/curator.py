@@ -1,9 +1,10 @@
 """The curator of a table whose columns have no codes yet."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import compress
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -22,6 +23,8 @@ from emwem.coding.requests import (
     respellings,
 )
 from emwem.coding.respelling import on_respelled
+from emwem.coding.text import positions, strings
+from emwem.curator.bounds import CAP_SHARE, bought_cap
 from emwem.curator.coded import CodedCurator
 from emwem.curator.unit import Mechanisms, PrivacyUnit
 from emwem.marginals import Codes, Domain
@@ -87,7 +90,13 @@ class _Labels:
 class Curator:
     """Holds the private rows, bounded by `unit`. What it returns is public, or has been through a mechanism."""
 
-    def __init__(self, table: Table, accountant: Accountant, unit: PrivacyUnit) -> None:
+    def __init__(
+        self, table: Table, accountant: Accountant, unit: PrivacyUnit, thrift: float = 1.0, rho: Fraction | None = None
+    ) -> None:
+        """If the unit lacks a cap, one is bought now with `rho`: see `bounds.bought_cap`."""
+        if unit.lacks_cap:
+            rho = accountant.budget.rho * CAP_SHARE if rho is None else rho
+            unit = unit.with_cap(*bought_cap(unit.bounded(table), Mechanisms(accountant, PrivacyUnit()), rho, thrift))
         self._table, self._mechanisms = unit.bounded(table), Mechanisms(accountant, unit)
         self.unit, self.budget = unit, accountant.budget
         self.names, self.separator = table.names, table.separator
@@ -122,12 +131,15 @@ class Curator:
                 names, label_of = self._published(labels.columns), self._reader(labels, labels.label_of)
                 is_joint = isinstance(labels, FirstStrayLabel)
                 searches.append(LabelCount(names[0], label_of, MIN_LABEL_COUNT, names[1:], is_joint))
-        cell_counts, label_counts = self._table.tally(histograms, searches)
-        next_cells, next_labels = iter(cell_counts), iter(label_counts)
+        wanted = [request for request in requests if isinstance(request, LabelSearch)]
+        if self.unit.by_norm and searches:
+            cell_counts, next_labels = self._counted_with_shared_labels(histograms, searches, wanted)
+        else:
+            cell_counts, label_counts = self._table.tally(histograms, searches)
+            next_labels = map(self._search, wanted, label_counts)
+        next_cells = iter(cell_counts)
         return [
-            self._histogram(request, next(next_cells))
-            if isinstance(request, HistogramRequest)
-            else self._search(request, next(next_labels))
+            self._histogram(request, next(next_cells)) if isinstance(request, HistogramRequest) else next(next_labels)
             for request in requests
         ]
 
@@ -176,3 +188,36 @@ class Curator:
         labels = cast(Sequence[str], _Labels(found.labels))
         passed, step = self._mechanisms.labels(request.what, labels, found.counts, request.rho, request.delta)
         return NoisyLabels(tuple(passed), np.array(list(passed.values()), np.int64), step.sigma, step.threshold or 0)
+
+    def _counted_with_shared_labels(
+        self, histograms: list[CellCount], searches: list[LabelCount], requests: list[LabelSearch]
+    ) -> tuple[list[NDArray[np.int64]], Iterator[NoisyLabels]]:
+        """Finds labels by how many people share them, each person cut to a norm, and then counts their rows.
+
+        Once found they are public cells. Their counts are of the same rows as any histogram's, so the two compare.
+        """
+        units, share = self.unit.label_units, self.unit.finding_share
+        floors = [replace(search, at_least=units + MIN_LABEL_COUNT) for search in searches]
+        found = []
+        for request, each in zip(requests, self._table.tally_people(floors, units), strict=True):
+            labels = cast(Sequence[str], _Labels(each.labels))
+            found.append(
+                self._mechanisms.shared_labels(request.what, labels, each.counts, request.rho * share, request.delta)
+            )
+        among = [
+            CellCount(each.columns, functools.partial(_among, each.label_of, labels), len(labels), each.as_dictionaries)
+            for each, labels in zip(searches, found, strict=True)
+        ]
+        counts, _ = self._table.tally([*histograms, *among])
+
+        def counted(request: LabelSearch, labels: tuple[str, ...], rows: NDArray[np.int64]) -> NoisyLabels:
+            what, rho = f"{request.what}, counted", request.rho * (1 - share)
+            noisy, step = self._mechanisms.add_noise(what, Purpose.DISCOVERY, rows, rho)
+            kept = noisy >= (threshold := self.unit.threshold(request.rho, request.delta))
+            return NoisyLabels(tuple(compress(labels, kept)), noisy[kept], step.sigma, threshold)
+
+        return counts[: len(histograms)], map(counted, requests, found, counts[len(histograms) :])
+
+
+def _among(label_of: Callable[..., pa.Array], labels: tuple[str, ...], *cells: pa.Array) -> NDArray[np.int64]:
+    return positions(label_of(*cells).cast(pa.string()), strings(labels))

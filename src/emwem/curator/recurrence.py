@@ -18,7 +18,7 @@ from emwem.readers import CountedLabels, LabelCount, Table
 from emwem.readers.hashing import text_hashes
 from emwem.schema.storage import names_a_code
 
-REMEDY = "tells people apart, use --person and --max-rows, or only single rows are protected."
+REMEDY = "tells people apart, use --person, or only single rows are protected."
 
 _ONE_IN = 32
 """Of a long table's values, so few are counted, in the pass that is made anyway."""

@@ -1,26 +1,42 @@
 """What one person may contribute, the sensitivity that follows, and the mechanisms that pay for it.
 
-Every bound in the curator is proved for one row. `PrivacyUnit` alone caps a person's rows, and it alone turns a row's
-bound into a person's, so the two cannot disagree.
+Most bounds in the curator are proved for one row. `PrivacyUnit` alone caps a person's rows, and it alone turns a row's
+bound into a person's, so the two cannot disagree. Where a person is clipped to a norm, one method of `Mechanisms` both
+clips and adds the noise.
 """
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Self
 
+import numpy as np
+
 from emwem._checks import whole_number
 from emwem.errors import RefusedError
+from emwem.marginals import Codes, Domain, Marginal, Measurement
+from emwem.marginals.people import ROW, People, clipped_units, limit_of
+from emwem.notes import Note, NoteKind
 from emwem.privacy import Accountant, Budget, Purpose, Step, gaussian_variance, label_threshold
 from emwem.privacy.accountant import Counts
 from emwem.privacy.samplers import Integers
 from emwem.privacy.shares import add_noise, draw_epsilon, noise_sigma
 from emwem.privacy.sparse_vector import SparseVector
-from emwem.readers import Table
+from emwem.readers import CodedTable, Table
 from emwem.schema import Person, Schema
+from emwem.schema.spec import Clipping
 
 _MAX_ROWS_PER_PERSON = 1_000_000
+MAX_CAP = 10_000
+"""The most rows of one person that are looked at, unless the steward gives a cap."""
 _TYPICAL_POWER = 0.6
+_FOUND_SIGMAS = 3
+"""A label that many people share is kept if its count stands this far above the noise."""
+_FINDING_SIGMAS = 7
+"""About the threshold of a search, at a usual delta."""
+_MIN_LABEL_UNITS = 32
 
 
 @dataclass(frozen=True)
@@ -28,6 +44,9 @@ class PrivacyUnit:
     """Neighbouring tables differ by one of these: a person with all their rows or, without a `person`, one row."""
 
     person: Person | None = None
+    """Without `max_rows`, the curator buys the cap. Until then, forecasts are those of one row each."""
+    clipping: Clipping | None = None
+    """What the cap cuts, if it was bought. Counts and label searches are then bounded by norm as well."""
 
     @classmethod
     def of(cls, schema: Schema, column: str | None, max_rows: int | None) -> Self:
@@ -40,20 +59,35 @@ class PrivacyUnit:
         if column is None:
             raise RefusedError("A cap on rows needs the column that tells people apart. Give --person too.")
         if max_rows is None:
-            raise RefusedError("Say how many rows one person may bring, with --max-rows. Noise grows in proportion.")
+            return cls(Person(column=column))
         return cls(Person(column=column, max_rows=whole_number("--max-rows", max_rows, 1, _MAX_ROWS_PER_PERSON)))
 
     @property
     def column(self) -> str | None:
         return None if self.person is None else self.person.column
 
+    @property
+    def lacks_cap(self) -> bool:
+        return self.person is not None and self.person.max_rows is None
+
+    @property
+    def by_norm(self) -> bool:
+        return self.clipping is not None and self.sensitivity() > 1
+
+    def with_cap(self, max_rows: int, clipping: Clipping | None = None) -> "PrivacyUnit":
+        assert self.person is not None
+        return PrivacyUnit(self.person.model_copy(update={"max_rows": max_rows}), clipping)
+
+    def notes(self) -> tuple[Note, ...]:
+        return () if self.clipping is None else (Note(NoteKind.PEOPLE, self.clipping.sentence(self.sensitivity())),)
+
     def bounded(self, table: Table) -> Table:
-        """The rows that count. Adding a person adds at most `sensitivity()` of them, and removes none."""
-        return table if self.person is None else table.capped(self.person.column, self.person.max_rows)
+        """The rows that count. Once there is a cap, a person adds at most `sensitivity()` of them, and removes none."""
+        return table if self.person is None else table.capped(self.person.column, self.person.max_rows or MAX_CAP)
 
     def sensitivity(self, per_row: int = 1) -> int:
         """The most that one person moves something, in any norm in which one row moves it by `per_row`."""
-        return per_row if self.person is None else per_row * self.person.max_rows
+        return per_row if self.person is None else per_row * (self.person.max_rows or 1)
 
     def typical_norm(self, per_row: float = 1.0) -> float:
         """A radius to clip a person's sum to, if `per_row` suits one row. No guarantee rests on it.
@@ -72,7 +106,22 @@ class PrivacyUnit:
 
     def threshold(self, rho: Fraction, delta: Fraction) -> int:
         """The noisy count that a label would need."""
+        if self.by_norm:
+            variance = gaussian_variance(self.sensitivity(), rho * (1 - self.finding_share))
+            return self.sensitivity() + math.ceil(_FOUND_SIGMAS * math.sqrt(variance))
         return label_threshold(self.sensitivity(), gaussian_variance(self.sensitivity(), rho), delta)
+
+    @property
+    def finding_share(self) -> Fraction:
+        """Of a search by norm, the part that finds labels. The rest counts them, and the two thresholds about meet."""
+        # A unit of norm stands for about the cube root of the cap in rows.
+        finding, counting = _FINDING_SIGMAS * self.sensitivity() ** (1 / 3), _FOUND_SIGMAS * self.sensitivity()
+        return Fraction(math.ceil(100 * finding**2 / (finding**2 + counting**2)), 100)
+
+    @property
+    def label_units(self) -> int:
+        """The L2 norm of one person in a search by norm. It is no less than the labels that one person has."""
+        return max(_MIN_LABEL_UNITS, self.sensitivity())
 
 
 @dataclass(frozen=True)
@@ -81,6 +130,10 @@ class Mechanisms:
 
     accountant: Accountant
     unit: PrivacyUnit
+
+    def __post_init__(self) -> None:
+        if self.unit.lacks_cap:
+            raise ValueError("No noise can be drawn for a person who has no cap.")
 
     @property
     def budget(self) -> Budget:
@@ -101,6 +154,15 @@ class Mechanisms:
         """`per_row` is in L2 alone, so this is not for a pure budget."""
         return self.accountant.gaussian(what, sums, self.unit.sensitivity(per_row), rho, purpose)
 
+    def by_norm(
+        self, what: str, table: CodedTable, domain: Domain, marginal: Marginal, rho: Fraction, norm: float
+    ) -> Measurement:
+        """A marginal's noisy counts, with each person's cut to `norm`. `marginals.people` argues the sensitivity."""
+        limit, shape = limit_of(norm), domain.shape(marginal)
+        units = table.total_by_person(functools.partial(_clipped, domain, marginal, limit), domain.cells(marginal))
+        noisy, step = self.accountant.gaussian(what, units.reshape(shape), limit, rho, Purpose.MEASUREMENT)
+        return Measurement(marginal, noisy / ROW, np.asarray((step.sigma / ROW) ** 2))
+
     def select(self, what: str, scores: Integers, epsilon: Fraction, per_row: int, draws: int = 1) -> list[int]:
         """`per_row` bounds the change in each score."""
         return self.accountant.select(what, scores, self.unit.sensitivity(per_row), epsilon, draws)
@@ -111,6 +173,21 @@ class Mechanisms:
         """A row has one label at most."""
         return self.accountant.labels(what, labels, counts, self.unit.sensitivity(), rho, delta)
 
+    def shared_labels(
+        self, what: str, labels: Sequence[str], units: Counts, rho: Fraction, delta: Fraction
+    ) -> tuple[str, ...]:
+        """The labels that many people share, from `Table.tally_people` with the unit's `label_units`, u.
+
+        A person has at most u labels, and adds at most u to them in L2, which is all that `labels` asks. Taking u off
+        each count moves none further, and spares drawing noise for labels that one person has alone.
+        """
+        limit = self.unit.label_units
+        return tuple(self.accountant.labels(what, labels, np.maximum(units - limit, 0), limit, rho, delta)[0])
+
     def sparse_vector(self, what: str, rho: Fraction, alarms: int, per_row: int) -> SparseVector:
         """`per_row` bounds the change in each score that will be compared."""
         return SparseVector(self.accountant, what, self.unit.sensitivity(per_row), rho, alarms)
+
+
+def _clipped(domain: Domain, marginal: Marginal, limit: int, codes: Codes, people: People) -> Counts:
+    return clipped_units(codes, people, domain, marginal, limit).ravel()

@@ -31,7 +31,7 @@ from emwem.curator.profile import Profile
 from emwem.curator.tipping import Tipping
 from emwem.diagnostics.advice import MIN_SHARE, Advice, Level, add_misreadings, add_structure, declare_labels
 from emwem.diagnostics.planning import gaussian_budget
-from emwem.diagnostics.rehearsal import breaches, exact_types, rehearse
+from emwem.diagnostics.rehearsal import breaches, exact_types, rehearse, rehearsed_unit
 from emwem.diagnostics.structure import decimals_of, round_bounds, sample_of
 from emwem.discovery import label_thresholds
 from emwem.discovery.column import LeftOut
@@ -74,6 +74,7 @@ def check(
 
 def checkup(table: Table, schema: Schema, unit: PrivacyUnit, budget: Budget) -> dict[str, Any]:
     """`schema` is fitted to the table."""
+    declared, unit = unit, rehearsed_unit(table, unit, budget)
     kept = unit.bounded(table)
     before = Preflight.of(kept, schema, find_people=unit.person is None)
     found = before.found
@@ -81,10 +82,12 @@ def checkup(table: Table, schema: Schema, unit: PrivacyUnit, budget: Budget) -> 
     columns, rules = _rehearsed(table, before, unit, budget)
     misread = Misreadings.of(kept, before)
     tipping = Tipping.by_schema(table, schema, unit.column)
-    other_stops = tipping.stops + too_few_rows(kept, schema, label_thresholds(schema, budget, unit))
+    other_stops = tipping.stops + too_few_rows(
+        declared.bounded(table), schema, label_thresholds(schema, budget, declared)
+    )
     stops = before.stops() + other_stops
 
-    advice = Advice(schema.model_copy(update={"person": unit.person}))
+    advice = Advice(schema.model_copy(update={"person": declared.person}))
     for message in by_cause(before.table_stops() + other_stops):
         advice.add("stop", message)
     # What else is found of these columns follows from their being misread.
@@ -93,6 +96,8 @@ def checkup(table: Table, schema: Schema, unit: PrivacyUnit, budget: Budget) -> 
         advice.add("meaning", message)
     for message in found.messages():
         advice.add("loss", message)
+    if declared.lacks_cap and found.capped_rows:
+        advice.add("loss", f"A release would choose a cap of about {unit.sensitivity():,} rows per person.")
     for rule, rows in rules.items():
         if rows:
             text = f"Real rows that break the rule `{rule}`, as no synthetic row will: {rows:,}"

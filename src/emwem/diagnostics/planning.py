@@ -7,6 +7,7 @@ from typing import Any
 from emwem import certificate
 from emwem._checks import whole_number
 from emwem.curator import PrivacyUnit
+from emwem.curator.bounds import CAP_SHARE, NORMS_SHARE
 from emwem.discovery.budget import forecast
 from emwem.errors import RefusedError
 from emwem.privacy import Budget, checked_delta, checked_epsilon
@@ -18,6 +19,8 @@ from emwem.synthesis.schedule import Schedule
 VERSION = 1
 
 _MAX_ROWS = 10**15
+_ASSUMED_CAP = 8
+"""In place of the cap that a release would buy from the rows."""
 _VISIBLE = 3
 """Standard deviations of noise, below which a group cannot be told from an empty one."""
 
@@ -44,6 +47,8 @@ def plan(
         raise RefusedError("A plan needs a schema that lists the columns. `emwem init` drafts one from the header.")
     rows = whole_number("The number of rows", rows, 1, _MAX_ROWS)
     unit = PrivacyUnit.of(declared, person, max_rows)
+    is_assumed = unit.lacks_cap
+    unit = unit.with_cap(_ASSUMED_CAP) if is_assumed else unit
     people = [] if unit.column is None else [unit.column]
     fitted = declared.for_table([*dict.fromkeys([*declared.columns, *people])], None, *people)
     budget = gaussian_budget(fitted, epsilon, delta)
@@ -55,9 +60,11 @@ def plan(
     kept = sum(fitted.columns[name].by is not None for name in columns)
     ordered = sum(fitted.columns[name].kind in ORDERED_KINDS for name in columns) - kept
     matching = rho_for_moments(budget, unit, ordered, len(columns), rows)
+    discovering += budget.rho * (CAP_SHARE + NORMS_SHARE) * is_assumed
     left = budget.rho - discovering - matching - certifying
+    by_norm = unit.typical_norm() / unit.sensitivity() if is_assumed else 1
     sizes, variances = [each.codes for each in columns.values()], [each.variance for each in columns.values()]
-    schedule = Schedule.of(sizes, variances, rows, left, sigma(left), kept)
+    schedule = Schedule.of(sizes, variances, rows, left, by_norm * sigma(left), kept)
     for at, rho in schedule.top_ups.items():
         variances[at] = 1 / (1 / variances[at] + 1 / sigma(rho) ** 2)
     stages = {
@@ -67,7 +74,7 @@ def plan(
         **({"matching": matching} if matching else {}),
         "certifying": certifying,
     }
-    noise = sigma(schedule.measuring)
+    noise = by_norm * sigma(schedule.measuring)
     return {
         "version": VERSION,
         "epsilon": float(epsilon),
@@ -75,6 +82,7 @@ def plan(
         "rho": float(budget.rho),
         "unit": "row" if unit.person is None else "person",
         "max_rows": unit.sensitivity(),
+        **({"max_rows_assumed": True} if is_assumed else {}),
         "rows": rows,
         "steps": [{"what": what, "rho": float(rho), "share": float(rho / budget.rho)} for what, rho in stages.items()],
         "rounds": schedule.rounds,

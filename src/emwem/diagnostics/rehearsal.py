@@ -28,6 +28,11 @@ def rehearse(table: Table, schema: Schema, unit: PrivacyUnit, budget: Budget) ->
     return discover_all(curator, schema)
 
 
+def rehearsed_unit(table: Table, unit: PrivacyUnit, budget: Budget) -> PrivacyUnit:
+    """The unit with a cap such as a release would buy, if it lacks one."""
+    return Curator(table, Accountant(budget, np.random.default_rng(0).bytes), unit).unit
+
+
 def exact_types(table: Table, specs: Mapping[str, ColumnSpec]) -> dict[str, type_inference.InferredType | LeftOut]:
     """Types and spellings by discovery's vote, without noise, for the columns that leave them open."""
     voting = {name: spec for name, spec in specs.items() if spec.needs_vote}

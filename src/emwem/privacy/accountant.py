@@ -141,8 +141,8 @@ class Accountant:
     ) -> tuple[dict[str, int], Step]:
         """The labels whose noisy count reaches a threshold, sorted, with those counts.
 
-        One person adds at most `sensitivity` to the counts in all. On the labels that both neighbours consider, this is
-        the Gaussian mechanism, followed by a filter. The labels that only one considers all fail the threshold,
+        One person adds to at most `sensitivity` counts, and at most that much in L2. On the labels that both neighbours
+        consider, this is the Gaussian mechanism and a filter. Those that only one considers all fail the threshold,
         except with probability delta (see `label_threshold`). So it is delta-approximate rho-zCDP.
         """
         variance = gaussian_variance(sensitivity, rho)

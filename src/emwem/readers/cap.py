@@ -50,7 +50,6 @@ def person_keys(ids: pa.DictionaryArray) -> pa.DictionaryArray:
 
 
 def keys_of(rows: pa.RecordBatch, column: str, typed: bool) -> pa.DictionaryArray:
-    """`person_keys` of a column, as `people_of` gives them."""
     ids = rows.column(column)
     return person_keys(dictionary(to_numpy(ids.indices), as_typed(ids.dictionary)) if typed else ids)
 
@@ -72,13 +71,16 @@ def numbered(keys: Sequence[pa.DictionaryArray]) -> NDArray[np.int64]:
     return np.concatenate([np.zeros(0, np.int64), *rows])
 
 
-def people_of(batch: Batch, person: str, typed: bool) -> People:
-    """If another program `typed` the columns, neither an ID nor a hash may show whether it converted a cell."""
-    rows = batch.columns
+def hashes_of(rows: pa.RecordBatch, typed: bool) -> NDArray[np.uint64]:
     if typed:
         columns = [dictionary(to_numpy(column.indices), as_typed(column.dictionary)) for column in rows.columns]
         rows = pa.RecordBatch.from_arrays(columns, names=rows.schema.names)
-    return People(person_keys(rows.column(person)), row_hashes(rows))
+    return row_hashes(rows)
+
+
+def people_of(batch: Batch, person: str, typed: bool) -> People:
+    """If another program `typed` the columns, neither an ID nor a hash may show whether it converted a cell."""
+    return People(keys_of(batch.columns, person, typed), hashes_of(batch.columns, typed))
 
 
 def choose_rows(batches: Iterable[People], max_rows: int) -> list[Verdicts]:
@@ -130,7 +132,13 @@ def _rows_of_share(
 
 
 def _decide(owners: NDArray[np.int32], hashes: NDArray[np.uint64], max_rows: int) -> Verdicts:
-    verdicts = np.full(len(owners), _KEPT, np.uint8)
+    rank = ranks_of(owners, hashes, max_rows)
+    return np.select([rank > max_rows, rank == max_rows], [_OVER, _FIRST_OVER], _KEPT).astype(np.uint8)
+
+
+def ranks_of(owners: NDArray[np.integer], hashes: NDArray[np.uint64], max_rows: int) -> NDArray[np.int64]:
+    """Each row's place in a random order of its owner's rows. All are 0 where the owner has at most `max_rows`."""
+    ranks = np.zeros(len(owners), np.int64)
     rows = np.flatnonzero(np.bincount(owners)[owners] > max_rows)
     rows = rows[np.lexsort((hashes[rows], owners[rows]))]
     owners, hashes = owners[rows], hashes[rows]
@@ -139,10 +147,8 @@ def _decide(owners: NDArray[np.int32], hashes: NDArray[np.uint64], max_rows: int
     copy = _place_in_run(new_person | (hashes != np.roll(hashes, 1)))
     tickets = mixed(hashes + copy.astype(np.uint64))
     rows = rows[np.lexsort((tickets, owners))]
-    rank = _place_in_run(new_person)
-    verdicts[rows[rank > max_rows]] = _OVER
-    verdicts[rows[rank == max_rows]] = _FIRST_OVER
-    return verdicts
+    ranks[rows] = _place_in_run(new_person)
+    return ranks
 
 
 def _place_in_run(starts: NDArray[np.bool_]) -> NDArray[np.intp]:

@@ -1,6 +1,7 @@
 """A table that is read in this process, a batch at a time."""
 
 import functools
+import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -38,6 +39,7 @@ CHANGED = "The table changed between two passes over it. Run again on a copy tha
 _CACHE_BYTES = 400 * 2**20
 _CODES_BYTES = 400 * 2**20
 _VALUES_AT_ONCE = 2**22
+_ROWS_TALLIED = 2**18
 _CELLS_GATHERED = 2**24
 
 Tallies = tuple[list[NDArray[np.int64]], list[CountedLabels]]
@@ -77,6 +79,15 @@ class LocalTable:
 
     def tally(self, cells: Sequence[CellCount], labels: Sequence[LabelCount] = ()) -> Tallies:
         return add_tallies(overlapped(lambda rows: tally_batch(rows, cells, labels), self.rows()), cells, labels)
+
+    def tally_people(self, labels: Sequence[LabelCount], units: int) -> list[CountedLabels]:
+        def tally_piece(piece: tuple[pa.RecordBatch, NDArray[np.int64] | None]) -> Tallies:
+            rows, people = piece
+            assert people is not None
+            return [], [_count_people(tally, rows, people, units) for tally in labels]
+
+        columns = list(dict.fromkeys(name for tally in labels for name in tally.columns))
+        return add_tallies(overlapped(tally_piece, self._whole_people(columns, _ROWS_TALLIED)), [], labels)[1]
 
     def encode(
         self, columns: Sequence[str], encoder: Callable[[pa.RecordBatch], Codes], domain: Domain
@@ -313,6 +324,21 @@ def _count_labels(tally: LabelCount, values: list[pa.Array], counts: NDArray[np.
     if labels.null_count:
         return CountedLabels(labels.drop_null(), counts[to_numpy(labels.is_valid())])
     return CountedLabels(labels, counts)
+
+
+def _count_people(tally: LabelCount, rows: pa.RecordBatch, people: NDArray[np.int64], units: int) -> CountedLabels:
+    if len(tally.columns) == 1:
+        cells = rows.column(tally.column)
+        labels = tally.label_of(cells.dictionary).take(cells.indices)
+    else:
+        labels = tally.label_of(*_combinations(rows, tally.columns, tally.as_dictionaries)[0])
+    distinct = pc.dictionary_encode(labels.cast(pa.string()).drop_null())
+    size = max(1, len(distinct.dictionary))
+    pairs = np.unique(people[to_numpy(labels.is_valid())] * size + to_numpy(distinct.indices))
+    owners, numbers = np.divmod(pairs, size)
+    held = np.bincount(owners)[owners]
+    weights = np.array([math.isqrt(units**2 // max(1, count)) for count in range(held.max(initial=0) + 1)])
+    return CountedLabels(distinct.dictionary, np.bincount(numbers, weights[held]).astype(np.int64))
 
 
 class _LabelSum:

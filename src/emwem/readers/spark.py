@@ -102,6 +102,10 @@ class SparkTable:
         sizes, floors = [tally.size for tally in cells], [tally.at_least for tally in labels]
         return self.add_up(lambda table: table.tally(cells, unfiltered), sizes, floors)
 
+    def tally_people(self, labels: Sequence[LabelCount], units: int) -> list[CountedLabels]:
+        unfiltered, floors = [replace(tally, at_least=1) for tally in labels], [tally.at_least for tally in labels]
+        return self.add_up(self._on_held(lambda table: ([], table.tally_people(unfiltered, units))), [], floors)[1]
+
     def encode(
         self, columns: Sequence[str], encoder: Callable[[pa.RecordBatch], Codes], domain: Domain
     ) -> "SparkCodes":
@@ -123,14 +127,17 @@ class SparkTable:
         return self.add_up_people(lambda table: table.total_of_people(columns, sums, size, at_once), size)
 
     def add_up_people(self, work: Callable[[LocalTable], NDArray[np.int64]], size: int) -> NDArray[np.int64]:
-        """The sum of `work` over the partitions, each held in memory as a table that knows its people."""
+        return self.add_up(self._on_held(lambda table: ([work(table)], [])), [size], [])[0][0]
+
+    def _on_held(self, work: Callable[[LocalTable], Tallies]) -> Callable[[LocalTable], Tallies]:
+        """`work` on a partition that is held in memory, as a table that knows its people."""
         person, inference = self._person, self.inference
 
         def on_held(table: LocalTable) -> Tallies:
             source = held(table.names, (Batch(rows, Irregularities(rows.num_rows)) for rows in table.rows()))
-            return [work(LocalTable(replace(source, inference=inference), person))], []
+            return work(LocalTable(replace(source, inference=inference), person))
 
-        return self.add_up(on_held, [size], [])[0][0]
+        return on_held
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         raise RefusedError("This needs the rows themselves, which stay in Spark. Give it a file or a local data frame.")

@@ -190,6 +190,9 @@ class Table(Protocol):
     ) -> tuple[list[NDArray[np.int64]], list[CountedLabels]]:
         """All the true counts asked for, from one pass over the rows."""
 
+    def tally_people(self, labels: Sequence[LabelCount], units: int) -> list[CountedLabels]:
+        """As `tally` on a capped table, but a person with m labels adds `units` / sqrt(m), rounded down, to each."""
+
     def encode(self, columns: Sequence[str], encoder: Callable[[pa.RecordBatch], Codes], domain: Domain) -> CodedTable:
         """The rows as codes. `encoder` gets batches of `columns`, as strings or dictionaries of strings."""
 

@@ -84,14 +84,22 @@ class Sheet:
         return [margin + [_text(value) for value in _trimmed(row or [])] or [""] for row in rows]
 
 
-def open_workbook(file: File, expected: Sequence[str] | None) -> Source:
+def open_workbook(file: File, expected: Sequence[str] | None, name: str | None = None) -> Source:
+    """The sheet with this `name`, which is one of `sheet_names`, or else the one that its header picks out."""
+
     def read(sheets: Iterator[Sheet], count: int) -> Source:
+        if name is not None:
+            sheets, count = islice((sheet for sheet in sheets if sheet.cells.name == name), 1), 1
         sheet, lines = _choose(sheets, expected)
         layout = ColumnLayout.of(lines, find_header(lines, expected), expected, sheet.cells.name)
         batches = _batches(sheet, layout, Irregularities(other_sheets=count - 1))
         return replace(held(tuple(layout.positions), batches), header_place=layout.place)
 
     return _read(file, read)
+
+
+def sheet_names(file: File) -> list[str]:
+    return _read(file, lambda sheets, _: [sheet.cells.name for sheet in sheets])
 
 
 def workbook_lines(file: File) -> Lines:

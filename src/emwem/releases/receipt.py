@@ -14,6 +14,7 @@ from emwem.marginals import Domain, Measurement
 from emwem.notes import Note, NoteKind
 from emwem.privacy import Budget, Purpose, Step, epsilon_for, rounded_up
 from emwem.schema import Person
+from emwem.schema.spec import Clipping
 
 VERSION: Final = 2
 
@@ -87,11 +88,18 @@ class Account(Frozen):
     threshold_delta: float
     unit: Literal["row", "person"]
     person: Person | None
+    clipping: Clipping | None = None
+    """If the cap was bought."""
     steps: tuple[Entry, ...]
 
     @staticmethod
     def of(
-        epsilon: Fraction, delta: Fraction, budget: Budget, steps: Sequence[Step], person: Person | None
+        epsilon: Fraction,
+        delta: Fraction,
+        budget: Budget,
+        steps: Sequence[Step],
+        person: Person | None,
+        clipping: Clipping | None = None,
     ) -> "Account":
         return Account(
             version=VERSION,
@@ -102,13 +110,15 @@ class Account(Frozen):
             threshold_delta=rounded_up(budget.delta),
             unit="row" if person is None else "person",
             person=person,
+            clipping=clipping,
             steps=tuple(map(Entry.of, steps)),
         )
 
     def to_json(self) -> dict[str, Any]:
         """In its own version, so that a receipt that was loaded is saved as it was."""
         added = {"note_details": True, "steps": {"__all__": {"purpose"}}}
-        return self.model_dump(mode="json", exclude_unset=True, exclude=cast(Any, added) if self.version == 1 else None)
+        left_out = (added if self.version == 1 else {}) | ({} if self.clipping else {"clipping": True})
+        return self.model_dump(mode="json", exclude_unset=True, exclude=cast(Any, left_out))
 
 
 class Receipt(Account):

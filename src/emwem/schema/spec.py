@@ -335,3 +335,23 @@ class Person(Frozen):
     max_rows: Annotated[StrictInt, Field(ge=1)] | None = None
     order: str | None = None
     """The column that puts a person's rows in order. With it, whole histories are published."""
+
+
+class Clipping(Frozen):
+    """What a cap that was bought cuts, in noisy counts."""
+
+    people: int
+    people_over: int
+    people_sigma: float
+    rows_dropped: int
+    rows_sigma: float
+    counted_to: int
+    """The most that one person adds to `rows_dropped`."""
+
+    def sentence(self, cap: int) -> str:
+        return (
+            f"The cap on rows per person was chosen with noise, as {cap:,}. About {max(self.people_over, 0):,} "
+            f"(± {2 * self.people_sigma:,.0f}) of {max(self.people, 0):,} people have more, and lose about "
+            f"{max(self.rows_dropped, 0):,} (± {2 * self.rows_sigma:,.0f}) rows, "
+            f"counting at most {self.counted_to:,} each."
+        )

@@ -169,6 +169,8 @@ def synthesize(
     # Seeded from noisy counts, so that all that is published is a function of the mechanisms' outputs.
     digest = hashlib.sha256(b"".join(measurement.counts.tobytes() for measurement in found.measurements)).digest()
     rng = np.random.default_rng(int.from_bytes(digest))
+    coded = curator.encoded(found.codebook.encoding)
+    coded.buy_norms()
     ordered = len(scored_columns(found.codebook)) if method.name == DEFAULT else 0
     for_queries, for_formulas = split(named, curator.budget.rho * named.share)
     rho = curator.rho_beside(reserve) - for_queries - for_formulas
@@ -178,7 +180,6 @@ def synthesize(
     rho -= for_moments
     workload = steering.keeping_ranges(found.codebook).workload(domain)
     task = Task(found, workload, rho, rows, rng, progress, method.queries, public, curator.unit.sensitivity())
-    coded = curator.encoded(found.codebook.encoding)
     outcome = METHODS[method.name](coded, task)
     if for_moments:
         progress("Matching moments", 0.92)

@@ -1,0 +1,135 @@
+"""Buys the bounds on a person from the real rows, where the steward declared none.
+
+There are two. The *cap* is a number of rows that few people pass. It is the bound in L1, for selection, the certificate
+and whatever else is proved for one row. The *norm* of a marginal is the bound on its counts in L2. It is what a person
+at the cap would usually reach, given how often the rows of one person agree in each column.
+
+The constants bear on accuracy alone.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import combinations, islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emwem.curator.unit import MAX_CAP, Mechanisms
+from emwem.marginals import Codes, Domain, Marginal
+from emwem.marginals.people import ROW, People, first_rows, squared_norms
+from emwem.privacy import Purpose
+from emwem.privacy.shares import draw_epsilon
+from emwem.readers import CodedTable, Table
+from emwem.schema.spec import Clipping
+
+Counts = NDArray[np.int64]
+
+CAP_SHARE = Fraction(3, 100)
+NORMS_SHARE = Fraction(1, 100)
+"""Of a run's rho."""
+
+_STEPS = np.unique(np.rint(np.geomspace(1, MAX_CAP, 54)).astype(np.int64))
+"""The caps on offer: four to a doubling."""
+_PEOPLE_A_DOUBLING = 25.0
+"""Doubling the cap doubles the noise, so it must spare this many people, over the root of the run's rho."""
+_MOST_A_DOUBLING = 1 / 12
+"""Of all the people. Where everyone has many rows, a low cap saves no noise in proportion."""
+_LEAST_A_DOUBLING = 2.0
+"""In units of the selection's noise, which would otherwise carry the cap far past everybody."""
+_COUNTED_CAPS = 2
+"""A person's dropped rows are counted up to this many times the cap."""
+_SHARED_AGREEMENT = 0.75
+"""Columns that are related agree together more often than the product of their chances says."""
+_TYPICAL_OF = 500
+
+
+def bought_cap(table: Table, mechanisms: Mechanisms, rho: Fraction, thrift: float = 1.0) -> tuple[int, Clipping]:
+    """A cap for a table that is capped at MAX_CAP, and what it cuts. More `thrift` gives a lower cap.
+
+    `mechanisms` are per person. A person adds 1 to the count of people, at most 1 to the count of those above any
+    cap, and at most _COUNTED_CAPS caps to the count of dropped rows.
+    """
+    coded = table.encode((), lambda batch: np.zeros((0, batch.num_rows), np.uint16), Domain((), ()))
+    by_size = coded.total_by_person(_people_by_size, MAX_CAP + 1)
+    above = by_size.sum() - np.cumsum(by_size)
+
+    def noisy(what: str, count: int, share: Fraction, bound: int = 1) -> tuple[int, float]:
+        [value], step = mechanisms.add_noise(what, Purpose.DISCOVERY, np.array([count], np.int64), rho * share, bound)
+        return int(value), step.sigma
+
+    people, _ = noisy("count people", by_size.sum(), Fraction(1, 10))
+    price = min(thrift * _PEOPLE_A_DOUBLING / math.sqrt(mechanisms.budget.rho), _MOST_A_DOUBLING * people)
+    cap = int(_STEPS[cheapest("choose the cap on rows", _STEPS, above[_STEPS], price, mechanisms, rho * 6 / 10)])
+    over, over_sigma = noisy("count people above the cap", above[cap], Fraction(1, 10))
+    most = _COUNTED_CAPS * cap
+    dropped, sigma = noisy("count rows above the cap", above[cap : cap + most].sum(), Fraction(2, 10), most)
+    return cap, Clipping(
+        people=people,
+        people_over=over,
+        people_sigma=round(over_sigma, 1),
+        rows_dropped=dropped,
+        rows_sigma=round(sigma, 1),
+        counted_to=most,
+    )
+
+
+def cheapest(
+    what: str, bounds: NDArray[np.number], above: Counts, price: float, mechanisms: Mechanisms, rho: Fraction
+) -> int:
+    """The position of a bound that few people are `above`, where each doubling counts as `price` of them.
+
+    The price is public, and a person moves each count by 1 at most.
+    """
+    epsilon = draw_epsilon(mechanisms.budget, rho)
+    price = min(max(price, _LEAST_A_DOUBLING * 2 / float(epsilon)), 2.0**40)
+    costs = np.rint(ROW * price * np.log2(bounds)).astype(np.int64)
+    return mechanisms.select(what, -ROW * above - costs, epsilon, ROW)[0]
+
+
+def _people_by_size(codes: Codes, people: People) -> Counts:
+    return np.bincount(np.diff(first_rows(people), append=len(people)), minlength=MAX_CAP + 1)
+
+
+@dataclass(frozen=True)
+class Norms:
+    """The norm of each marginal. Publishable."""
+
+    cap: int
+    agreement: tuple[float, ...]
+    """For each column, the chance that two rows of one person have the same code."""
+
+    @classmethod
+    def bought(cls, table: CodedTable, domain: Domain, mechanisms: Mechanisms, rho: Fraction) -> "Norms":
+        """A person adds at most ROW to each of the sums, and so ROW times the root of their number in L2."""
+        cap, size = mechanisms.unit.sensitivity(), len(domain) + 1
+        sums = table.total_by_person(functools.partial(_agreements, domain, cap), size)
+        bound = math.isqrt(size * ROW**2) + 1
+        noisy, step = mechanisms.per_person.gaussian("compare each person's rows", Purpose.DISCOVERY, sums, rho, bound)
+        # Doubt raises the norm, at most to the cap.
+        chances = (np.maximum(noisy[1:], 0) + step.sigma) / max(noisy[0], step.sigma)
+        return cls(cap, tuple(np.minimum(chances, 1).tolist()))
+
+    def of(self, marginal: Marginal) -> float:
+        """The root mean square norm of a person at the cap."""
+        least, *others = sorted(self.agreement[column] for column in marginal) or [1.0]
+        chance = least * math.prod(others) ** _SHARED_AGREEMENT
+        return math.sqrt(self.cap * (1 + (self.cap - 1) * chance))
+
+    @functools.cached_property
+    def typical(self) -> float:
+        """Of a marginal that the rounds measure."""
+        columns = len(self.agreement)
+        return float(np.median([*map(self.of, islice(combinations(range(columns), min(2, columns)), _TYPICAL_OF))]))
+
+
+def _agreements(domain: Domain, cap: int, codes: Codes, people: People) -> Counts:
+    """The people's weights, and for each column their weights times the share of their pairs of rows that agree.
+
+    Those with many rows weigh most, as it is they who are clipped.
+    """
+    sizes = np.diff(first_rows(people), append=len(people))
+    weights, pairs = np.minimum(ROW, 2 * ROW * (sizes - 1) // cap), np.maximum(sizes * (sizes - 1), 1)
+    agreeing = (squared_norms(codes, people, domain, (column,)) - sizes for column in range(len(domain)))
+    return np.array([weights.sum(), *((weights * each // pairs).sum() for each in agreeing)], np.int64)
