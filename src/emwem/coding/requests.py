@@ -22,6 +22,7 @@ from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, rolled_up
 from emwem.coding.context import Feature
 from emwem.coding.dates import FIRST_DAY, LAST_DAY
 from emwem.coding.design import DesignMatrix, Variable
+from emwem.coding.equations import Clock, Probe
 from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
 from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS, MIN_FIXED
 from emwem.coding.moments import Whitening
@@ -453,6 +454,23 @@ class Moments:
         return self.whitening.sums(self.encoding.encode_respelled(batch))
 
 
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """A person's clipped share of a regression's equations. `coding.equations` says which, and bounds them."""
+
+    matrix: DesignMatrix
+    probe: Probe
+
+    def __post_init__(self) -> None:
+        has_time, has_clock = self.matrix.time is not None, self.probe.clock is not None
+        if len(self.matrix.products) != len(self.probe.centres) or has_time != has_clock:
+            raise ValueError("The probe does not suit the terms.")
+
+    def sums(self, batch: pa.RecordBatch, people: Integers | None, respell: bool = False) -> Integers:
+        rows = self.matrix.of_batch(batch, respell)
+        return self.probe.sums(rows, None if people is None else people[rows.kept])
+
+
 CellRequest = (
     AnyRow
     | FormOf
@@ -469,7 +487,7 @@ CellRequest = (
 """Puts a row in one of `size` public cells. A row whose cell is outside range(size) is not counted."""
 LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
 """Gives a row one label, or null for none."""
-Request = CellRequest | LabelRequest | Encoding | Partition | Moments
+Request = CellRequest | LabelRequest | Encoding | Partition | Moments | Equations
 
 
 def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:
@@ -515,6 +533,8 @@ _PARTS = {
     Anchor,
     Feature,
     Condition,
+    Clock,
+    Probe,
     DesignMatrix,
     Variable,
     Call,

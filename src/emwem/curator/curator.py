@@ -11,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from emwem.coding.equations import BOUNDS, Parts
 from emwem.coding.moments import DIAGONAL
 from emwem.coding.requests import (
     CellRequest,
     Encoding,
+    Equations,
     FirstStray,
     FirstStrayLabel,
     LabelRequest,
@@ -170,6 +172,21 @@ class Curator:
             noisy("measure products of numbers", products, for_products, DIAGONAL * whitening.radius**2),
             noisy("measure sums of numbers by label", crosses, for_crosses, whitening.cross_radius),
         )
+
+    def equations(self, what: str, request: Equations, rhos: Parts[Fraction]) -> Parts[NoisySums | None]:
+        """The sums of `coding.equations`, which bounds each person's, from one pass. Those with no rho are withheld."""
+        require(request, Equations)
+        sizes, sums_of = request.probe.sizes, functools.partial(request.sums, respell=self._is_frame)
+        sums = self._table.total_of_people(self._published(request.matrix.columns), sums_of, sum(sizes))
+
+        def noisy(name: str, part: NDArray[np.int64], rho: Fraction, bound: int) -> NoisySums | None:
+            if not rho:
+                return None
+            step_name = f"measure the {name.replace('_', ' ')} of {what}"
+            values, step = self._mechanisms.per_person.gaussian(step_name, Purpose.ANALYSIS, part, rho, bound)
+            return NoisySums(values, step.sigma)
+
+        return Parts(*map(noisy, Parts._fields, np.split(sums, np.cumsum(sizes)[:-1]), rhos, BOUNDS))
 
     def _reader(self, request: CellRequest | LabelRequest, read: Callable[..., Any]) -> Callable[..., Any]:
         """A frame's cells are respelled first, so that no answer shows which type its column was given."""

@@ -1,0 +1,86 @@
+"""A regression's Hessian, from noisy measurements and the pilot's guess."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from emwem.analyses import tuning
+from emwem.analyses.pilot import power
+from emwem.coding.text import Floats
+
+
+class NoisyHessian(NamedTuple):
+    value: Floats
+    spread: Floats
+    """The noise in a' value b has the variance ((a' spread a) (b' spread b) + (a' spread b) ** 2) / 2."""
+    guess: Floats
+    """The pilot's, at the same coefficients."""
+    lost: Floats
+    """What the same clipping takes from the pilot's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    measured: Floats
+    spread: Floats
+    root: Floats
+    """In its coordinates the Hessian is diagonal, and the noise has unit spread."""
+    values: Floats
+    """That diagonal, after blending."""
+    floor: float
+    """A smaller value could be noise alone."""
+
+    @classmethod
+    def of(cls, hessians: Sequence[NoisyHessian], guess: Floats) -> Self:
+        """At the coefficients where the pilot's Hessian is `guess`."""
+        size, metric = len(guess), np.linalg.inv(hessians[-1].spread)
+        # The pilot says how the Hessian has changed since each measurement, but may be wrong about it.
+        spreads = [each.spread + tuning.DRIFT * _absolute(guess - each.guess, each.spread) for each in hessians]
+        sizes = np.array([np.sqrt(np.sum((metric @ each) * (metric @ each).T)) for each in spreads])
+        weights = (sizes.min() / sizes) ** 2 / ((sizes.min() / sizes) ** 2).sum()
+        measured = guess + sum(w * (each.value - each.guess) for w, each in zip(weights, hessians, strict=True))
+        lost = sum(w * each.lost for w, each in zip(weights, hessians, strict=True))
+        spread = np.tensordot(weights**2 * sizes, spreads, 1) / np.linalg.norm(weights * sizes)
+
+        # Noise alone gives eigenvalues up to `edge`. Gaps beyond it are real, and the rest are shrunk together.
+        root, edge = power(spread, -0.5), math.sqrt(2 * size)
+        gaps, directions = np.linalg.eigh(root @ (measured + lost - guess) @ root)
+        small = np.abs(gaps) < edge + tuning.SPIKE_MARGIN
+        ratio = np.mean(gaps[small] ** 2) / ((small.sum() + 1) / 2) if small.any() else math.inf
+        kept = max(1 - 1 / max(ratio, 1), tuning.MIN_TRUST)
+        blend = root @ guess @ root + directions * np.where(small, kept * gaps, gaps) @ directions.T
+        values, vectors = np.linalg.eigh(blend)
+        return cls(measured, spread, root @ vectors, values, tuning.MIN_CURVATURE + kept * edge / 4)
+
+    @property
+    def is_weak(self) -> np.ndarray:
+        return self.values < self.floor
+
+    def inverse(self, damping: float = 0) -> Floats:
+        return np.asarray(self.root / (np.maximum(self.values, self.floor) + damping) @ self.root.T)
+
+    def cautious_inverse(self) -> Floats:
+        """With each value as low as its noise allows, as in Fieller's limits for a ratio."""
+        squares = np.maximum(self.values, 0) ** 2 - tuning.MIN_CURVATURE**2
+        return np.asarray(self.root / np.sqrt(np.maximum(squares, 1)) @ self.root.T)
+
+    def for_whitening(self, guess: Floats) -> Floats:
+        """The blend, which stays with the pilot where both are too flat to measure."""
+        own = np.einsum("ji,jk,ki->i", self.root, guess, self.root)
+        back = np.linalg.inv(self.root)
+        return np.asarray(back.T * np.maximum(self.values, np.minimum(own, self.floor)) @ back)
+
+    def error_of(self, step: Floats) -> Floats:
+        """The covariance that the noise here gives to the Hessian times `step`."""
+        along = self.spread @ step
+        return np.asarray((step @ along * self.spread + np.outer(along, along)) / 2)
+
+
+def _absolute(matrix: Floats, unit: Floats) -> Floats:
+    """The matrix with its eigenvalues, relative to `unit`, made positive."""
+    values, vectors = np.linalg.eigh((root := power(unit, -0.5)) @ matrix @ root)
+    back = unit @ root @ vectors
+    return np.asarray(back * np.abs(values) @ back.T)
