@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from emwem.privacy.ledger import Ledger
     from emwem.releases import Release, load
     from emwem.schema import Schema
+    from emwem.sessions.regressing import regress
     from emwem.sessions.session import live
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "live",
     "load",
     "plan",
+    "regress",
     "release",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "live": "emwem.sessions.session",
     "load": "emwem.releases",
     "plan": "emwem.diagnostics.planning",
+    "regress": "emwem.sessions.regressing",
     "release": "emwem.api.publishing",
 }
 

@@ -28,6 +28,7 @@ from emwem.coding.requests import (
     DayOf,
     DecimalsOf,
     Encoding,
+    Equations,
     FirstStray,
     FirstStrayLabel,
     FormOf,
@@ -188,7 +189,7 @@ def on_rows(request):
 
 
 def test_every_type_of_request_is_tested():
-    assert {*OF_TEXT, Encoding, Moments, Partition} == set(get_args(Request))
+    assert {*OF_TEXT, Encoding, Equations, Moments, Partition} == set(get_args(Request))
 
 
 @pytest.mark.parametrize("kind", OF_TEXT, ids=lambda kind: kind.__name__)

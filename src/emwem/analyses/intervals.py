@@ -76,7 +76,9 @@ def intervals(newton: Newton) -> Intervals:
     is_unsettled = np.abs(np.log((pilot.row_weights @ after) / (pilot.row_weights @ before))) > tuning.MAX_BEND
     margins = _student(freedom) * np.sqrt(variances) / np.clip(shown + blur / 2, tuning.MIN_SHOWN, 1)
     reasons = np.select([is_flat, is_unsettled, freedom < tuning.MIN_FREEDOM], [FLAT, UNSETTLED, FEW], "")
-    return Intervals(terms @ estimate, margins, reasons.tolist(), plain @ noise @ plain.T, plain @ newton.meat @ plain.T)
+    return Intervals(
+        terms @ estimate, margins, reasons.tolist(), plain @ noise @ plain.T, plain @ newton.meat @ plain.T
+    )
 
 
 def _along(rows: Floats, matrix: Floats) -> Floats:

@@ -43,7 +43,9 @@ class Lengths:
         cells = -np.diff(shares[:, ::_PER_DOUBLING], axis=1)[:, : len(counts) - top]
         sizes = np.maximum(cells @ counts[top:][:_DOUBLINGS] / (cells**2).sum(axis=1), sigma)[:, None]
         expected = sizes * cells
-        misfits = ((counts[top:][:_DOUBLINGS] - expected) ** 2 / (sigma**2 + (tuning.TAIL_MISFIT * expected) ** 2)).sum(1)
+        misfits = ((counts[top:][:_DOUBLINGS] - expected) ** 2 / (sigma**2 + (tuning.TAIL_MISFIT * expected) ** 2)).sum(
+            1
+        )
         if top and counts[top - 1] > 2 * counts[top]:
             # Tails seldom get heavier further out.
             fall = math.log2(counts[top - 1] / max(counts[top], sigma))

@@ -66,6 +66,8 @@ class Newton:
         own_lengths, own_widths = pilot.lengths(at, whitening)
         radius = max(self._radius(own_lengths, self._sigma / math.sqrt(shares.score)), tuning.TINY)
         width = max(self._width(own_widths, self._sigma / math.sqrt(shares.hessian)), tuning.TINY)
+        if not all(np.isfinite(each).all() for each in (at, whitening, radius, width)):
+            raise FloatingPointError
         noisy = self._measure(pilot.probe(at, whitening, (radius, math.sqrt(width)), shares.meat > 0), shares)
 
         def matrix(products: NoisySums, unit: float) -> tuple[Floats, Floats]:
@@ -129,7 +131,9 @@ class Newton:
     def _damped(self, score: Floats) -> Floats:
         """Newton's step, shortened most where the Hessian is flattest, until no rate changes wildly."""
         step, damping = self.curvature.inverse() @ score, self.curvature.floor / 8
-        while self.pilot.family != "least_squares" and np.quantile(np.abs(self.pilot.x @ step), 0.999) > tuning.MAX_MOVE:
+        while (
+            self.pilot.family != "least_squares" and np.quantile(np.abs(self.pilot.x @ step), 0.999) > tuning.MAX_MOVE
+        ):
             step, damping = self.curvature.inverse(damping) @ score, 2 * damping
         return step
 

@@ -74,7 +74,16 @@ class Pilot:
     def probe(self, coefficients: Floats, whitening: Floats, radii: tuple[float, float], with_meat: bool) -> Probe:
         scales = np.append(np.ones(self.size - len(self.scales)), self.scales)
         matrix = whitening / scales[:, None]
-        return Probe(self.family, self.clock, self.centres, coefficients / scales, matrix, *radii, with_meat)
+        return Probe(
+            self.family,
+            self.clock,
+            self.centres,
+            coefficients / scales,
+            matrix,
+            float(radii[0]),
+            float(radii[1]),
+            bool(with_meat),
+        )
 
     def at(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """Each line's mean and slope."""
@@ -146,7 +155,9 @@ def _clock(times: Floats, events: Floats, signal: float) -> Clock:
     tick = float(np.diff(distinct).min()) if len(distinct) > 1 else 1.0
     ended, at_risk = np.bincount(slots, events), np.cumsum(np.bincount(slots)[::-1])[::-1]
     # A little hazard everywhere, as real events may come where these have none.
-    rises = (ended + tuning.IDLE_HAZARD * max(events.mean(), 1 / len(times)) * np.bincount(slots)) / (at_risk - ended / 2)
+    rises = (ended + tuning.IDLE_HAZARD * max(events.mean(), 1 / len(times)) * np.bincount(slots)) / (
+        at_risk - ended / 2
+    )
     hazards, passed = np.cumsum(rises), np.cumsum(rises * (at_risk - ended / 2))
 
     def quantiles(count: int) -> np.ndarray:

@@ -19,6 +19,7 @@ from emwem.curator.curator import NoisySums
 from emwem.sql.names import shortened
 
 _SHARE_UNITS = 10**6
+_EXTREME = "The numbers are too extreme to work with. Rescale them, or take their logs."
 
 
 def obstacle(design: Design, rows: Rows) -> str | None:
@@ -35,16 +36,18 @@ def measure_regression(
 ) -> Regression:
     """Spends up to `rho`. `rows` are synthetic ones to start from, and `total` is the noisy count of real rows."""
     if reason := obstacle(design, rows):
-        return Regression.unmeasured(design.formula, reason, design)
+        return Regression(formula=design.formula.text, family=design.family, reason=reason)
 
     def measure(probe: Probe, shares: Parts[float]) -> Parts[NoisySums | None]:
         # Just short of each share, so that errors of rounding cannot add up to more than the whole.
         rhos = Parts(*(rho * Fraction(max(0, int(share * _SHARE_UNITS) - 1), _SHARE_UNITS) for share in shares))
-        return curator.equations(shortened(" ".join(design.formula.text.split())), Equations(design.matrix, probe), rhos)
+        return curator.equations(
+            shortened(" ".join(design.formula.text.split())), Equations(design.matrix, probe), rhos
+        )
 
     found = solved(design.family, rows, total, measure, 1 / math.sqrt(2 * rho), curator.unit.sensitivity(), rng)
     if found is None:
-        return Regression.unmeasured(design.formula, "The numbers are too extreme to work with.", design)
+        return Regression(formula=design.formula.text, family=design.family, reason=_EXTREME)
     has_limits = [not reason for reason in found.reasons]
     limits = zip(found.estimates - found.margins, found.estimates + found.margins, strict=True)
     return Regression(
@@ -69,7 +72,7 @@ def solved(
             newton = Newton(Pilot.of(family, rows, max(total, 1), sigma, rng), measure, sigma, max_rows)
             newton.run()
             found = intervals(newton)
-    except (ArithmeticError, ValueError):
+    except (ArithmeticError, np.linalg.LinAlgError):
         return None
     numbers = (found.estimates, found.margins, found.noise, found.sampling)
     return found if all((np.abs(each) < 1e300).all() for each in numbers) else None

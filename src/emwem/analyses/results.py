@@ -1,7 +1,53 @@
 """What was measured for the analyses. All of it is publishable, and the model file stores it."""
 
+from collections.abc import Iterator
+from typing import Self
+
+from pydantic import FiniteFloat, model_validator
+
+from emwem.analyses.formula import Family, Formula
 from emwem.coding.scale import Frozen
+
+Matrix = tuple[tuple[FiniteFloat, ...], ...]
+
+
+class Regression(Frozen):
+    """A measured formula. One that could not be measured has no terms, and a `reason`."""
+
+    formula: str
+    family: Family | None
+    event: str | None = None
+    """The value whose odds or hazard is explained."""
+    terms: tuple[str, ...] = ()
+    estimates: tuple[FiniteFloat | None, ...] = ()
+    limits: tuple[tuple[FiniteFloat, FiniteFloat] | None, ...] = ()
+    """95% limits for the population's coefficients."""
+    reasons: tuple[str | None, ...] = ()
+    """Why a term has neither."""
+    noise: Matrix = ()
+    sampling: Matrix = ()
+    """The two covariances of the estimates. The limits also allow for clipping, so they are wider than these imply."""
+    reason: str | None = None
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        lists = (self.estimates, self.limits, self.reasons, self.noise, self.sampling, *self.noise, *self.sampling)
+        if any(len(each) != len(self.terms) for each in lists) or any(
+            low > high for low, high in filter(None, self.limits)
+        ):
+            raise ValueError("the lists do not suit the terms")
+        _ = self.parsed
+        return self
+
+    @property
+    def parsed(self) -> Formula:
+        return Formula.parse(self.formula, self.family)
+
+    def rows(self) -> Iterator[tuple[str, float | None, float | None, float | None]]:
+        """Each term, its estimate and its limits."""
+        for term, estimate, limits in zip(self.terms, self.estimates, self.limits, strict=True):
+            yield term, estimate, *(limits or (None, None))
 
 
 class Results(Frozen):
-    pass
+    regressions: tuple[Regression, ...] = ()

@@ -92,7 +92,7 @@ def release(
     advice = asked.advise(private.schema, budget, private.unit)
     needed = label_thresholds(private.schema, budget, private.unit, discovery_share(private.schema, named.share))
     private.preflight(force, needed, rows, advice)
-    load_kernels()
+    load_kernels(regressions=bool(named.formulas))
 
     with spending(
         budget, exact_epsilon, exact_delta, ledger, "release", private.unit.column, len(declared.columns)

@@ -205,7 +205,7 @@ def _weigh(z: Floats, weights: Floats, places: Integers, out: Floats) -> None:
 
 @kernel
 def _cut(vectors: Floats, owners: Integers, radius: float, units: int, squares: Floats) -> None:
-    """Turn the vectors into whole units, with each owner's together at most `units` long. What overflows counts as 0."""
+    """Turn vectors into whole units, with each owner's together at most `units` long. What overflows counts as 0."""
     for row in range(len(vectors)):
         square = 0.0
         for k in range(vectors.shape[1]):

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from emwem._checks import user_path
+from emwem.analyses.answering import Coefficients, coefficients, design_of
 from emwem.errors import RefusedError
 from emwem.queries import Answer, Answerer
 from emwem.queries.estimates import SyntheticRows
@@ -49,6 +50,15 @@ class Release:
     def ask(self, sql: str) -> Answer:
         """A dict for each group: its columns, `estimate`, 95% limits `low` and `high` (or None), and their `basis`."""
         return self._answerer.ask(sql)
+
+    def regress(self, formula: str, *, family: str | None = None) -> Coefficients:
+        """A dict for each `term`: its `estimate`, 95% limits `low` and `high`, their `basis`, or a `reason` for none.
+
+        Logistic coefficients are logs of odds ratios, and those of `Surv(time, event)` are logs of hazard ratios.
+        """
+        measured = self._contents.analyses.regressions
+        design = design_of(formula, family, self._contents.codebook, measured)
+        return coefficients(design, measured, self._answerer.rows.table)
 
     @functools.cached_property
     def _answerer(self) -> Answerer:

@@ -61,7 +61,7 @@ def live(
     if exact_delta == 0:
         raise RefusedError("A live session uses Gaussian noise, which needs a delta above 0. The default is 1e-9.")
     ledger = checked_ledger(ledger, exact_epsilon, exact_delta)
-    private = _opened(release._contents, data, encoding, force)
+    private = opened_for(release._contents, data, encoding, force)
     load_kernels()
     budget = Budget.within(exact_epsilon, exact_delta, thresholds=False)
     with spending(budget, exact_epsilon, exact_delta, ledger, "live session", private.unit.column) as accountant:
@@ -69,7 +69,7 @@ def live(
         return Session(release, curator, accountant, exact_epsilon, exact_delta)
 
 
-def _opened(contents: Contents, data: object, encoding: str | None, force: bool) -> PrivateTable:
+def opened_for(contents: Contents, data: object, encoding: str | None, force: bool) -> PrivateTable:
     codebook = contents.codebook
     if not codebook.modelled:
         raise RefusedError("This release has no modelled column, so a live session has nothing to check.")

@@ -1,11 +1,19 @@
 """Measures the named analyses, and makes the synthetic rows agree with them."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
+from emwem.analyses.design import Design
 from emwem.analyses.named import Named
+from emwem.analyses.regression import measure_regression
+from emwem.analyses.results import Regression
+from emwem.analyses.tuning import MAX_PILOT_ROWS
 from emwem.curator import Curator
+from emwem.errors import RefusedError
+from emwem.notes import Note, NoteKind
+from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.synthesis.task import Outcome
 
@@ -29,4 +37,39 @@ def with_queries(
 def with_formulas(
     curator: Curator, codebook: Codebook, named: Named, outcome: Outcome, rho: Fraction, rng: np.random.Generator
 ) -> Outcome:
-    return outcome
+    designs: dict[object, Design] = {}
+    found: list[Regression] = []
+    for formula in named.formulas:
+        try:
+            design = Design.of(formula, codebook)
+            designs.setdefault(design.key, design)
+        except RefusedError as error:  # Discovery is paid for by now, so the release goes on.
+            found.append(Regression(formula=formula.text, family=formula.family, reason=str(error)))
+    if designs:
+        drawn = _pilot_rows(codebook, outcome, rng)
+        for design in designs.values():
+            rows, total = design.of_drawn(drawn), outcome.model.total
+            found.append(measure_regression(curator, design, rows, total, rho / len(designs), rng))
+    analyses = outcome.analyses.model_copy(update={"regressions": tuple(found)})
+    return replace(outcome, analyses=analyses, notes=(*outcome.notes, *filter(None, map(_note_on, found))))
+
+
+def _pilot_rows(codebook: Codebook, outcome: Outcome, rng: np.random.Generator) -> DrawnRows:
+    """A table that was asked to be short is a poor sample of the model."""
+    if outcome.rows.shape[1] < min(outcome.model.total, outcome.model.pool.shape[1]) / 2:
+        return codebook.draw(outcome.model.pool, rng)
+    codes = outcome.rows[:, :MAX_PILOT_ROWS]
+    return (
+        codebook.draw(codes, rng)
+        if outcome.units is None
+        else codebook.rows_of(codes, outcome.units[:, :MAX_PILOT_ROWS])
+    )
+
+
+def _note_on(found: Regression) -> Note | None:
+    if found.reason is not None:
+        return Note(NoteKind.ANALYSIS, f"The formula {found.formula!r} was not measured. {found.reason}")
+    if lacking := found.limits.count(None):
+        text = f"In {found.formula!r}, {lacking} of {len(found.terms)} terms have no limits. `emwem regress` says why."
+        return Note(NoteKind.ANALYSIS, text)
+    return None
