@@ -46,7 +46,7 @@ class Lengths:
         misfits = ((counts[top:][:_DOUBLINGS] - expected) ** 2 / (sigma**2 + (tuning.TAIL_MISFIT * expected) ** 2)).sum(
             1
         )
-        if top and counts[top - 1] > 2 * counts[top]:
+        if top and counts[top - 1] > 2 * max(counts[top], sigma):
             # Tails seldom get heavier further out.
             fall = math.log2(counts[top - 1] / max(counts[top], sigma))
             misfits += (np.minimum(indices[:, 0] - fall, 0) / tuning.TAIL_SLACK) ** 2
