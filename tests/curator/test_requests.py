@@ -47,7 +47,7 @@ from emwem.coding.requests import (
 from emwem.coding.scale import Scale
 from emwem.curator import Curator, HistogramRequest, LabelSearch, PrivacyUnit
 from emwem.privacy import Accountant, Budget
-from emwem.queries.question import Question
+from emwem.queries.aggregates import questions_of
 from emwem.readers import open_table
 from emwem.readers.cap import person_keys
 from emwem.readers.source import text_batch
@@ -237,7 +237,7 @@ def test_a_row_adds_to_the_moments_what_it_gives_alone(rows, at, sums_of):
 @given(QUERIES, st.integers(0, 2**32), st.integers(0, 29))
 def test_a_partition_reads_each_row_alone(sql, seed, at):
     codebook = released()._contents.codebook
-    closed.require(partition := Question.read(sql, codebook).cells, Partition)
+    closed.require(partition := questions_of(sql, codebook)[0].cells, Partition)
     rows = np.random.default_rng(seed).integers(codebook.domain.sizes, size=(30, len(codebook.domain))).tolist()
 
     def cells(some):

@@ -9,8 +9,8 @@ from support.survey import by_duckdb, by_group, released, survey
 
 import emwem
 from emwem.marginals import Measurement, count
+from emwem.queries.aggregates import questions_of
 from emwem.queries.limits import Measured
-from emwem.queries.question import Question
 
 CONDITIONS = [
     "TRUE",
@@ -105,7 +105,7 @@ def test_combined_measurements_have_exactly_the_stated_noise(true_sigma, right):
     contents, rng = released()._contents, np.random.default_rng(0)
     sigmas = {(0,): 30, (0, 1): 20, (0, 1, 2): 10, (1, 2): 5, (0, 2): 40}
     truths = count(contents.rows, contents.codebook.domain, list(sigmas))
-    question = Question.read("SELECT town, count(*) FROM t WHERE tier <> 'gold' GROUP BY 1", contents.codebook)
+    [question] = questions_of("SELECT town, count(*) FROM t WHERE tier <> 'gold' GROUP BY 1", contents.codebook)
     grid, covered = question.marginal(), []
     weights = grid.counts().high
     for _ in range(1000):

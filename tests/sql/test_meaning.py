@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from emwem.errors import RefusedError
-from emwem.sql import Box, Order, parse_condition, parse_query
+from emwem.sql import Box, Order, parse_condition
 
 DAY = dt.date(2020, 2, 28)
 NOON = dt.datetime(2020, 2, 28, 12)
@@ -207,15 +207,3 @@ def test_labels_take_their_columns_spelling():
 def test_wrong_labels_are_refused(text, message):
     with pytest.raises(RefusedError, match=message):
         parse_condition(text, KINDS).with_labels({"c": ["1", "married", "never"]})
-
-
-@seeded(60)
-@given(one_of("count(*)", "COUNT(c)", "sum(n)", "Avg(t.x)"), conditions, one_of("k, c", "2, 1", "ALL"))
-def test_queries_mean_what_they_do_in_duckdb(aggregate, where, groups):
-    text = f"SELECT k, c, {aggregate} AS v FROM t WHERE {where} GROUP BY {groups};"
-    query = parse_query(text, KINDS)
-    function = {"avg": "mean"}.get(query.aggregate, query.aggregate)
-    how = (query.column, function) if query.column else ([], "count_all")
-    ours = ROWS.filter(query.where.evaluate(ROWS)).group_by(list(query.groups)).aggregate([how]).to_pylist()
-    expected = {row[:2]: row[2] for row in DATABASE.execute(text).fetchall()}
-    assert {(row.pop("k"), row.pop("c")): row.popitem()[1] for row in ours} == pytest.approx(expected)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from emwem.errors import RefusedError
-from emwem.sql import Box, Query, parse_condition, parse_query
+from emwem.sql import Box, parse_condition, parse_statement
 
 KINDS = {
     "age": "integer",
@@ -22,10 +22,21 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("name", ["order", "end", "count", "date", "group", "all", "year", "like", "größe", "a.b"])
+def summary(statement):
+    [output] = statement.outputs
+    [aggregate] = statement.aggregates(output.formula).values()
+    return aggregate.function, aggregate.value and aggregate.value.name, output.name, tuple(statement.groups)
+
+
+@pytest.mark.parametrize(
+    "name", ["order", "end", "count", "date", "group", "all", "year", "like", "limit", "desc", "filter", "größe", "a.b"]
+)
 def test_any_word_can_name_a_column(name):
-    query = parse_query(f"SELECT {name}, sum({name}) FROM table WHERE {name} > 1 GROUP BY {name}", {name: "integer"})
-    assert (query.groups, query.column, query.where.columns) == ((name,), name, (name,))
+    query = parse_statement(
+        f"SELECT {name}, sum({name}) FROM table WHERE {name} > 1 GROUP BY {name}", {name: "integer"}
+    )
+    assert summary(query)[:2] == ("sum", name)
+    assert (*query.groups, *query.where.columns) == (name, name)
 
 
 @pytest.mark.parametrize("name", ["0", "a,b", "größe €", "<b>x</b>", 'say "no"', "select", "("])
@@ -115,15 +126,15 @@ def test_large_conditions_within_the_limits_work(text):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("select count(*) from t", Query("count", None, "count(*)", (), None)),
-        ("SELECT count(1) n FROM visits.csv;", Query("count", None, "n", (), None)),
-        ('SELECT avg(v.INCOME) AS "a b", sex FROM t v GROUP BY 2', Query("avg", "income", "a b", ("sex",), None)),
-        ("SELECT ill, sum(age) FROM t GROUP BY sex, ill", Query("sum", "age", "sum(age)", ("ill", "sex"), None)),
-        ("SELECT count(visit) FROM t GROUP BY ALL -- why", Query("count", "visit", "count(visit)", (), None)),
+        ("select count(*) from t", ("count", None, "count(*)", ())),
+        ("SELECT count(1) n FROM visits.csv;", ("count", None, "n", ())),
+        ('SELECT avg(v.INCOME) AS "a b", sex FROM t v GROUP BY 2', ("avg", "income", "a b", ("sex",))),
+        ("SELECT ill, sum(age) FROM t GROUP BY sex, ill", ("sum", "age", "sum(age)", ("ill", "sex"))),
+        ("SELECT count(visit) FROM t GROUP BY ALL -- why", ("count", None, "count(visit)", ())),
     ],
 )
 def test_queries(text, expected):
-    assert parse_query(text, KINDS) == expected
+    assert summary(parse_statement(text, KINDS)) == expected
 
 
 @pytest.mark.parametrize(
@@ -131,37 +142,42 @@ def test_queries(text, expected):
     [
         ("age > 3", "starts with SELECT"),
         ("SELECT * FROM t", "supported form"),
-        ("SELECT sex FROM t", "exactly one"),
-        ("SELECT sum(age), avg(age), count(*) FROM t", "exactly one"),
-        ("SELECT count(*) + 1 FROM t", "supported form"),
+        ("SELECT sex FROM t", "needs an aggregate"),
+        ("SELECT count(*) + age FROM t", "must be grouped"),
         ("SELECT sex, count(*) FROM t", "GROUP BY sex"),
         ("SELECT sex, count(*) FROM t GROUP BY 2", "position"),
         ("SELECT count(*) FROM t GROUP BY", "Cannot read"),
-        ("SELECT count(*) FROM t GROUP BY age / 10", "plain column"),
+        ("SELECT age, count(*) FROM t GROUP BY age // 10", "must be grouped"),
         ("SELECT count(*) FROM t GROUP BY visit", "made-up IDs"),
         ("SELECT count(DISTINCT sex) FROM t", "GROUP BY the column"),
         ("SELECT count(age, sex) FROM t", "one column"),
         ("SELECT count(u.*) FROM t", "no column"),
-        ("SELECT sum(age + 1) FROM t", "one column"),
+        ("SELECT sum(avg(age)) FROM t", "Aggregates go in"),
         ("SELECT avg(sex) FROM t", "GROUP BY sex"),
-        ("SELECT max(age) FROM t", "spread"),
-        ("SELECT count(*) FILTER (WHERE ill) FROM t", "not supported"),
+        ("SELECT medain(age) FROM t", "nearest is median"),
+        ("SELECT quantile(age, 90) FROM t", "from 0 to 1"),
+        ("SELECT sum(born) FROM t", "needs numbers"),
+        ("SELECT count(*) FROM t WHERE age LIKE '1%'", "not a label"),
+        ("SELECT count(*) FROM t GROUP BY year(age)", "not a date"),
+        ("SELECT count(*) FROM t GROUP BY strftime(born, '%j')", "format"),
         ("SELECT count(*) FROM t WHERE count(*) > 1", "not a supported|not supported"),
         ("SELECT count(*) FROM t, u", "one table"),
         ("SELECT count(*) FROM t JOIN u", "one table"),
         ("SELECT count(*) FROM (SELECT 1)", "Subqueries"),
-        ("SELECT count(*) FROM t LIMIT 3", "Leave it out"),
-        ("SELECT count(*) FROM t GROUP BY sex HAVING count(*) > 1", "Leave it out"),
+        ("SELECT count(*) FROM t LIMIT age", "whole number"),
+        ("SELECT avg(age) OVER () FROM t", "only for totals"),
+        ("SELECT count(*) FROM t WHERE " + "(" * 23 + "abs(age)" + " BETWEEN 1 AND 2)" * 23, "too involved"),
     ],
 )
 def test_queries_that_are_refused(text, message):
     with pytest.raises(RefusedError, match=message):
-        parse_query(text, KINDS)
+        parse_statement(text, KINDS, {"sex": ["F", "M"]})
 
 
 WORDS = (
     "( ) , . + - * / = < >= AND OR NOT IN BETWEEN IS NULL TRUE SELECT FROM WHERE AS ALL DATE TIMESTAMP INTERVAL day "
-    "count( sum( show 1 0 2.5 'a' '2020-01-01' \"sex\" age sex ill born later GROUP\tBY"
+    "count( sum( show 1 0 2.5 'a' '2020-01-01' \"sex\" age sex ill born later GROUP\tBY "
+    "ORDER\tBY LIMIT HAVING LIKE CASE WHEN THEN END :: INT CAST( FILTER( OVER( // median( year( left( DESC NULLS FIRST"
 )
 soup = st.lists(st.sampled_from(WORDS.split(" ")) | st.text(max_size=2), max_size=8).map(" ".join)
 
@@ -175,7 +191,7 @@ def test_any_text_is_parsed_or_refused_in_silence(text):
     logging.getLogger("sqlglot").addHandler(handler)
     for template in ("{}", "age {}", "age > {}", "SELECT {} FROM t", "SELECT sum({})", "SELECT count(*) FROM {}"):
         with contextlib.suppress(RefusedError):
-            (parse_query if "SELECT" in template else parse_condition)(template.format(text), KINDS)
+            (parse_statement if "SELECT" in template else parse_condition)(template.format(text), KINDS)
     logging.getLogger("sqlglot").removeHandler(handler)
     assert not records
 

@@ -190,10 +190,12 @@ def _show_answer(rows: list[dict[str, Any]], as_json: bool) -> None:
     if as_json or not rows:
         deliver(json.dumps(rows) if as_json else "No synthetic row matches, so there are no groups.")
         return
-    names = list(rows[0])
-    groups = len(names) - 4
-    cells = ([_formatted(value, at < groups) for at, value in enumerate(row.values())] for row in rows)
-    deliver("\n".join(tabulated(names, cells, range(groups, groups + 3))))
+    names = [name for name in rows[0] if name != "pooled"]
+    first = names.index("estimate")
+    cells = ([_formatted(row[name], at < first) for at, name in enumerate(names)] for row in rows)
+    lines = tabulated(names, cells, range(first, len(names) - 1))
+    marks = ["", *("  (pooled)" * ("pooled" in row) for row in rows)]
+    deliver("\n".join(line + mark for line, mark in zip(lines, marks, strict=True)))
 
 
 def _formatted(value: Any, is_group: bool) -> str:

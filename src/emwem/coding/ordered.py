@@ -221,6 +221,11 @@ class OrderedColumn(Coded):
         word = codes - self.value_codes - 1
         return Drawn(np.where(word < 0, units, _FIRST_WORD + word), self.is_null(codes) | np.isin(codes, self.unplaced))
 
+    def with_words(self, units: Integers, unread: Flags, cells: pa.Array) -> Integers:
+        """The units, with those of a word where an `unread` cell is one."""
+        word = np.where(unread, find_labels(cells, self.words), -1) if self.words else -1
+        return np.where(word < 0, units, _FIRST_WORD + word)
+
     def codes_of(self, drawn: Drawn) -> Integers:
         """The inverse of `draw`."""
         nulls = self.value_codes + 1 + self._words_of(drawn)

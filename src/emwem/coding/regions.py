@@ -1,11 +1,10 @@
-"""Conditions on codes: the rows that surely satisfy one, and those that may, wherever in their bins they lie."""
+"""Conditions and values on codes: what is sure of a row, and what may be, wherever in its bins it lies."""
 
-import dataclasses
 import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +12,9 @@ from emwem.coding.limits import MAX_UNITS
 from emwem.coding.ordered import Columns, Modelled, OrderedColumn, anchor_of, with_anchors
 from emwem.coding.scale import Scale
 from emwem.coding.text import Flags, Integers
-from emwem.sql import Box, Condition, tree
+from emwem.sql import Box, Condition, Formula, tree
 from emwem.sql.condition import is_shift_invariant
+from emwem.sql.functions import Span
 
 CodesByName = Mapping[str, Integers]
 UnitRange = tuple[Integers, Integers]
@@ -22,15 +22,12 @@ UnitRange = tuple[Integers, Integers]
 _MAX_CELLS_LISTED = 50_000
 _FAR = 2**60
 _GAP = "\0gap"
+_UNMERGED = (tree.IsBlank, tree.IsTrue, tree.Holds, tree.IsNull)
 
 
 def bound_to(condition: Condition, labels: Mapping[str, Collection[str]]) -> Condition:
     """The condition with labels spelled as in their columns, and with `id IS NULL` false, as IDs are made up."""
-
-    def never_blank(item: object) -> tree.Node | None:
-        return tree.Or(()) if isinstance(item, tree.IsBlank) and item.column.kind == "id" else None
-
-    return Condition(_rewritten(condition.root, never_blank), condition.text).with_labels(labels)
+    return Condition(tree.with_ids_filled(condition.root), condition.text).with_labels(labels)
 
 
 def reach(column: Modelled, open_ended: bool = False) -> UnitRange:
@@ -85,7 +82,7 @@ class Region:
     """A condition, judged on codes. A row's verdict depends on its own codes alone, and no codes make it raise."""
 
     def __init__(self, condition: Condition | None, columns: Columns) -> None:
-        root = _rewritten(condition.root, functools.partial(_on_gaps, columns)) if condition else tree.And(())
+        root = tree.rewritten(condition.root, functools.partial(_on_gaps, columns)) if condition else tree.And(())
         self._parts = [_Part(part, columns) for part in Condition(_with_ranges(root, columns), "").conjuncts()]
         self.names = list(dict.fromkeys(name for part in self._parts for name in part.names))
 
@@ -103,14 +100,49 @@ class Region:
         return sure, maybe
 
 
-class _Part:
+class _OnCodes:
+    def __init__(self, read: Collection[str], columns: Columns) -> None:
+        self._columns = columns
+        self._values = with_anchors((name for name in read if name in columns), columns)
+        self._gaps = [name for name in columns if name + _GAP in read]
+        self.names = list(dict.fromkeys(self._values + self._gaps))
+
+    def _boxes(self, codes: CodesByName, open_ended: bool) -> dict[str, Box]:
+        def ends(column: Modelled) -> UnitRange:
+            low, high = reach(column, open_ended)
+            if anchor_of(column) is not None:  # A row without a gap may have any value within the column's bounds.
+                low[column.ordered :], high[column.ordered :] = -_FAR, _FAR
+            return low, high
+
+        boxes = boxes_of(unit_ranges(self._values, codes, self._columns, ends), codes, self._columns)
+        for name in self._gaps:
+            column, mine = self._columns[name], codes[name]
+            low, high = (end[mine] for end in reach(column, open_ended))
+            boxes[name + _GAP] = column.box(low, high, mine >= column.ordered)
+        return boxes
+
+
+class Valued(_OnCodes):
+    """A formula, judged on codes."""
+
+    def __init__(self, formula: Formula, columns: Columns) -> None:
+        def merged(item: object) -> tree.Node | None:
+            return _with_ranges(item, columns) if isinstance(item, tree.And | tree.Or) else None
+
+        root = tree.rewritten(tree.rewritten(formula.root, functools.partial(_on_gaps, columns)), merged)
+        self._formula = replace(formula, root=root)
+        super().__init__([column.name for column in tree.columns_in(root)], columns)
+
+    def span(self, codes: CodesByName, open_ended: bool = False) -> Span:
+        return self._formula.span(self._boxes(codes, open_ended))
+
+
+class _Part(_OnCodes):
     """One conjunct of a region's condition."""
 
     def __init__(self, condition: Condition, columns: Columns) -> None:
-        self._condition, self._columns = condition, columns
-        self._values = with_anchors((name for name in self._condition.columns if name in self._columns), self._columns)
-        self._gaps = [name for name in self._columns if name + _GAP in self._condition.columns]
-        self.names = list(dict.fromkeys(self._values + self._gaps))
+        super().__init__(condition.columns, columns)
+        self._condition = condition
 
     @functools.cached_property
     def _listed(self) -> tuple[Flags, Flags] | None:
@@ -137,32 +169,21 @@ class _Part:
         true, false, null = self._condition.outcomes(self._boxes(codes, open_ended=False))
         return true & ~false & ~null, self._condition.outcomes(self._boxes(codes, open_ended=True)).can_be_true
 
-    def _boxes(self, codes: CodesByName, open_ended: bool) -> dict[str, Box]:
-        def ends(column: Modelled) -> UnitRange:
-            low, high = reach(column, open_ended)
-            if anchor_of(column) is not None:  # A row without a gap may have any value within the column's bounds.
-                low[column.ordered :], high[column.ordered :] = -_FAR, _FAR
-            return low, high
 
-        boxes = boxes_of(unit_ranges(self._values, codes, self._columns, ends), codes, self._columns)
-        for name in self._gaps:
-            column, mine = self._columns[name], codes[name]
-            low, high = (end[mine] for end in reach(column, open_ended))
-            boxes[name + _GAP] = column.box(low, high, mine >= column.ordered)
-        return boxes
-
-
-def _on_gaps(columns: Columns, item: object) -> tree.Node | None:
-    """A comparison of a date with its anchor, rewritten as one of their gap. None for any other item.
+def _on_gaps(columns: Columns, item: object) -> tree.Item | None:
+    """A comparison of a date with its anchor, or their difference, rewritten by their gap. None for any other item.
 
     Then `discharged - admitted <= 3` is settled by the gap's code, however wide the bins of `admitted` are.
     """
+    match item:
+        case tree.Call("+", (tree.Column(name, kind), tree.Call("-", (tree.Column(start),)))):
+            return tree.Column(name + _GAP, kind) if anchor_of(columns[name]) == start else None
     if not isinstance(item, tree.Compare) or len(pair := tree.columns_in(item)) != 2:
         return None
     for later, earlier in (pair, pair[::-1]):
         if anchor_of(columns[later.name]) == earlier.name and is_shift_invariant(item):
             gap = tree.Column(later.name + _GAP, later.kind)
-            compared: tree.Node = _rewritten(item, {later: gap, earlier: tree.Constant(0)}.get)
+            compared: tree.Node = tree.rewritten(item, {later: gap, earlier: tree.Constant(0)}.get)
             return compared
     return None
 
@@ -179,7 +200,7 @@ def _with_ranges(node: tree.Node, columns: Columns) -> tree.Node:
     parts, by_column = [], defaultdict(list)
     for part in _flattened(node):
         tested = tree.columns_in(part)
-        if len(tested) == 1 and not any(isinstance(each, tree.IsBlank | tree.IsTrue) for each in tree.walk(part)):
+        if len(tested) == 1 and not any(isinstance(each, _UNMERGED) for each in tree.walk(part)):
             by_column[tested[0]].append(part)
         else:
             parts.append(_with_ranges(part, columns))
@@ -208,12 +229,3 @@ def _as_ranges(node: tree.Node, column: tree.Column, scale: Scale) -> tree.Node:
     ranges = (tree.And((tree.Compare(low, "<=", column), tree.Compare(column, "<=", high))) for low, high in runs)
     # A condition that holds between two units only may still be true of real values, which can be finer.
     return tree.Or(tuple(ranges)) if runs else node
-
-
-def _rewritten(item: Any, replacement: Callable[[Any], object]) -> Any:
-    """A tree in which each outermost item that has a `replacement` is replaced."""
-    if isinstance(item, tuple):
-        return tuple(_rewritten(each, replacement) for each in item)
-    if not dataclasses.is_dataclass(item) or isinstance(item, type):
-        return item
-    return replacement(item) or type(item)(*(_rewritten(each, replacement) for each in vars(item).values()))

@@ -29,11 +29,11 @@ from emwem.coding.moments import Whitening
 from emwem.coding.ordered import Anchor, Bins, Columns, Modelled, OrderedColumn
 from emwem.coding.regions import Region
 from emwem.coding.respelling import Respelling
+from emwem.coding.rowwise import Grouping, RowQuery
 from emwem.coding.scale import Scale
 from emwem.coding.text import Floats, Integers, is_blank, positions, scalar, strings, take, tidy, to_arrow, to_numpy
 from emwem.marginals import Codes, Domain
-from emwem.sql import Condition, tree
-from emwem.sql.formula import Call
+from emwem.sql import Condition, Formula, tree
 
 BLANK, UNANCHORED = -2, -1
 """Where `BinOf` puts the rows that have no value, after its other cells."""
@@ -537,9 +537,11 @@ _PARTS = {
     Probe,
     DesignMatrix,
     Variable,
-    Call,
+    Formula,
+    Grouping,
+    RowQuery,
     *get_args(CellRequest),
-    *get_args(tree.Node | tree.Term),
+    *get_args(tree.Item),
 }
 
 

@@ -1,21 +1,32 @@
-"""Puts an estimate and its limits together."""
+"""Puts estimates and their limits together."""
 
 import functools
 import math
+from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from emwem.certificate import Certificate
-from emwem.coding.text import Floats
+from emwem.coding.text import Flags, Floats
 from emwem.marginals import Codes
-from emwem.queries.estimates import Estimates, SyntheticRows
-from emwem.queries.limits import Limits, Measured, certified, limits_from
-from emwem.queries.question import Question
+from emwem.notes import log
+from emwem.queries.aggregates import limits_of
+from emwem.queries.estimates import Groups, SyntheticRows
+from emwem.queries.limits import GAUSSIAN_95, Bound, Limits, Measured, certified, limits_from
+from emwem.queries.question import Question, read_statement
+from emwem.queries.results import Results, as_shown
+from emwem.sql import Statement
+from emwem.sql.statement import Aggregate, Output
 
 Answer = list[dict[str, Any]]
+LimitsFor = Callable[[Question, Groups, Floats, int], Limits]
+"""As `Answerer.limits`."""
 
-_FIELDS = ("estimate", "low", "high", "basis")
+_FIELDS = ("aggregate", "estimate", "low", "high", "typical", "basis", "pooled")
+_MAX_SLICES = 500
+"""Each combination of groups that are not plain columns takes a few milliseconds to bound."""
 
 
 class Answerer:
@@ -33,24 +44,35 @@ class Answerer:
         self._measured, self._certificate, self._certified_codes = measured, certificate, certified_codes
 
     def ask(self, sql: str) -> Answer:
-        question = Question.read(sql, self.rows.codebook)
-        estimates = self.rows.estimate(question, self.weights)
-        return answer(question, estimates, self.limits(question, estimates))
+        return answer(read_statement(sql, self.rows.codebook), self.rows, self.weights, self.limits)
 
-    def limits(self, question: Question, estimates: Estimates) -> Limits | None:
-        """The narrowest limits, or None if neither the measurements nor the certificate cover the question."""
+    def limits(self, question: Question, groups: Groups, estimates: Floats, parts: int = 1) -> Limits:
+        """The narrowest limits for each of `groups`, or NaN. Each fails at most once in 20 times `parts`."""
+        return self._from_marginals(question, groups, estimates, parts)
+
+    def _from_marginals(self, question: Question, groups: Groups, estimates: Floats, parts: int) -> Limits:
+        found, places = unlimited(len(groups)), groups.places(question)
+        values = np.array([*map(groups.values, question.derived), 0.0 * places])
+        _, firsts, slices = np.unique(np.fmin(values, np.inf), True, True, axis=1)
+        for at, first in enumerate(firsts.tolist() if len(firsts) <= _MAX_SLICES else ()):
+            plain, mine = question.where_groups_are(values[:-1, first].tolist()), np.flatnonzero(slices.ravel() == at)
+            limits = self._on_codes(plain, means_of(plain, places[mine], estimates[mine]), parts)
+            for whole, own in zip(found, limits or (), strict=False):
+                whole[mine] = own[places[mine]]
+        return found
+
+    def _on_codes(self, question: Question, means: Floats, parts: int) -> Limits | None:
+        """For each combination of the groups' codes. None if neither the measurements nor the certificate cover it."""
         grid, columns = question.marginal(), question.columns
         if grid is None or not self._measured.covers(()) or question.sums_a_guess:
             return None
-        means = means_of(question, estimates)
-        candidates = [
-            limits_from(bound, question, grid, means, measured=True) for bound in self._measured.bounds(columns, grid)
-        ]
+        bounds = [(bound, True) for bound in self._measured.bounds(columns, grid)]
         if bound := certified(self._certificate, self._certified_codes, columns, grid, self._measured.total()):
-            narrowed = self._measured.narrowed(bound, columns, grid)
-            candidates.append(limits_from(narrowed, question, grid, means, measured=False))
-        if not candidates:
+            bounds.append((self._measured.narrowed(bound, columns, grid), False))
+        if not bounds:
             return None
+        factor = widening(parts, self._measured.laplace)
+        candidates = (limits_from(widened(each, factor), question, grid, means, measured=own) for each, own in bounds)
         best = functools.reduce(Limits.or_narrower, candidates)
         if question.query.aggregate != "count":
             return best
@@ -59,46 +81,90 @@ class Answerer:
         )
 
 
-def means_of(question: Question, estimates: Estimates) -> Floats:
-    """For each combination of the group columns' codes, a value near its mean."""
+def unlimited(size: int) -> Limits:
+    return Limits(np.full(size, np.nan), np.full(size, np.nan), np.full(size, np.inf), np.zeros(size, bool))
+
+
+def widening(parts: int, laplace: bool = False) -> float:
+    """What turns a margin that fails once in 20 times into one that fails once in 20 times `parts`."""
+    return math.log(20 * parts, 20) if laplace else NormalDist().inv_cdf(1 - 0.025 / parts) / GAUSSIAN_95
+
+
+def widened(bound: Bound, factor: float) -> Bound:
+    def wider(weights: Floats) -> tuple[Floats, Floats]:
+        centre, margin = bound(weights)
+        return centre, factor * margin
+
+    return wider
+
+
+def means_of(question: Question, places: Any, estimates: Floats) -> Floats:
+    """For each combination of the group columns' codes, a value near its mean. `places` are those of the estimates."""
     middle = sum(question.value_range) / 2
     means = np.full(math.prod(question.group_shape), middle)
     if question.query.aggregate == "avg":
-        means[_places(question, estimates)] = np.where(np.isnan(estimates.values), middle, estimates.values)
+        means[places] = np.where(np.isnan(estimates), middle, estimates)
     return means
 
 
-def answer(question: Question, estimates: Estimates, limits: Limits | None, *, checked: bool = False) -> Answer:
-    """A row for each group: its values, estimate, limits and basis. `checked` marks a live session's answer."""
-    values, whole = estimates.values, question.query.aggregate == "count"
-    values = np.rint(values) if whole else values
-    low = high = np.full(len(values), np.nan)
-    measured = np.zeros(len(values), bool)
-    if limits is not None:
-        places = _places(question, estimates)
-        # The estimate and the limits have different sources. Widening to include it can only add to the coverage.
-        low, high = np.fmin(limits.low[places], values), np.fmax(limits.high[places], values)
-        low, high = (np.floor(low), np.ceil(high)) if whole else (low, high)
-        measured = limits.measured[places]
-    bases = ["checked" if checked else "measured" if each else "model" for each in measured.tolist()]
-    columns = {_key(name, question): group for name, group in estimates.groups.items()}
-    columns |= zip(_FIELDS, (*(_plain(each, whole) for each in (values, low, high)), bases), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+def answer(statement: Statement, rows: SyntheticRows, weights: Floats, limits: LimitsFor) -> Answer:
+    """An entry for each group and output: the group's values, the estimate, its limits and their basis."""
+    for message in statement.unpublished:
+        log.warning("%s", message)
+    groups = rows.grouped(statement.where, tuple(statement.groups.values()))
+    aggregates = {name: part for name, part in statement.parts.items() if isinstance(part, Aggregate)}
+    results = Results(statement, groups, {name: groups.aggregate(a, weights) for name, a in aggregates.items()}).kept()
+    groups = results.groups
+    if not len(groups):
+        return []
+
+    @functools.cache
+    def of_aggregate(name: str, parts: int) -> Limits:
+        def of_question(question: Question, parts: int) -> Limits:
+            return limits(question, groups, groups.estimate(question, weights), parts)
+
+        return limits_of(aggregates[name], rows.codebook, of_question, parts)
+
+    keys = {_key(name, statement): results.shown(group) for name, group in statement.groups.items()}
+    columns = [_entries(statement, output, results, of_aggregate) for output in statement.outputs]
+    return [
+        {key: values[at] for key, values in keys.items()}
+        | ({"aggregate": output.name} if len(columns) > 1 else {})
+        | {field: values[at] for field, values in entries.items()}
+        | ({"pooled": True} if is_pooled or statement.unpublished else {})
+        for at, is_pooled in enumerate(results.pooled().tolist())
+        for output, entries in zip(statement.outputs, columns, strict=True)
+    ]
 
 
-def _places(question: Question, estimates: Estimates) -> Any:
-    """The position of each estimated group among all combinations of the group columns' codes."""
-    return np.ravel_multi_index(estimates.codes, question.group_shape) if estimates.codes else np.zeros(1, np.int64)
+def _entries(
+    statement: Statement, output: Output, results: Results, of_aggregate: Callable[[str, int], Limits]
+) -> dict[str, list[Any]]:
+    """The output's fields, for each group. Its aggregates share out the chance that a limit fails."""
+    names = statement.aggregates(output.bounded_as)
+    limits = {name: of_aggregate(name, len(names)) for name in names}
+    ends = {n: (np.fmax(e.low, -np.inf), np.fmin(e.high, np.inf)) for n, e in limits.items()}
+    values, (low, high) = results.span(output.formula)[0], results.span(output.bounded_as, ends)
+    unknown: Flags = np.any([np.isnan(each.low) & np.isnan(each.high) for each in limits.values()], axis=0)
+    alone = names.get(output.formula.name or "")
+    if whole := alone is not None and alone.function == "count":
+        values = np.rint(values)
+    # The estimate and the limits have different sources. Widening to include it can only add to the coverage.
+    low, high = (np.where(unknown, np.nan, end) for end in (np.fmin(low, values), np.fmax(high, values)))
+    if whole or output.formula.kind == "date":
+        low, high = np.floor(low), np.ceil(high)
+    if whole and statement.unpublished:
+        values = np.where(values > 0, values, np.nan)
+    measured = np.all([each.measured for each in limits.values()], axis=0)
+    shown = {"estimate": values, "low": low, "high": high}
+    return {field: as_shown(each, output.formula, whole) for field, each in shown.items()} | {
+        "basis": ["measured" if each else "model" for each in measured.tolist()]
+    }
 
 
-def _plain(numbers: Floats, whole: bool) -> list[int | float | None]:
-    """JSON numbers. Twelve digits hide the rounding of weighted sums, so that a constant's mean is that constant."""
-    return [None if math.isnan(n) else int(n) if whole else float(f"{n + 0.0:.12g}") for n in numbers.tolist()]
-
-
-def _key(name: str, question: Question) -> str:
-    """A group column's key in the answer. One that is called `low` gets a prefix, so the limit cannot overwrite it."""
+def _key(name: str, statement: Statement) -> str:
+    """A group's key in the answer. One that is called `low` gets a prefix, so the limit cannot overwrite it."""
     key = name
-    while key in _FIELDS or (key != name and key in question.query.groups):
+    while key in _FIELDS or (key != name and key in statement.groups):
         key = "t." + key
     return key

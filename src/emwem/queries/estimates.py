@@ -1,5 +1,7 @@
 """A query's result on weighted synthetic rows, with SQL's meaning."""
 
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,25 +11,15 @@ import pyarrow.compute as pc
 
 from emwem.coding.columns import Drawn
 from emwem.coding.ordered import OrderedColumn
-from emwem.coding.scale import as_json
+from emwem.coding.rowwise import point_box
 from emwem.coding.text import Flags, Floats, Integers, strings, to_numpy
 from emwem.queries.question import Question
 from emwem.schema import Codebook
-from emwem.sql import Box, Condition
+from emwem.sql import Box, Condition, Formula, tree
+from emwem.sql.statement import Aggregate
 
 _BLANK = np.iinfo(np.int64).max
 _MAX_KEYS_LISTED = 2**20
-
-
-class Estimates(NamedTuple):
-    """A query's result: an entry for each group that has rows, in order of the groups' values with blanks last."""
-
-    groups: dict[str, list[Any]]
-    """For each group column, each group's value, ready for JSON."""
-    codes: tuple[Integers, ...]
-    """For each group column, the code of each group's value."""
-    values: Floats
-    """The aggregate of each group, or NaN where SQL gives NULL."""
 
 
 class _Levels(NamedTuple):
@@ -43,59 +35,54 @@ class SyntheticRows:
     table: pa.Table
     _levels: dict[str, _Levels] = field(default_factory=dict)
 
-    def estimate(self, question: Question, weights: Floats) -> Estimates:
-        query = question.query
-        chosen = np.flatnonzero(self._matching(query.where, len(weights)))
-        group_of, examples = self._grouped(query.groups, chosen)
-        weights, size = weights[chosen], len(examples) if query.groups else 1
-        if query.column is not None:
-            distinct, of_rows = self._column(query.column)
-            weights = np.where(distinct.blank[of_rows[chosen]], 0, weights)
-        values = counts = np.bincount(group_of, weights, size).astype(np.float64)
-        if query.column is not None and query.aggregate != "count":
-            numbers = np.asarray(self._box(query.column).low, np.float64)[of_rows[chosen]]
-            sums = np.where(counts > 0, np.bincount(group_of, weights * numbers, size), np.nan)
-            values = sums if query.aggregate == "sum" else sums / np.where(counts > 0, counts, 1)
-        shown = {name: self._shown(name, examples) for name in query.groups}
-        return Estimates({name: each[0] for name, each in shown.items()}, tuple(c for _, c in shown.values()), values)
-
-    def _matching(self, where: Condition | None, size: int) -> Flags:
-        matching = np.ones(size, bool)
-        for part in where.conjuncts() if where else ():
-            if len(part.columns) == 1:
-                [name] = part.columns
-                matching &= part.outcomes({name: self._box(name)}).can_be_true[self._column(name).of_rows]
+    def grouped(self, where: Condition | None, formulas: Sequence[Formula]) -> "Groups":
+        chosen = np.flatnonzero(self.matching(where))
+        keys, groups = np.zeros(len(chosen), np.int64), 1
+        for formula in formulas:
+            if formula.name is None:
+                distinct, places = np.unique(self.values(formula)[chosen], return_inverse=True)
             else:
-                boxes = {
-                    name: Box(*(np.asarray(each)[self._column(name).of_rows] for each in self._box(name)))
-                    for name in part.columns
-                }
-                matching &= part.outcomes(boxes).can_be_true
-        return matching
-
-    def _grouped(self, names: tuple[str, ...], chosen: Integers) -> tuple[Integers, Integers]:
-        """The group of each chosen row, and one row of each group."""
-        keys, groups = np.zeros(len(chosen), np.int64), min(1, len(chosen))
-        for name in names:
-            distinct, of_rows = self._column(name)
-            keys = keys * len(distinct.units) + of_rows[chosen]
-            if (possible := groups * len(distinct.units)) <= _MAX_KEYS_LISTED:
+                (distinct, _), of_rows = self._column(formula.name)
+                places = of_rows[chosen]
+            keys = keys * len(distinct) + places
+            if (possible := groups * len(distinct)) <= _MAX_KEYS_LISTED:
                 keys = (np.cumsum(np.bincount(keys, minlength=possible) > 0) - 1)[keys]
             else:
                 keys = np.unique(keys, return_inverse=True)[1]
             groups = int(keys.max(initial=-1)) + 1
-        examples = np.zeros(groups, np.int64)
-        examples[keys] = chosen
-        return keys, examples
+        of_rows, examples = np.full(self.table.num_rows, -1), np.zeros(groups, np.int64)
+        of_rows[chosen], examples[keys] = keys, chosen
+        return Groups(self, examples, of_rows)
 
-    def _shown(self, name: str, rows: Integers) -> tuple[list[Any], Integers]:
-        column, (distinct, of_rows) = self.codebook.modelled[name], self._column(name)
-        drawn = Drawn(distinct.units[of_rows[rows]], distinct.blank[of_rows[rows]])
-        return list(map(as_json, column.typed(drawn).to_pylist())), column.codes_of(drawn)
+    def matching(self, where: Condition | None) -> Flags:
+        matching = np.ones(self.table.num_rows, bool)
+        for part in tree.as_published(where).conjuncts() if where else ():
+            matching &= self._each_row(part.columns, functools.partial(_holds, part))
+        return matching
 
-    def _box(self, name: str) -> Box:
-        units, blank = self._column(name).distinct
-        return self.codebook.modelled[name].box(units, units, blank)
+    def values(self, formula: Formula) -> Floats:
+        """The formula's value in each row, with NaN for a blank."""
+        published, names = tree.as_published(formula), [column.name for column in formula.columns]
+        return np.asarray(self._each_row(names, lambda boxes: published.span(boxes).low), np.float64)
+
+    def cells(self, question: Question) -> tuple[Integers, Floats]:
+        """What `question.rowwise` gives for these rows."""
+        assert question.rowwise is not None
+        rows = {name: self.drawn(name, slice(None)) for name in question.rowwise.columns}
+        return question.rowwise.of_rows(rows, self.table.num_rows)
+
+    def drawn(self, name: str, rows: Integers | slice) -> Drawn:
+        distinct, of_rows = self._column(name)
+        return Drawn(distinct.units[of_rows[rows]], distinct.blank[of_rows[rows]])
+
+    def _each_row(self, names: Sequence[str], work: Callable[[dict[str, Box]], Any]) -> Any:
+        """`work` on the rows' values. With one column, it is done once for each distinct value."""
+        if len(names) == 1:
+            distinct, of_rows = self._column(names[0])
+            found = work({names[0]: point_box(self.codebook.modelled[names[0]], distinct)})
+            return np.broadcast_to(found, len(distinct.units))[of_rows]
+        boxes = {name: point_box(self.codebook.modelled[name], self.drawn(name, slice(None))) for name in names}
+        return np.broadcast_to(work(boxes), self.table.num_rows)
 
     def _column(self, name: str) -> _Levels:
         if name not in self._levels:
@@ -112,3 +99,103 @@ class SyntheticRows:
             blank = np.bincount(of_rows, null, len(distinct)) > 0
             self._levels[name] = _Levels(Drawn(np.where(distinct == _BLANK, 0, distinct), blank), of_rows)
         return self._levels[name]
+
+
+def _holds(condition: Condition, boxes: dict[str, Box]) -> Flags:
+    return condition.outcomes(boxes).can_be_true
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The groups that have synthetic rows, in order of their values with blanks last. Without GROUP BY there is one."""
+
+    rows: SyntheticRows
+    examples: Integers
+    """One row of each group."""
+    of_rows: Integers
+    """Each row's group, or -1 if it fails WHERE."""
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def only(self, kept: Integers) -> "Groups":
+        """These groups, in this order."""
+        places = np.full(len(self) + 1, -1)
+        places[kept] = np.arange(len(kept))
+        return Groups(self.rows, self.examples[kept], places[self.of_rows])
+
+    def values(self, formula: Formula) -> Floats:
+        return self.rows.values(formula)[self.examples]
+
+    def drawn(self, name: str) -> Drawn:
+        return self.rows.drawn(name, self.examples)
+
+    def places(self, question: Question) -> Integers:
+        """Each group's position among all combinations of the codes of the question's plain groups."""
+        codes = [question.codebook.modelled[name].codes_of(self.drawn(name)) for name in question.groups]
+        return np.asarray(np.ravel_multi_index(codes, question.group_shape) if codes else 0 * self.examples)
+
+    def cells(self, question: Question) -> Integers:
+        """Each group's cell in `question.rowwise`, or -1."""
+        assert question.rowwise is not None
+        return question.rowwise.cells_of({name: self.drawn(name) for name in question.rowwise.columns}, len(self))
+
+    def estimate(self, question: Question, weights: Floats) -> Floats:
+        query = question.query
+        return self.aggregate(Aggregate(query.aggregate, query.value, query.groups, query.where), weights)
+
+    def aggregate(self, aggregate: Aggregate, weights: Floats) -> Floats:
+        """Each group's result, or NaN where SQL gives NULL."""
+        whole = self.rows.grouped(aggregate.condition, aggregate.groups)
+        if not len(whole):
+            return np.full(len(self), 0.0 if aggregate.function == "count" else np.nan)
+        values, of_rows = np.ones(len(weights)), whole.of_rows
+        if (value := aggregate.value) is not None and value.name is not None and aggregate.function == "count":
+            values = np.where(self.rows.drawn(value.name, slice(None)).blank, np.nan, 1)
+        elif value is not None:
+            values = self.rows.values(value)
+        used = np.flatnonzero((of_rows >= 0) & ~np.isnan(values))
+        results = _results(aggregate, of_rows[used], values[used], weights[used], len(whole) + 1)
+        # An example may fail the aggregate's own filter, so its group is found by one that passes.
+        wide = self.rows.grouped(aggregate.where, aggregate.groups) if aggregate.filters else whole
+        places = np.full(len(wide) + 1, -1)
+        places[wide.of_rows[of_rows >= 0]] = of_rows[of_rows >= 0]
+        return results[places[wide.of_rows[self.examples]] if aggregate.groups else 0 * self.examples]
+
+
+def _results(aggregate: Aggregate, groups: Integers, values: Floats, weights: Floats, size: int) -> Floats:
+    counts = np.bincount(groups, weights, size).astype(np.float64)
+    if aggregate.function == "count":
+        return counts
+    counts = np.where(counts > 0, counts, np.nan)
+    if aggregate.function.startswith("quantile"):
+        return _quantiles(aggregate, groups, values, weights, counts)
+    with np.errstate(all="ignore"):
+        sums = np.bincount(groups, weights * values, size) + 0 * counts
+        if aggregate.function in ("sum", "avg"):
+            return np.asarray(sums if aggregate.function == "sum" else sums / counts)
+        deviations = values - (sums / counts)[groups]
+        squares = np.bincount(
+            groups, weights * np.where(np.abs(deviations) > 1e-12 * np.abs(values), deviations, 0) ** 2, size
+        )
+        free = counts - (aggregate.function == "var_samp")
+        return np.where(free > 1e-9, squares / free, np.nan)
+
+
+def _quantiles(aggregate: Aggregate, groups: Integers, values: Floats, weights: Floats, counts: Floats) -> Floats:
+    if not len(values):
+        return counts
+    order, sizes = np.lexsort((values, groups)), np.bincount(groups, minlength=len(counts))
+    # Each group's weights are scaled to a mean of 1, so that equal weights give SQL's own ranks.
+    ranks, ends = np.cumsum((weights * (sizes / counts)[groups])[order]), np.cumsum(sizes)
+
+    def at(rank: Floats) -> Floats:
+        found = np.clip(np.searchsorted(ranks, ends - sizes + rank + 0.5), ends - sizes, ends - 1)
+        return np.where(sizes > 0, values[order[found]], np.nan)
+
+    if aggregate.function == "quantile_disc":
+        rank = np.maximum(np.ceil(aggregate.share * sizes - 1e-9) - 1, 0)
+        return at(rank + {0.0: -np.inf, 1.0: np.inf}.get(aggregate.share, 0))
+    rank = aggregate.share * (sizes - 1)
+    below = at(np.floor(rank))
+    return np.asarray(below + (at(np.ceil(rank)) - below) * (rank % 1))

@@ -97,7 +97,7 @@ class Measured:
     def __init__(self, codebook: Codebook, measurements: Sequence[Measurement], laplace: bool) -> None:
         self._domain = codebook.domain
         self._measurements = [_allowing_for_selection(each, codebook) for each in measurements]
-        self._sigmas = _LAPLACE_95 if laplace else GAUSSIAN_95
+        self.laplace, self._sigmas = laplace, _LAPLACE_95 if laplace else GAUSSIAN_95
         self._parts: dict[Marginal, tuple[Floats, float]] = {}
 
     def covers(self, columns: Sequence[int]) -> bool:

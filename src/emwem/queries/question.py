@@ -2,20 +2,36 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from emwem.coding.ordered import Modelled, OrderedColumn, anchor_of
-from emwem.coding.regions import CodesByName, bound_to, code_grid, reach
+from emwem.coding.columns import ROLLED_UP, LabelColumn
+from emwem.coding.ordered import Modelled, anchor_of
+from emwem.coding.regions import CodesByName, Valued, code_grid, reach
 from emwem.coding.requests import Partition
-from emwem.coding.text import Flags, Floats, Integers
+from emwem.coding.rowwise import RowQuery, row_query, whole_span
+from emwem.coding.text import Flags, Floats
 from emwem.schema.codebook import Codebook
-from emwem.sql import Box, Condition, Query, parse_query, tree
+from emwem.sql import Box, Condition, Formula, Query, Statement, parse_statement, tree
 
 MAX_QUESTION_CELLS = 200_000
-_UNKNOWN_LABEL = np.array(["\0"], dtype=object)
+_UNKNOWN_LABEL = np.array([tree.UNKNOWN_LABEL], dtype=object)
+
+
+def read_statement(sql: str, codebook: Codebook) -> Statement:
+    pooled = {name: pooled_labels(column) for name, column in codebook.modelled.items()}
+    return parse_statement(sql, codebook.kinds, codebook.labels, pooled)
+
+
+def pooled_labels(column: Modelled) -> dict[str, str]:
+    """The labels that stand for unpublished ones, each with the prefix that those share."""
+    if not isinstance(column, LabelColumn):
+        return {}
+    rolled = {label: label.removesuffix(ROLLED_UP) for label in column.labels if label.endswith(ROLLED_UP)}
+    return (rolled if column.prefixes else {}) | ({} if column.pooled is None else {column.pooled: ""})
 
 
 class Bracket(NamedTuple):
@@ -60,29 +76,49 @@ class Grid:
 
 @dataclass(frozen=True, eq=False)
 class Question:
+    """Its grids need groups that are plain columns. `where_groups_are` turns the others into conditions."""
+
     query: Query
     codebook: Codebook
 
-    @classmethod
-    def read(cls, sql: str, codebook: Codebook) -> Self:
-        query = parse_query(sql, codebook.kinds)
-        column = query.column if query.column in codebook.modelled else None
-        where = query.where and bound_to(query.where, codebook.labels)
-        return cls(replace(query, column=column, where=where, name=""), codebook)
+    @functools.cached_property
+    def rowwise(self) -> RowQuery | None:
+        """The query on exact values, unless its groups cannot be listed."""
+        return row_query(self.query, self.codebook.modelled, MAX_QUESTION_CELLS)
+
+    @functools.cached_property
+    def groups(self) -> tuple[str, ...]:
+        """The groups that are plain columns."""
+        return tuple(group.name for group in self.query.groups if group.name is not None)
+
+    @functools.cached_property
+    def derived(self) -> tuple[Formula, ...]:
+        """The other groups."""
+        return tuple(group for group in self.query.groups if group.name is None)
+
+    def where_groups_are(self, values: Sequence[float]) -> "Question":
+        """The question about the rows whose `derived` groups have these values."""
+        tests = [
+            tree.IsNull(group.root) if math.isnan(value) else tree.Holds(group.root, "=", tree.Constant(value))
+            for group, value in zip(self.derived, values, strict=True)
+        ]
+        where = Condition(tree.And((*tests, self.query.where.root if self.query.where else tree.ALWAYS)), "")
+        plain = tuple(group for group in self.query.groups if group.name is not None)
+        return Question(replace(self.query, groups=plain, where=where), self.codebook) if tests else self
 
     @functools.cached_property
     def condition(self) -> Condition | None:
         """Which rows are aggregated: those that pass WHERE and have a value."""
-        where, name = self.query.where, self.query.column
-        if name is None:
+        where, value = self.query.where, self.query.value
+        if value is None:
             return where
-        filled = tree.Not(tree.IsBlank(tree.Column(name, self.codebook.kinds[name])))
+        filled = tree.Not(tree.is_null(value.root))
         return Condition(tree.And((filled, where.root) if where else (filled,)), "")
 
     @functools.cached_property
     def names(self) -> list[str]:
         """The columns whose codes matter, groups first."""
-        return list(dict.fromkeys([*self.query.groups, *self.cells.region.names]))
+        return list(dict.fromkeys([*self.groups, *self.cells.region.names, *self._valued.names]))
 
     @functools.cached_property
     def columns(self) -> tuple[int, ...]:
@@ -90,18 +126,22 @@ class Question:
 
     @functools.cached_property
     def group_shape(self) -> tuple[int, ...]:
-        return tuple(self.codebook.modelled[name].size for name in self.query.groups)
+        return tuple(self.codebook.modelled[name].size for name in self.groups)
 
     @functools.cached_property
     def value_range(self) -> tuple[float, float]:
-        low, high = self._values
-        return float(low.min()), float(high.max())
+        """The least and greatest value that is summed, which are infinite if nothing bounds them."""
+        low, high, _ = whole_span(self._summed, self.codebook.modelled)
+        if math.prod(self.codebook.modelled[name].size for name in self._valued.names) <= MAX_QUESTION_CELLS:
+            low, high, _ = self._valued.span(code_grid(self._valued.names, self.codebook.modelled))
+        return (0.0, 0.0) if np.isnan(low).all() else (float(np.nanmin(low)), float(np.nanmax(high)))
 
     @property
     def sums_a_guess(self) -> bool:
-        """Whether the summed column came out constant, so that nothing limits the other values that noise may hide."""
-        column = self.codebook.ordered_columns.get(self._summed or "")
-        return column is not None and column.low == column.high and not {"min", "max"} <= set(column.declared)
+        """Whether nothing limits the values, as when a column came out constant and noise may hide others."""
+        column = self.codebook.ordered_columns.get(self._summed.name or "")
+        is_guess = column is not None and column.low == column.high and not {"min", "max"} <= set(column.declared)
+        return is_guess or not np.isfinite(self.value_range).all()
 
     def hidden(self, centres: Floats | None) -> tuple[Floats, Floats]:
         """For each group, how far rows with hidden blanks or labels may put the truth below the codes', and above.
@@ -112,18 +152,16 @@ class Question:
         for name in self.names:
             if not (column := self.codebook.modelled[name]).hidden:
                 continue
-            least, greatest = (
-                (each[column.unfit_code] for each in self._values) if name == self._summed else self.value_range
-            )
+            least, greatest = self.value_range
+            if [name] == self._valued.names == [self._summed.name]:
+                least, greatest = map(float, self._values({name: np.array(column.unfit_code)}))
             middle = 0.0 if centres is None else centres.reshape(self.group_shape)
             up, down = (
                 (1.0, 0.0) if centres is None else (np.maximum(greatest - middle, 0), np.maximum(middle - least, 0))
             )
             counted, belongs = self._admits(column)
-            if name in self.query.groups:
-                counted = counted & (
-                    code_grid(list(self.query.groups), self.codebook.modelled)[name] == column.unfit_code
-                )
+            if name in self.groups:
+                counted = counted & (code_grid(list(self.groups), self.codebook.modelled)[name] == column.unfit_code)
                 belongs = False
             less += column.hidden * (np.where(counted, up, 0) + np.where(belongs, down, 0))
             more += column.hidden * (np.where(counted, down, 0) + np.where(belongs, up, 0))
@@ -151,50 +189,49 @@ class Question:
         if not self._can_list(shape):
             return None
         codes = code_grid(self.names, self.codebook.modelled)
-        return self._grid(shape, codes, *self.cells.region.verdicts(codes), codes.get(self._summed or "", np.array(0)))
+        return self._grid(shape, codes, *self.cells.region.verdicts(codes), self._values(codes))
 
     @functools.cached_property
     def partition(self) -> Grid | None:
-        """The grid of `cells`, unless they are too many."""
+        """The grid of `cells`, unless they are too many, or the value rests on several columns."""
         shape = self.cells.shape
-        if not self._can_list(shape):
+        if not self._can_list(shape) or len(self._valued.names) > 1:
             return None
         *groups, in_doubt, value = np.ix_(*map(np.arange, shape))
-        filled = value < (self.codebook.modelled[self._summed].value_codes if self._summed else 1)
-        codes = dict(zip(self.query.groups, groups, strict=True))
-        return self._grid(shape, codes, filled & (in_doubt == 0), filled, value)
+        value_codes = dict.fromkeys(self._valued.names, value)
+        filled = ~np.isnan(self._valued.span(value_codes).low)
+        codes = dict(zip(self.groups, groups, strict=True))
+        return self._grid(shape, codes, filled & (in_doubt == 0), filled, self._values(value_codes))
 
     @functools.cached_property
     def cells(self) -> Partition:
         """The coarsest partition of rows that answers the question. It stays small however many columns are named."""
-        return Partition(self.codebook.encoding.modelled, self.condition, self.query.groups, self._summed)
-
-    @property
-    def _summed(self) -> str | None:
-        return None if self.query.aggregate == "count" else self.query.column
+        summed = next(iter(self._valued.names), None)
+        return Partition(self.codebook.encoding.modelled, self.condition, self.groups, summed)
 
     @functools.cached_property
-    def _values(self) -> Bracket:
-        """The least and greatest value of each code of the summed column."""
-        if self._summed is None:
-            return Bracket(np.ones(1), np.ones(1))
-        column = self.codebook.modelled[self._summed]
-        if not isinstance(column, OrderedColumn):
-            truths = np.minimum(np.arange(column.size), 1.0)
-            return Bracket(truths, truths)
-        bounds = np.full(column.size, column.low), np.full(column.size, column.high)
-        return Bracket(*map(column.scale.values, reach(column) if column.anchor is None else bounds))
+    def _summed(self) -> Formula:
+        is_count = self.query.aggregate == "count"
+        return Formula.of(tree.Constant(1)) if is_count or self.query.value is None else self.query.value
+
+    @functools.cached_property
+    def _valued(self) -> Valued:
+        return Valued(self._summed, self.codebook.modelled)
+
+    def _values(self, codes: CodesByName) -> Bracket:
+        """The least and greatest value in each cell. A cell of blanks gets the whole range."""
+        (low, high, _), (least, greatest) = self._valued.span(codes), self.value_range
+        return Bracket(np.where(np.isnan(low), least, low), np.where(np.isnan(low), greatest, high))
 
     def _can_list(self, shape: tuple[int, ...]) -> bool:
         # A date that is modelled as a gap has no code of its own to group by.
-        gaps = any(anchor_of(self.codebook.modelled[name]) for name in self.query.groups)
-        return not gaps and math.prod(shape) <= MAX_QUESTION_CELLS and len(shape) <= 20
+        gaps = any(anchor_of(self.codebook.modelled[name]) for name in self.groups)
+        return not gaps and not self.derived and math.prod(shape) <= MAX_QUESTION_CELLS and len(shape) <= 20
 
-    def _grid(self, shape: tuple[int, ...], codes: CodesByName, sure: Flags, maybe: Flags, value: Integers) -> Grid:
-        for name in self.query.groups:
+    def _grid(self, shape: tuple[int, ...], codes: CodesByName, sure: Flags, maybe: Flags, values: Bracket) -> Grid:
+        for name in self.groups:
             # A group is one value, and the rows of a wider bin may all have another.
             column = self.codebook.modelled[name]
             alone = np.equal(*reach(column)) | column.is_null(np.arange(column.size))
             sure = sure & alone[codes[name]]
-        values = Bracket(self._values.low[value], self._values.high[value])
-        return Grid(shape, len(self.query.groups), sure, maybe, values)
+        return Grid(shape, len(self.groups), sure, maybe, values)

@@ -18,7 +18,7 @@ from emwem.coding.text import Floats, defused, scalar, strings, to_arrow
 from emwem.errors import RefusedError
 from emwem.schema.spec import ColumnSpec
 from emwem.sql import Formula, parse_formula
-from emwem.sql.formula import rounded
+from emwem.sql.functions import rounded
 
 _TYPES_OF = {
     "number": ("number", "integer", "duration"),

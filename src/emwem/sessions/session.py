@@ -20,10 +20,11 @@ from emwem.errors import RefusedError
 from emwem.notes import log
 from emwem.privacy import Accountant, Budget, checked_delta, checked_epsilon
 from emwem.queries import Answer, answer
-from emwem.queries.answering import means_of
-from emwem.queries.estimates import Estimates, SyntheticRows
+from emwem.queries.aggregates import questions_in
+from emwem.queries.answering import means_of, widened, widening
+from emwem.queries.estimates import Groups, SyntheticRows
 from emwem.queries.limits import GAUSSIAN_95, Limits, brackets, limits_from
-from emwem.queries.question import Question
+from emwem.queries.question import Question, read_statement
 from emwem.releases import Contents, Release
 from emwem.saving import PaidRun, Rescue, load_kernels
 from emwem.schema import Schema
@@ -118,20 +119,25 @@ class Session:
     def _answer(self, sql: str) -> Answer:
         if not self._is_open:
             raise RefusedError("This session is over. Ask the release that `session.release()` gives.")
-        question = Question.read(sql, self._rows.codebook)
-        estimates = self._estimates(question)
-        finding = self._examined(sql, question, estimates)
-        if finding is not None and finding.sigma is not None:
-            estimates = self._estimates(question)
-        limits = self._answerer.limits(question, estimates)
-        if finding is None:
-            return answer(question, estimates, limits)
-        own = self._limits(question, estimates, finding)
-        if limits is not None:
+        statement = read_statement(sql, self._rows.codebook)
+        findings = {each.query: self._examined(sql, each) for each in questions_in(statement, self._rows.codebook)}
+
+        def limits_for(question: Question, groups: Groups, estimates: Floats, parts: int) -> Limits:
+            limits = self._answerer.limits(question, groups, estimates, parts)
+            if (finding := findings.get(question.query)) is None:
+                return limits
+            places = groups.places(question)
+            own = self._limits(question, means_of(question, places, estimates), finding, parts)
+            own = Limits._make(each[places] for each in own)
             # The release's limits may be narrower. They are no use if the table has changed since.
             agree = (limits.low <= own.high) & (own.low <= limits.high)
-            own = own.or_narrower(limits._replace(margin=np.where(agree, limits.margin, np.inf)))
-        return answer(question, estimates, own, checked=finding.sigma is None)
+            return own.or_narrower(limits._replace(margin=np.where(agree, limits.margin, np.inf)))
+
+        rows = answer(statement, self._synthetic_rows(), self._learner.rows.weights, limits_for)
+        if None in findings.values():
+            return rows
+        checked = any(each is not None and each.sigma is None for each in findings.values())
+        return [row | {"basis": "checked" if checked else "measured"} for row in rows]
 
     def release(self) -> Release:
         """End the session, and give the release with all that it learned and a receipt for both."""
@@ -152,21 +158,20 @@ class Session:
             self._rows = SyntheticRows(codebook, pa.concat_tables([self._rows.table, added]))
         return self._rows
 
-    def _estimates(self, question: Question) -> Estimates:
-        return self._synthetic_rows().estimate(question, self._learner.rows.weights)
-
-    def _examined(self, sql: str, question: Question, estimates: Estimates) -> Finding | None:
-        if question.partition is None:
+    def _examined(self, sql: str, question: Question) -> Finding | None:
+        if question.partition is None or question.sums_a_guess:
             log.warning("This answer is not checked, as its groups are too fine. Group by fewer columns, or others.")
             return None
         had_updates = self.updates_left
-        wanted = brackets(question, question.partition, means_of(question, estimates))
+        groups = self._synthetic_rows().grouped(question.query.where, question.query.groups)
+        means = means_of(question, groups.places(question), groups.estimate(question, self._learner.rows.weights))
+        wanted = brackets(question, question.partition, means)
         finding = self._learner.examine(f"measure {shortened(' '.join(sql.split()))}", question, wanted)
         if had_updates and not self.updates_left:
             log.warning("The session's budget is used up. New questions are answered from the model, unchecked.")
         return finding
 
-    def _limits(self, question: Question, estimates: Estimates, finding: Finding) -> Limits:
+    def _limits(self, question: Question, means: Floats, finding: Finding, parts: int) -> Limits:
         grid = question.partition
         assert grid is not None
 
@@ -176,7 +181,7 @@ class Session:
                 return centre, self._learner.tolerance * np.abs(rows).max(axis=1)
             return centre, GAUSSIAN_95 * finding.sigma * np.sqrt((rows**2).sum(axis=1))
 
-        return limits_from(bound, question, grid, means_of(question, estimates), measured=True)
+        return limits_from(widened(bound, widening(parts)), question, grid, means, measured=True)
 
     def _contents(self) -> Contents:
         contents, budget, constraints = self._release._contents, self._accountant.budget, self._learner.constraints

@@ -7,10 +7,11 @@ again once the kind is known.
 
 from collections.abc import Collection, Mapping
 
-from emwem.sql.condition import Condition, Order, Query
+from emwem.sql.condition import Condition, Order
 from emwem.sql.formula import Formula
 from emwem.sql.logic import Box, Outcomes
 from emwem.sql.names import TRUTH_WORDS
+from emwem.sql.statement import Query, Statement
 
 __all__ = [
     "TRUTH_WORDS",
@@ -20,9 +21,10 @@ __all__ = [
     "Order",
     "Outcomes",
     "Query",
+    "Statement",
     "parse_condition",
     "parse_formula",
-    "parse_query",
+    "parse_statement",
 ]
 
 
@@ -40,8 +42,16 @@ def parse_formula(text: str, kinds: Mapping[str, str], labels: Mapping[str, Coll
     return read_formula(text, kinds, labels)
 
 
-def parse_query(text: str, kinds: Mapping[str, str]) -> Query:
-    """Parse `SELECT [groups,] count(*) | count(c) | sum(c) | avg(c) [AS name] FROM t [WHERE ...] [GROUP BY ...]`."""
-    from emwem.sql.parser import read_query
+def parse_statement(
+    text: str,
+    kinds: Mapping[str, str],
+    labels: Mapping[str, Collection[str]] | None = None,
+    pooled: Mapping[str, Mapping[str, str]] | None = None,
+) -> Statement:
+    """Parse a SELECT. `labels` holds those of each category that are known.
 
-    return read_query(text, kinds)
+    `pooled` holds those of them that stand for unpublished labels, each with the prefix that these share.
+    """
+    from emwem.sql.select_parser import read_statement
+
+    return read_statement(text, kinds, labels or {}, pooled or {})

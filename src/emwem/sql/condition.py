@@ -1,10 +1,10 @@
-"""Parsed conditions and queries, and what can be asked of them."""
+"""Parsed conditions, and what can be asked of them."""
 
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -83,17 +83,6 @@ class Condition:
         boxes = {column.name: points(table[column.name], column.kind) for column in tree.columns_in(self.root)}
         true, false, null = (np.broadcast_to(flags, table.num_rows) for flags in self.outcomes(boxes))
         return pa.array(true.copy(), mask=null | (true & false))
-
-
-@dataclass(frozen=True)
-class Query:
-    aggregate: Literal["count", "sum", "avg"]
-    column: str | None
-    """The aggregated column, or None for count(*)."""
-    name: str
-    """The name after AS, or else the aggregate as in `avg(income)`."""
-    groups: tuple[str, ...]
-    where: Condition | None
 
 
 def points(values: pa.Array | pa.ChunkedArray, kind: str) -> Box:

@@ -1,82 +1,23 @@
-"""A computed column's formula, and its value on rows.
+"""A computed column's formula or a query's value, and what it is on rows.
 
 A value is a double, with NaN for a blank: days for a date or a datetime, and seconds for a time or a duration. A label
 is its position in the formula's `labels`.
 """
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from emwem.sql import tree
 from emwem.sql.condition import points
-from emwem.sql.logic import Box, outcomes_of, range_of
+from emwem.sql.functions import Floats, Span
+from emwem.sql.logic import Box, span_of
+from emwem.sql.tree import Call, Expression
 
-Floats = NDArray[np.float64]
-
-
-@dataclass(frozen=True)
-class Call:
-    name: str
-    """A key of `FUNCTIONS`."""
-    arguments: tuple["Expression", ...]
-
-
-@dataclass(frozen=True)
-class Case:
-    branches: tuple[tuple[tree.Node, "Expression"], ...]
-    """The first whose condition is true gives the value. With none, it is blank."""
-
-
-Expression: TypeAlias = tree.Column | tree.Constant | Call | Case
-
-
-def rounded(values: Any, decimals: Any = 0) -> Floats:
-    """Halves go away from zero, as in SQL, even where the double of 1.005 falls just short of one."""
-    with np.errstate(all="ignore"):
-        up, down = 10.0 ** np.maximum(decimals, 0), 10.0 ** np.maximum(-decimals, 0)
-        scaled = np.abs(values) * up / down
-        near = np.sign(values) * np.floor(scaled * (1 + 4e-16) + 0.5) * down / up
-        return np.asarray(np.where(scaled < 1e15, near, values) + 0.0)
-
-
-def _months(days: Floats) -> Floats:
-    whole = np.floor(np.clip(np.nan_to_num(days), -1e9, 1e9)).astype(np.int64)
-    return np.where(np.isnan(days), np.nan, whole.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64))
-
-
-def _of_all(pairwise: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *values: functools.reduce(pairwise, values)
-
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "+": _of_all(np.add),
-    "-": np.negative,
-    "*": np.multiply,
-    "/": np.divide,
-    "%": np.fmod,
-    "power": lambda base, power: np.where(np.isnan(base + power), np.nan, np.power(base, power)),
-    "sqrt": np.sqrt,
-    "exp": np.exp,
-    "ln": np.log,
-    "log": lambda base, value: np.log10(value) / np.log10(base),
-    "abs": np.abs,
-    "round": rounded,
-    # 0.3 / 0.1 falls just short of 3.
-    "floor": lambda value: np.floor(rounded(value, 10)),
-    "ceil": lambda value: np.ceil(rounded(value, 10)),
-    "least": _of_all(np.fmin),
-    "greatest": _of_all(np.fmax),
-    "coalesce": _of_all(lambda first, second: np.where(np.isnan(first), second, first)),
-    "nullif": lambda value, other: np.where(value == other, np.nan, value),
-    "year": lambda days: _months(days) // 12 + 1970,
-    "month": lambda days: _months(days) % 12 + 1,
-}
+_WHOLE_DAYS = tuple(f"start of {period}" for period in ("year", "quarter", "month", "week", "day"))
 
 
 @dataclass(frozen=True)
@@ -86,31 +27,39 @@ class Formula:
     """That of its value: "number", "date", "time", "category", "boolean", or "unknown" if a column's kind is."""
     columns: tuple[tree.Column, ...]
     labels: tuple[str, ...]
+    format: str = ""
+    """How a date is written, if not in ISO form."""
+
+    @classmethod
+    def of(cls, root: Expression, sort: str = "number") -> Self:
+        return cls(root, sort, tree.columns_in(root), ())
+
+    @property
+    def name(self) -> str | None:
+        """The column's name, if the formula is just that."""
+        return self.root.name if isinstance(self.root, tree.Column) else None
+
+    @property
+    def kind(self) -> str:
+        """That of a column which would hold the values."""
+        if self.sort != "date" or self.format:
+            return "category" if self.format else self.sort
+        is_day = isinstance(self.root, Call) and self.root.name in _WHOLE_DAYS
+        return "datetime" if not is_day and any(column.kind == "datetime" for column in self.columns) else "date"
+
+    def span(self, boxes: Mapping[str, Box]) -> Span:
+        """The value's range in each cell. It broadcasts against the boxes."""
+        with np.errstate(all="ignore"):
+            return span_of(self.root, boxes)
 
     def evaluate(self, columns: Mapping[str, pa.Array], count: int) -> Floats:
         """The value in each of `count` typed rows. Whatever is undefined or infinite is blank."""
         boxes = {column.name: points(columns[column.name], column.kind) for column in self.columns}
-        with np.errstate(all="ignore"):
-            return np.broadcast_to(_value(self.root, boxes), count).astype(np.float64)
+        return np.broadcast_to(self.span(boxes).low, count).astype(np.float64)
 
     def decimals(self, of_columns: Mapping[str, int | None]) -> int | None:
         """The decimals that hold its value exactly, given those of its columns. None if no number of them does."""
         return _decimals(self.root, of_columns)
-
-
-def _value(node: Expression, boxes: Mapping[str, Box]) -> Floats:
-    match node:
-        case Call(name, arguments):
-            result = FUNCTIONS[name](*(_value(each, boxes) for each in arguments))
-            return np.where(np.isfinite(result), result, np.nan)
-        case Case(branches):
-            result = np.array(np.nan)
-            for condition, value in reversed(branches):
-                result = np.where(outcomes_of(condition, boxes).can_be_true, _value(value, boxes), result)
-            return np.asarray(result)
-    values, _, blank = range_of(node, boxes)
-    per_day = tree.SECONDS_PER_DAY if isinstance(node, tree.Column) and node.kind == "datetime" else 1
-    return np.where(blank, np.nan, values / per_day)
 
 
 def _decimals(node: Expression, of_columns: Mapping[str, int | None]) -> int | None:
@@ -118,15 +67,15 @@ def _decimals(node: Expression, of_columns: Mapping[str, int | None]) -> int | N
         case tree.Column(name):
             return of_columns[name]
         case tree.Constant(value):
-            return 0 if np.isnan(value) else next((each for each in range(16) if round(value, each) == value), None)
-        case Call("floor" | "ceil" | "year" | "month") | Call("round", (_,)):
+            return next((each for each in range(16) if round(value, each) == value), None)
+        case tree.Recoded() | Call("floor" | "ceil" | "year" | "month") | Call("round", (_,)):
             return 0
         case Call("round", (_, tree.Constant(wanted))):
-            return max(0, int(np.nan_to_num(wanted)))
+            return max(0, int(wanted))
         case Call("/" | "power" | "sqrt" | "exp" | "ln" | "log" | "round"):
             return None
     parts = node.arguments if isinstance(node, Call) else [value for _, value in node.branches]
     known = [places for part in parts if (places := _decimals(part, of_columns)) is not None]
     if len(known) < len(parts):
         return None
-    return sum(known) if isinstance(node, Call) and node.name == "*" else max(known)
+    return sum(known) if isinstance(node, Call) and node.name == "*" else max(known, default=0)

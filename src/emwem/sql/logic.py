@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from emwem.sql import tree
+from emwem.sql.functions import Span, applied
 
 Flags = NDArray[np.bool_]
 _YES, _NO = np.array(True), np.array(False)
@@ -37,7 +38,18 @@ class Outcomes(NamedTuple):
 def outcomes_of(node: tree.Node, boxes: Mapping[str, Box]) -> Outcomes:
     match node:
         case tree.Compare():
-            return _compare(node, boxes)
+            left_low, left_high, left_blank = range_of(node.left, boxes)
+            right_low, right_high, right_blank = range_of(node.right, boxes)
+            can_hold, can_fail = _compare(left_low, left_high, node.operator, right_low, right_high)
+            return _unless_blank(can_hold, can_fail, left_blank | right_blank)
+        case tree.Holds():
+            a, b = span_of(node.left, boxes), span_of(node.right, boxes)
+            can_hold, can_fail = _compare(a.low, a.high, node.operator, b.low, b.high)
+            filled = ~np.isnan(a.low) & ~np.isnan(b.low)
+            return Outcomes(can_hold & filled, can_fail & filled, a.may_be_blank | b.may_be_blank)
+        case tree.IsNull(value):
+            span = span_of(value, boxes)
+            return Outcomes(span.may_be_blank, ~np.isnan(span.low), _NO)
         case tree.HasLabel(column, labels):
             low, _, blank = boxes[column.name]
             wanted = frozenset(labels)
@@ -79,25 +91,52 @@ def _unless_blank(true: Flags, false: Flags, blank: Flags) -> Outcomes:
     return Outcomes(true & ~blank, false & ~blank, blank)
 
 
-def _compare(node: tree.Compare, boxes: Mapping[str, Box]) -> Outcomes:
-    left_low, left_high, left_blank = range_of(node.left, boxes)
-    right_low, right_high, right_blank = range_of(node.right, boxes)
-    if node.operator == "<":
+def _compare(left_low: Any, left_high: Any, operator: str, right_low: Any, right_high: Any) -> tuple[Flags, Flags]:
+    """Whether the comparison can hold, and whether it can fail."""
+    if operator == "<":
         always, never = left_high < right_low, left_low >= right_high
-    elif node.operator == "<=":
+    elif operator == "<=":
         always, never = left_high <= right_low, left_low > right_high
     else:
         always = (left_high <= right_low) & (left_low >= right_high)
         never = (left_high < right_low) | (left_low > right_high)
     # A limit that is NaN (infinity less infinity) proves nothing, and so leaves both outcomes open.
-    return _unless_blank(~never, ~always, left_blank | right_blank)
+    return ~never, ~always
+
+
+def span_of(node: tree.Expression, boxes: Mapping[str, Box]) -> Span:
+    match node:
+        case tree.Call(name, arguments):
+            return applied(name, [span_of(each, boxes) for each in arguments])
+        case tree.Case(branches):
+            low, high, blank, reached = np.array(np.nan), np.array(np.nan), _NO, _YES
+            for test, value in branches:
+                (true, false, null), span = outcomes_of(test, boxes), span_of(value, boxes)
+                taken = reached & true
+                low, high = (
+                    np.where(taken, np.fmin(low, span.low), low),
+                    np.where(taken, np.fmax(high, span.high), high),
+                )
+                blank, reached = blank | (taken & span.may_be_blank), reached & (false | null)
+            return Span(low, high, blank | reached)
+        case tree.Recoded(column, labels, values, doubtful):
+            cells, _, is_blank = boxes[column.name]
+            known = dict(zip(labels, values, strict=True)) | dict.fromkeys(doubtful, np.inf)
+            found = np.vectorize(lambda label: known.get(label, np.nan), otypes=[float])(np.asarray(cells, object))
+            found = np.where(is_blank, np.nan, found)
+            return Span(np.where(np.isinf(found), -np.inf, found), found, np.isnan(found))
+    lowest, highest, blank = range_of(node, boxes)
+    per_day = tree.SECONDS_PER_DAY if isinstance(node, tree.Column) and node.kind == "datetime" else 1
+    low = np.where(blank, np.nan, lowest / per_day)
+    return Span(low, low if highest is lowest else np.where(blank, np.nan, highest / per_day), np.isnan(low))
 
 
 def range_of(term: tree.Term, boxes: Mapping[str, Box]) -> tuple[NDArray[Any], NDArray[Any], Flags]:
     """Lowest value, highest value and blankness. Rounding is monotone, so it cannot carry a value past its limits."""
     match term:
         case tree.Constant(value):
-            return np.asarray(value), np.asarray(value), _NO
+            constant = np.asarray(value)
+            return constant, constant, _NO
         case tree.Column(name, "category"):
             labels, _, is_blank = boxes[name]
             numbers = np.vectorize(functools.cache(tree.number_in), otypes=[float])(np.asarray(labels, dtype=object))

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
@@ -25,7 +25,7 @@ _SORTS: dict[str, Sort] = {
 }
 _CALENDARS, _CLOCKS = frozenset(("date", "datetime")), frozenset(("time", "duration"))
 _PERIOD = re.compile(r"(\d{4})(?:[-/]?(0[1-9]|1[0-2])|[- ]?[Qq]([1-4]))", re.ASCII)
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": tree.SECONDS_PER_DAY, "week": 7 * tree.SECONDS_PER_DAY}
+SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": tree.SECONDS_PER_DAY, "week": 7 * tree.SECONDS_PER_DAY}
 _TRUTHS = {word: truth for pair in TRUTH_WORDS for truth, word in enumerate(pair)}
 _MAX_EXPONENT = 300
 # One level of parentheses can hold an OR, an AND and a NOT.
@@ -49,7 +49,7 @@ def shown(node: exp.Expression) -> str:
     if isinstance(node, exp.Column):
         return ".".join(sql_name(part.name) for part in node.parts)
     try:
-        return shortened(re.sub(r'"([^\W\d]\w*)"', r"\1", node.sql()))
+        return shortened(re.sub(r'"([^\W\d]\w*)"', r"\1", node.sql(normalize_functions="lower")))
     except RecursionError:
         raise RefusedError(TOO_DEEP) from None
 
@@ -58,6 +58,8 @@ def shown(node: exp.Expression) -> str:
 class Scope:
     kinds: Mapping[str, str]
     table: str = ""
+    further: Callable[[exp.Expression, int], tree.Node | None] | None = None
+    """Reads the conditions that only a query may have, and gives None for the others."""
 
     def column(self, node: exp.Expression) -> tree.Column | None:
         """The column that `node` names, or None if it is anything but a name."""
@@ -147,16 +149,16 @@ class Sides:
             case exp.Boolean():
                 return _Operand(Fraction(node.this), "number")
             case exp.Cast() if node.this.is_string and "unknown" in self._kinds and node.is_type("time"):
-                return _Operand(_clock(node.this.name), "unknown")
+                return _Operand(seconds_in(node.this.name), "unknown")
             case exp.Cast() if node.this.is_string:
                 if node.is_type("time") != self._only_clocks:
                     raise RefusedError(f"`{shown(node)}` does not suit the columns beside it. Write just its 'text'.")
                 if self._only_clocks:
-                    return _Operand(_clock(node.this.name), "moment")
+                    return _Operand(seconds_in(node.this.name), "moment")
                 days = days_since_1970(node.this.name)
                 return _Operand((Fraction(days // 1) if node.is_type("date") else days) * self._per_day, "moment")
             case exp.Interval():
-                return self._interval(node)
+                return _Operand(days_in(node), "duration").scaled(self._per_day)
             case exp.Neg():
                 return self._product(node, self._read(node.this, depth), _Operand(Fraction(-1), "number"))
             case exp.Mul() | exp.Div():
@@ -172,7 +174,7 @@ class Sides:
         if "unknown" in self._kinds:
             return _Operand(Fraction(1), "unknown")
         if self._only_clocks or ("duration" in self._kinds and clock_seconds(text) is not None):
-            return _Operand(_clock(text), "duration")
+            return _Operand(seconds_in(text), "duration")
         if self._kinds & _CALENDARS:
             return _Operand(days_since_1970(text) * self._per_day, "moment")
         if self._kinds == {"boolean"}:
@@ -195,13 +197,6 @@ class Sides:
             raise RefusedError(
                 f"Column {name} holds numbers, and {sql_label(text)} is not one. Give a number."
             ) from None
-
-    def _interval(self, node: exp.Interval) -> _Operand:
-        seconds = _SECONDS.get(node.text("unit").lower().removesuffix("s"))
-        if seconds is None or not isinstance(node.this, exp.Literal):
-            raise RefusedError("An INTERVAL counts weeks, days, hours, minutes or seconds, as in INTERVAL '30 days'.")
-        days = _Operand(number(node.this.name), "duration").scaled(seconds, tree.SECONDS_PER_DAY)
-        return days.scaled(self._per_day)
 
     def _product(self, node: exp.Expression, left: _Operand, right: _Operand) -> _Operand:
         if isinstance(node, exp.Mul) and isinstance(left.value, Fraction) and left.sort == "number":
@@ -241,6 +236,13 @@ class Sides:
         return _Operand(tree.Sum(tuple(part.term for part in parts)), total.sort)
 
 
+def days_in(node: exp.Interval) -> Fraction:
+    seconds = SECONDS.get(node.text("unit").lower().removesuffix("s"))
+    if seconds is None or not isinstance(node.this, exp.Literal):
+        raise RefusedError("An INTERVAL counts weeks, days, hours, minutes or seconds, as in INTERVAL '30 days'.")
+    return _in_range(number(node.this.name) * seconds / tree.SECONDS_PER_DAY)
+
+
 def number(text: str) -> Fraction:
     try:
         value = Decimal(text)
@@ -257,7 +259,7 @@ def _in_range(value: Fraction) -> Fraction:
     return value
 
 
-def _clock(text: str) -> Fraction:
+def seconds_in(text: str) -> Fraction:
     if (seconds := clock_seconds(text)) is None:
         raise RefusedError(f"{sql_label(text)} is not a time or a duration. Write '13:45', '1:45 PM' or '0:50:49'.")
     return seconds

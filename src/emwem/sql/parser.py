@@ -1,27 +1,26 @@
-"""Turns sqlglot's tree of a condition or a SELECT into ours. Whatever is not recognised here is refused."""
+"""Turns sqlglot's tree of a condition into ours. Whatever is not recognised here is refused."""
 
 import re
 from collections.abc import Mapping
-from typing import Literal
 
 from sqlglot import exp
 
 from emwem.errors import RefusedError
 from emwem.sql import tree
-from emwem.sql.condition import Condition, Query
+from emwem.sql.condition import Condition
 from emwem.sql.names import sql_name
 from emwem.sql.operands import Scope, Sides, bare, deeper, period_in, shown
-from emwem.sql.syntax import CONDITION_FORMS, QUERY_FORM, parse
-
-_AGGREGATES: dict[type, Literal["count", "sum", "avg"]] = {exp.Count: "count", exp.Sum: "sum", exp.Avg: "avg"}
+from emwem.sql.syntax import CONDITION_FORMS, parse
 
 
 def read_condition(text: str, kinds: Mapping[str, str]) -> Condition:
-    return Condition(predicate(parse(text, kinds, query=False), Scope(kinds)), text)
+    return Condition(predicate(parse(text, kinds), Scope(kinds)), text)
 
 
 def predicate(node: exp.Expression, scope: Scope, depth: int = 0) -> tree.Node:
     node, depth = bare(node), deeper(depth)
+    if scope.further and (found := scope.further(node, depth)):
+        return found
     if column := scope.column(node):
         if column.kind not in ("boolean", "unknown"):
             name = sql_name(column.name)
@@ -32,13 +31,13 @@ def predicate(node: exp.Expression, scope: Scope, depth: int = 0) -> tree.Node:
             parts = tuple(predicate(part, scope, depth) for part in _chain(node))
             return tree.And(parts) if isinstance(node, exp.And) else tree.Or(parts)
         case exp.Not():
-            return _negated(predicate(node.this, scope, depth))
+            return negated(predicate(node.this, scope, depth))
         case exp.Boolean():
             return tree.And(()) if node.this else tree.Or(())
         case exp.EQ():
             return _compare(node.this, "=", node.expression, scope, depth)
         case exp.NEQ():
-            return _negated(_compare(node.this, "=", node.expression, scope, depth))
+            return negated(_compare(node.this, "=", node.expression, scope, depth))
         case exp.LT() | exp.LTE():
             return _compare(node.this, "<" if isinstance(node, exp.LT) else "<=", node.expression, scope, depth)
         case exp.GT() | exp.GTE():
@@ -50,7 +49,7 @@ def predicate(node: exp.Expression, scope: Scope, depth: int = 0) -> tree.Node:
             return _among(node, scope, depth)
         case exp.Is():
             test = _is(node, scope, depth)
-            return _negated(test) if node.args.get("negate") else test
+            return negated(test) if node.args.get("negate") else test
     raise RefusedError(f"`{shown(node)}` is not a supported condition. {CONDITION_FORMS}")
 
 
@@ -63,7 +62,7 @@ def _chain(whole: exp.Expression) -> list[exp.Expression]:
     return [node, *reversed(parts)]
 
 
-def _negated(node: tree.Node) -> tree.Node:
+def negated(node: tree.Node) -> tree.Node:
     """The node's negation, with NOT moved inwards where that uncovers an order or a conjunction."""
     match node:
         case tree.Not(part):
@@ -71,14 +70,14 @@ def _negated(node: tree.Node) -> tree.Node:
         case tree.Compare(left, "<" | "<=" as operator, right):
             return tree.Compare(right, "<=" if operator == "<" else "<", left)
         case tree.Or(parts):
-            return tree.And(tuple(map(_negated, parts)))
+            return tree.And(tuple(map(negated, parts)))
     return tree.Not(node)
 
 
 def _is(node: exp.Is, scope: Scope, depth: int) -> tree.Node:
     if isinstance(node.expression, exp.Boolean):
         part = predicate(node.this, scope, depth)
-        return tree.IsTrue(part if node.expression.this else _negated(part))
+        return tree.IsTrue(part if node.expression.this else negated(part))
     if isinstance(node.expression, exp.Null) and (column := scope.column(node.this)):
         return tree.IsBlank(column)
     raise RefusedError(f"`{shown(node)}` is not supported. Write column IS NULL, or compare with =.")
@@ -102,7 +101,7 @@ def _compare(
         if first and second and first.kind == second.kind == "category":
             return tree.SameLabel(first, second)
         for column, other in ((first, right), (second, left)):
-            if column and column.kind == "category" and (label := _label(other)) is not None:
+            if column and column.kind == "category" and (label := label_in(other)) is not None:
                 return tree.HasLabel(column, (label,))
     for column, other in ((first, right), (second, left)):
         if column and column.kind in ("date", "datetime") and (period := period_in(other, column)):
@@ -124,7 +123,7 @@ def _in_period(column: tree.Column, operator: tree.Operator, period: tuple[int, 
     return tree.Compare(after if operator == "<" else start, "<=", column)
 
 
-def _label(node: exp.Expression) -> str | None:
+def label_in(node: exp.Expression) -> str | None:
     """The label that a constant stands for. A number keeps its leading zeros, and 3.0 is 3."""
     node = bare(node)
     if isinstance(node, exp.Boolean):
@@ -133,74 +132,3 @@ def _label(node: exp.Expression) -> str | None:
     if not isinstance(node, exp.Literal) or (sign and node.is_string):
         return None
     return node.name if node.is_string else sign + re.sub(r"\.0*$", "", node.name)
-
-
-def read_query(text: str, kinds: Mapping[str, str]) -> Query:
-    select = parse(text, kinds, query=True)
-    if not isinstance(select, exp.Select):
-        raise RefusedError(f"A query starts with SELECT. {QUERY_FORM}")
-    scope = Scope(kinds, _table_name(select))
-    selected = [
-        None if type(bare(each.unalias())) in _AGGREGATES else _group(each, scope) for each in select.expressions
-    ]
-    items = [item for item, group in zip(select.expressions, selected, strict=True) if group is None]
-    if len(items) != 1:
-        raise RefusedError(f"A query needs exactly one count, sum or avg; ask for each in its own. {QUERY_FORM}")
-    call = bare(items[0].unalias())
-    aggregate, column = _AGGREGATES[type(call)], _argument(call, scope)
-    name = items[0].alias or f"{aggregate}({'*' if column is None else column})"
-    where = select.args.get("where")
-    condition = Condition(predicate(where.this, scope), text) if where else None
-    return Query(aggregate, column, name, _groups(select, selected, scope), condition)
-
-
-def _table_name(select: exp.Select) -> str:
-    # Later versions of sqlglot name the FROM clause's key `from_`.
-    clauses = {key.rstrip("_"): value for key, value in select.args.items() if value}
-    table = clauses["from"].this if "from" in clauses else exp.Table()
-    if clauses.keys() - {"expressions", "from", "where", "group"} or not isinstance(table, exp.Table):
-        raise RefusedError(f"A query reads the one table. {QUERY_FORM}")
-    if any(value for key, value in table.args.items() if key not in ("this", "db", "catalog", "alias")):
-        raise RefusedError(f"`{shown(table)}` is not a table's name. {QUERY_FORM}")
-    return str(table.alias_or_name)
-
-
-def _argument(call: exp.Expression, scope: Scope) -> str | None:
-    counts = isinstance(call, exp.Count)
-    if call.this is not None and not call.expressions:
-        if counts and isinstance(call.this, exp.Star | exp.Literal):
-            return None
-        if column := scope.column(call.this):
-            if counts or column.kind in ("integer", "number", "duration", "boolean", "unknown"):
-                return column.name
-            name = sql_name(column.name)
-            raise RefusedError(
-                f"{call.key} needs numbers, and {name} is of type {column.kind}. "
-                f"Try SELECT {name}, count(*) FROM t GROUP BY {name}."
-            )
-    raise RefusedError(f"`{shown(call)}` is not supported. Give {call.key} one column, and put conditions in WHERE.")
-
-
-def _group(node: exp.Expression, scope: Scope) -> str:
-    column = scope.column(node)
-    if column is None:
-        raise RefusedError(f"`{shown(node)}` is neither a plain column nor a lone aggregate. {QUERY_FORM}")
-    if column.kind == "id":
-        raise RefusedError(f"Column {sql_name(column.name)} holds made-up IDs. Group by another column.")
-    return column.name
-
-
-def _groups(select: exp.Select, selected: list[str | None], scope: Scope) -> tuple[str, ...]:
-    """Group columns in the order of the SELECT list, then any that only GROUP BY names."""
-    clause = select.args.get("group") or exp.Group()
-    listed = [name for name in selected if name is not None]
-    grouped = list(listed) if clause.args.get("all") else []
-    positions = {str(position): name for position, name in enumerate(selected, 1) if name is not None}
-    for item in clause.expressions:
-        if item.is_number and shown(item) not in positions:
-            raise RefusedError(f"GROUP BY {shown(item)} is not the position of a selected column. Give its name.")
-        grouped.append(positions[shown(item)] if item.is_number else _group(item, scope))
-    groups = tuple(dict.fromkeys(listed + grouped))
-    if set(listed) - set(grouped):
-        raise RefusedError(f"Every selected column must be grouped. Write GROUP BY {', '.join(map(sql_name, groups))}.")
-    return groups

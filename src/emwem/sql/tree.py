@@ -1,20 +1,23 @@
-"""The nodes of a parsed condition.
+"""The nodes of a parsed condition or formula.
 
 Every value but a label is a number: a boolean is 0 or 1, a date is days since 1970, a datetime is seconds since 1970,
 and a time or a duration is seconds. Arithmetic keeps the order in which it was written, so that it rounds as a
 database's doubles do.
 """
 
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 SECONDS_PER_DAY = 86_400
 UNITS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 Operator: TypeAlias = Literal["<", "<=", "="]
+UNKNOWN_LABEL = "\0"
+"""Stands for a label that noise hid."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,48 @@ class Sum:
 
 
 Term: TypeAlias = Column | Constant | Scaled | Sum
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    """A key of `functions.FUNCTIONS`."""
+    arguments: tuple["Expression", ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    branches: tuple[tuple["Node", "Expression"], ...]
+    """The first whose condition is true gives the value. With none, it is blank."""
+
+
+@dataclass(frozen=True)
+class Recoded:
+    """A number for each of a category's labels. Any other label gives a blank."""
+
+    column: Column
+    labels: tuple[str, ...]
+    values: tuple[int, ...]
+    doubtful: tuple[str, ...]
+    """Labels that stand for unpublished ones, whose rows may truly have any value."""
+
+
+Expression: TypeAlias = Column | Constant | Call | Case | Recoded
+"""Unlike a term, it need not be linear, and it counts a datetime in days."""
+
+
+@dataclass(frozen=True)
+class Holds:
+    """A comparison of expressions. Only queries have these."""
+
+    left: Expression
+    operator: Operator
+    right: Expression
+
+
+@dataclass(frozen=True)
+class IsNull:
+    value: Expression
 
 
 @dataclass(frozen=True)
@@ -100,25 +145,66 @@ class Or:
     parts: tuple["Node", ...]
 
 
-Node: TypeAlias = Compare | HasLabel | SameLabel | IsBlank | Undecided | Not | IsTrue | And | Or
+Node: TypeAlias = Compare | Holds | HasLabel | SameLabel | IsBlank | IsNull | Undecided | Not | IsTrue | And | Or
+Item: TypeAlias = Node | Term | Expression
+
+ALWAYS, NULL = And(()), Case(())
 
 
-def walk(item: Node | Term) -> Iterator[Node | Term]:
+def walk(item: Item) -> Iterator[Item]:
     """`item` and everything under it."""
     yield item
     match item:
-        case Compare(left, _, right) | SameLabel(left, right):
+        case Compare(left, _, right) | Holds(left, _, right) | SameLabel(left, right):
             yield from walk(left)
             yield from walk(right)
-        case HasLabel(child, _) | IsBlank(child) | Not(child) | IsTrue(child) | Scaled(child):
+        case (
+            HasLabel(child)
+            | IsBlank(child)
+            | IsNull(child)
+            | Not(child)
+            | IsTrue(child)
+            | Scaled(child)
+            | Recoded(child)
+        ):
             yield from walk(child)
-        case Undecided(children) | And(children) | Or(children) | Sum(children):
+        case Undecided(children) | And(children) | Or(children) | Sum(children) | Call(_, children):
             for each in children:
                 yield from walk(each)
+        case Case(branches):
+            for test, value in branches:
+                yield from walk(test)
+                yield from walk(value)
 
 
-def columns_in(item: Node | Term) -> tuple[Column, ...]:
+def columns_in(item: Item) -> tuple[Column, ...]:
     return tuple(dict.fromkeys(each for each in walk(item) if isinstance(each, Column)))
+
+
+def rewritten(item: Any, replacement: Callable[[Any], object]) -> Any:
+    """A tree in which each outermost item that has a `replacement` is replaced."""
+    if isinstance(item, tuple):
+        return tuple(rewritten(each, replacement) for each in item)
+    if not dataclasses.is_dataclass(item) or isinstance(item, type):
+        return item
+    return replacement(item) or type(item)(*(rewritten(each, replacement) for each in vars(item).values()))
+
+
+def as_published(item: Any) -> Any:
+    """The tree with pooled labels taken at their word, so that each row has one outcome."""
+    return rewritten(item, lambda each: isinstance(each, Recoded) and dataclasses.replace(each, doubtful=()))
+
+
+def with_ids_filled(item: Any) -> Any:
+    return rewritten(item, lambda each: isinstance(each, IsBlank) and each.column.kind == "id" and Or(()))
+
+
+def is_null(value: Expression) -> Node:
+    return IsBlank(value) if isinstance(value, Column) else IsNull(value)
+
+
+def truth_of(test: Node) -> Case:
+    return Case(((test, Constant(1)), (Not(test), Constant(0))))
 
 
 def number_in(label: object) -> float:
