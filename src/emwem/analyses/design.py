@@ -33,7 +33,7 @@ from emwem.schema import Codebook, Schema
 from emwem.schema.declared import computed_in
 from emwem.schema.outline import outline
 from emwem.sql import tree
-from emwem.sql.formula import Call
+from emwem.sql.tree import Call
 
 MAX_COEFFICIENTS = 100
 """Noise on each grows with their number. Past this, a measurement says little."""

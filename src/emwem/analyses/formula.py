@@ -10,8 +10,8 @@ from emwem._checks import nearest_hint
 from emwem.coding.design import Value, leaves_of
 from emwem.errors import RefusedError
 from emwem.sql import tree
-from emwem.sql.formula import Call
 from emwem.sql.names import shortened
+from emwem.sql.tree import Call
 
 Family = Literal["least_squares", "logistic", "poisson", "cox"]
 MAX_LENGTH, MAX_TERMS, MAX_DEPTH, MAX_DEGREE = 4000, 100, 20, 4

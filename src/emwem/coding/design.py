@@ -18,7 +18,7 @@ from emwem.coding.ordered import Modelled, OrderedColumn
 from emwem.coding.respelling import Respelling
 from emwem.coding.text import Flags, Floats, strings, to_numpy
 from emwem.sql import tree
-from emwem.sql.formula import Call
+from emwem.sql.tree import Call
 
 Value: TypeAlias = tree.Column | tree.Constant | Call
 """A column of the kind "number" gives its value, with dates in days since 1970. One of the kind "code" gives a code."""
