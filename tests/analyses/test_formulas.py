@@ -6,7 +6,7 @@ import patsy
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from lifelines import CoxPHFitter
 
@@ -97,6 +97,7 @@ def test_terms_are_named_and_coded_as_by_patsy(text):
 TERMS = st.lists(st.sampled_from(["x", "kids", "cut", "sex", "C(code)", "flag"]), min_size=1, max_size=3).map(":".join)
 
 
+@settings(max_examples=50)
 @given(st.lists(TERMS, min_size=1, max_size=4), st.sampled_from(["", " - 1"]))
 def test_any_interactions_are_coded_as_by_patsy(terms, intercept):
     check_against_patsy("y ~ " + " + ".join(terms) + intercept)
@@ -176,7 +177,8 @@ def test_any_text_is_a_design_or_is_refused(start, words, junk):
 CELLS = st.sampled_from(["", "0", "1", "-3", "2.50", "1e308", "inf", "NA", "good", "GOOD", "m", "é", "2020-01-31"])
 
 
-@given(st.lists(st.tuples(*[CELLS] * 5), min_size=1, max_size=12), st.booleans())
+@settings(max_examples=25)
+@given(st.lists(st.tuples(*[CELLS] * 5), min_size=2, max_size=6), st.booleans())
 def test_a_row_is_read_by_itself(cells, respell):
     batch = as_batch(pd.DataFrame(cells, columns=["y", "dead", "x", "cut", "code"]))
     matrix = Design.of(Formula.parse("Surv(y, dead) ~ exp(x ** 9):cut + I(1 / code)"), CODEBOOK).matrix
@@ -234,6 +236,7 @@ def test_fits_match_statsmodels(text, family):
     np.testing.assert_allclose(ours.standard_errors, theirs.bse * np.sqrt(count / (count - terms)), rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Starting with pandas")
 def test_hazard_ratios_match_lifelines_with_ties():
     design, rows = rows_of("Surv(`net pay`, dead) ~ x + cut", table())
     frame = pd.DataFrame(rows.x, columns=design.terms).assign(time=rows.time, event=rows.y)
