@@ -49,5 +49,13 @@ class Regression(Frozen):
             yield term, estimate, *(limits or (None, None))
 
 
+class Target(Frozen):
+    """The coefficients that synthetic rows are made to give."""
+
+    formula: str
+    coefficients: tuple[FiniteFloat, ...]
+
+
 class Results(Frozen):
+    targets: tuple[Target, ...] = ()
     regressions: tuple[Regression, ...] = ()

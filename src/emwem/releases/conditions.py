@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from emwem.analyses.agreement import size_of
 from emwem.coding.columns import IdColumn
 from emwem.coding.ordered import OrderedColumn, anchor_of
 from emwem.coding.regions import bound_to
@@ -59,7 +60,9 @@ class ConditionalSample(Sample):
 
     def passing(self, tries: int, rng: np.random.Generator) -> pa.Table:
         """Those of `tries` new rows that satisfy the condition."""
-        rows = self.codebook.typed(self._drawn(self.decoder, self.model.draw(tries, rng), rng), tries)
+        drawn = self._drawn(self.decoder, self.model.draw(tries, rng), rng)
+        drawn = drawn if self.sieve is None else self.sieve.passing(drawn, rng)
+        rows = self.codebook.typed(drawn, size_of(drawn))
         return rows.filter(self.condition.evaluate(self.codebook.without_words(rows)))
 
     def chunk(self, number: int) -> pa.Table:
@@ -99,10 +102,19 @@ def sample_where(contents: Contents, size: int | None, seed: int | None, where: 
         excluded = _excluded(joint, codebook)
         model = conditioned(contents.model, likelihoods, excluded, examples, rng)
         sample = ConditionalSample(
-            codebook, model, plain.size, plain.entropy, mover, condition=condition, decoder=decoder, pass_rate=1
+            codebook,
+            model,
+            plain.size,
+            plain.entropy,
+            mover,
+            plain.sieve,
+            condition=condition,
+            decoder=decoder,
+            pass_rate=1,
         )
         pass_rate = sample.passing(_TRIAL_ROWS, rng).num_rows / _TRIAL_ROWS
-        return replace(sample, pass_rate=pass_rate), chances(pool, likelihoods, excluded).mean() * pass_rate
+        chance = chances(pool, likelihoods, excluded).mean() * pass_rate / (plain.sieve.pass_rate if plain.sieve else 1)
+        return replace(sample, pass_rate=pass_rate), chance
 
     def is_affordable(sample: ConditionalSample) -> bool:
         return plain.size <= sample.pass_rate * max(_MAX_TRIES, _MAX_TRIES_PER_ROW * plain.size)
@@ -122,7 +134,7 @@ def sample_where(contents: Contents, size: int | None, seed: int | None, where: 
     if is_affordable(sample):
         return sample
     log.warning("The model seldom meets this condition, so values were moved to fit it. Their spread is a guess.")
-    return replace(sample, decoder=conditioned_codebook, pass_rate=1)
+    return replace(sample, decoder=conditioned_codebook, pass_rate=1, sieve=None)
 
 
 def _restricted(codebook: Codebook, parts: Sequence[Condition]) -> tuple[Codebook, Likelihoods, list[Condition]]:

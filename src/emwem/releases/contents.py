@@ -1,6 +1,7 @@
 """All that a release holds, and its rows as typed values, a chunk at a time so that any number fits in memory."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from emwem._checks import whole_number
+from emwem.analyses.agreement import Sieve, fresh_rows, joined, size_of, taken
 from emwem.analyses.results import Results
-from emwem.coding.columns import Drawn
 from emwem.coding.text import Integers
 from emwem.marginals import Codes, Measurement
 from emwem.model import Model
@@ -39,12 +40,19 @@ class Contents:
     transport: Transport | None = None
     """Moves the numbers of every row that is drawn from the model."""
     units: Integers | None = None
-    """With a transport, the numbers and dates of `rows`, which it has moved already."""
+    """The numbers and dates of `rows`, if those have been moved or chosen by their values."""
     analyses: Results = field(default_factory=Results)
 
     @functools.cached_property
     def mover(self) -> Mover | None:
         return None if self.transport is None else Mover(self.transport, self.codebook, self.model.pool)
+
+    @functools.cached_property
+    def sieve(self) -> Sieve | None:
+        if not self.analyses.targets:
+            return None
+        draw = functools.partial(fresh_rows, self.codebook, self.model.pool, self.mover)
+        return Sieve(self.codebook, self.analyses.targets, draw)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +64,7 @@ class Sample:
     size: int
     entropy: tuple[int, int]
     mover: Mover | None
+    sieve: Sieve | None
     first_rows: Codes | None = None
     first_units: Integers | None = None
 
@@ -68,6 +77,7 @@ class Sample:
             contents.row_count,
             (_SYNTHETIC_TABLE, 0),
             contents.mover,
+            contents.sieve,
             contents.rows,
             contents.units,
         )
@@ -77,9 +87,8 @@ class Sample:
         size = contents.row_count if size is None else whole_number("The number of rows", size, 0, MAX_SYNTHETIC_ROWS)
         if seed is None:
             seed = int(np.random.default_rng().integers(2**63))
-        return cls(
-            contents.codebook, contents.model, size, (0, whole_number("The seed", seed, 0, 2**128)), contents.mover
-        )
+        entropy = 0, whole_number("The seed", seed, 0, 2**128)
+        return cls(contents.codebook, contents.model, size, entropy, contents.mover, contents.sieve)
 
     @property
     def _rows_at_once(self) -> int:
@@ -98,15 +107,14 @@ class Sample:
         stored = None if self.first_units is None else self.codebook.rows_of(codes, self.first_units[:, start:stop])
         missing = stop - start - codes.shape[1]
         codes = codes if stored is None else codes[:, :0]
-        if missing:
-            codes = np.hstack([codes, self.model.draw(missing, rng)])
-        rows = self._drawn(self.codebook, codes, rng)
-        if stored is not None:
-            rows = {
-                name: Drawn(np.append(units, rows[name].units), np.append(blank, rows[name].blank))
-                for name, (units, blank) in stored.items()
-            }
-        return self.codebook.typed(rows, stop - start, first_id=start + 1)
+        if missing and self.sieve is None:
+            codes, missing = np.hstack([codes, self.model.draw(missing, rng)]), 0
+        parts = [*filter(None, [stored]), self._drawn(self.codebook, codes, rng)]
+        while missing > 0 and self.sieve is not None:
+            tries = min(self._rows_at_once, math.ceil(1.02 * missing / self.sieve.pass_rate) + 100)
+            parts.append(self.sieve.passing(self._drawn(self.codebook, self.model.draw(tries, rng), rng), rng))
+            missing -= size_of(parts[-1])
+        return self.codebook.typed(taken(joined(parts), slice(stop - start)), stop - start, first_id=start + 1)
 
     def _drawn(self, decoder: Codebook, codes: Codes, rng: np.random.Generator) -> DrawnRows:
         rows = decoder.draw(codes, rng)

@@ -1,0 +1,97 @@
+"""Blends each measured regression with the model's own guess, and makes the synthetic rows give the blend."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from emwem.analyses.agreement import exchanged, fresh_rows, taken
+from emwem.analyses.design import Design
+from emwem.analyses.fitting import fit
+from emwem.analyses.results import Target
+from emwem.coding.design import Rows
+from emwem.coding.text import Floats
+from emwem.notes import Note, NoteKind
+from emwem.schema import Codebook
+from emwem.sql.names import shortened
+from emwem.synthesis.task import Outcome
+from emwem.transport import Mover
+
+_MODEL_ERRORS = np.geomspace(1, 256, 17)
+"""How far the model's slopes may be off, in sampling errors. In advance, the smaller are a little likelier."""
+_MEAN_ERRORS = np.geomspace(0.5, 128, 5)
+"""The same for the mean outcome, which the model measures directly."""
+_MAX_PULL = 1.3
+"""In deviations of the noise. The model's error may lie in a few terms alone, which the blend would hardly mend."""
+_MAX_MATCHED = 500
+"""Coefficients in all. The work grows with their square."""
+_MIN_ROWS_PER_TERM = 10
+_MIN_ROWS_JUDGED, _MAX_ROWS_JUDGED = 2_000, 200_000
+
+
+def agreeing(
+    codebook: Codebook, outcome: Outcome, measured: Sequence[tuple[Design, Floats, Floats]], rng: np.random.Generator
+) -> Outcome:
+    """`measured` has each design with its estimate, in which NaN is unknown, and the covariance of its noise."""
+    model, size = outcome.model, outcome.rows.shape[1]
+    mover = outcome.transport and Mover(outcome.transport, codebook, model.pool)
+    draw = functools.partial(fresh_rows, codebook, model.pool, mover)
+    rows = codebook.draw(outcome.rows, rng) if outcome.units is None else codebook.rows_of(outcome.rows, outcome.units)
+    # A table that was asked to be short is a poor sample of the model.
+    enough = min(max(round(model.total), _MIN_ROWS_JUDGED), _MAX_ROWS_JUDGED)
+    judged = taken(rows, slice(_MAX_ROWS_JUDGED)) if 2 * size >= enough else draw(enough, rng)
+    matched: list[tuple[Design, Floats, Floats]] = []
+    missed, room = [], _MAX_MATCHED
+    for design, estimate, noise in measured:
+        if not np.isfinite(estimate).any():
+            continue
+        if (
+            len(estimate) > room
+            or (target := blend(design, design.of_drawn(judged), model.total, estimate, noise)) is None
+        ):
+            missed.append(design)
+        else:
+            matched.append((design, target, np.sqrt(np.diag(noise))))
+            room -= len(estimate)
+    targets = tuple(Target(formula=str(design.formula), coefficients=tuple(target)) for design, target, _ in matched)
+    if targets and size >= _MIN_ROWS_PER_TERM * max(len(each.coefficients) for each in targets):
+        rows = exchanged(codebook, targets, rows, draw, rng)
+        outcome = replace(outcome, rows=codebook.codes_of(rows), units=codebook.units_of(rows))
+    for design, target, sigmas in matched:
+        reached = fit(design.family, design.of_drawn(taken(rows, slice(_MAX_ROWS_JUDGED))))
+        if (np.abs(reached.coefficients - target) > np.hypot(sigmas, 2 * reached.standard_errors)).any():
+            missed.append(design)
+    text = "The synthetic rows could not be made to agree with {!r}. Take its coefficients from `emwem regress`."
+    notes = (Note(NoteKind.ANALYSIS, text.format(shortened(design.formula.text))) for design in missed)
+    analyses = outcome.analyses.model_copy(update={"targets": targets})
+    return replace(outcome, analyses=analyses, notes=(*outcome.notes, *notes))
+
+
+def blend(design: Design, rows: Rows, total: float, estimate: Floats, noise: Floats) -> Floats | None:
+    """The posterior mean, if the model's error is like sampling error of an unknown size. None if the rows give none."""
+    own, seen = fit(design.family, rows), np.isfinite(estimate) & np.isfinite(np.diag(noise))
+    if not seen.any() or not np.isfinite(own.covariance).all():
+        return None
+    sampling, of_mean = own.covariance * len(rows.kept) / total, np.zeros(own.covariance.shape)
+    if design.terms[0] == "Intercept" and own.bounded.all():
+        deviations = np.sqrt(np.diag(sampling)[own.used])
+        correlations = sampling[own.used][:, own.used] / np.outer(deviations, deviations)
+        of_mean[0, 0] = sampling[0, 0] / np.linalg.pinv(correlations, hermitian=True)[0, 0]
+    # Where the rows give no estimate, the model has no say.
+    gaps, noise = (estimate - own.solution)[seen], noise[seen][:, seen]
+    scales = np.sqrt(np.diag(noise) + np.diag(sampling)[seen])
+    vague = np.zeros(len(seen))
+    vague[seen] = np.isnan(own.coefficients[seen]) * 1e3 * (gaps**2 + scales**2)
+    moves, evidence = [], []
+    for slopes in _MODEL_ERRORS:
+        for mean in _MEAN_ERRORS:
+            prior = slopes**2 * (sampling - of_mean) + mean**2 * of_mean + np.diag(vague)
+            both = (prior[seen][:, seen] + noise) / np.outer(scales, scales) + 1e-12 * np.eye(len(gaps))
+            pulls = np.linalg.solve(both, gaps / scales) / scales
+            moves.append(prior[:, seen] @ pulls)
+            evidence.append(-(gaps @ pulls + np.linalg.slogdet(both)[1]) / 2 - np.log(slopes * mean) / 2)
+    move = np.average(moves, axis=0, weights=np.exp(np.array(evidence) - max(evidence)))
+    pull, limits = move[seen] - gaps, _MAX_PULL * np.sqrt(np.diag(noise))
+    move[seen] = gaps + pull * np.min(limits / np.maximum(np.abs(pull), limits + 1e-300))
+    return own.solution + move
