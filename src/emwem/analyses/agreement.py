@@ -42,9 +42,9 @@ _MIN_WEIGHT = 0.01
 _REFERENCE_ROWS, _MIN_ROWS, _MAX_CELLS = 200_000, 20_000, 16_000_000
 _MAX_FEATURE = 1e6
 _MIN_DRAWN = 5_000
-_COX_PASSES, _MAX_EXCHANGES = 3, 3
+_COX_PASSES, _MAX_CAPS_TRIED = 3, 3
 _MET_SHARE, _MET_ERROR = 0.02, 0.5
-"""What may be left of a gap: this share of it, or so many sampling errors."""
+"""What may be left of a gap: this share of it, and so many sampling errors."""
 
 Draw = Callable[[int, np.random.Generator], DrawnRows]
 """Makes so many fresh rows from the model."""
@@ -54,6 +54,13 @@ def fresh_rows(codebook: Codebook, pool: Codes, mover: Mover | None, count: int,
     """The pool's codes with new values, which is far quicker than `Model.draw`."""
     rows = codebook.draw(pool[:, np.resize(rng.permutation(pool.shape[1]), max(count, _MIN_DRAWN))], rng)
     return taken(rows if mover is None else mover.shuffle(rows, rng), slice(count))
+
+
+def design_of(target: Target, codebook: Codebook) -> Design:
+    design = Design.of(Formula.parse(target.formula), codebook)
+    if not 0 < len(design.terms) == len(target.coefficients):
+        raise ValueError("The coefficients do not suit their formula.")
+    return design
 
 
 def size_of(rows: DrawnRows) -> int:
@@ -148,7 +155,7 @@ class _Equations:
     """What some rows must come to: zero scores, as many rows as before, and about the same counts."""
 
     def __init__(self, codebook: Codebook, targets: Sequence[Target], rows: DrawnRows) -> None:
-        designs = [Design.of(Formula.parse(each.formula), codebook) for each in targets]
+        designs = [design_of(each, codebook) for each in targets]
         self._scores = [
             _Scores(design, np.array(each.coefficients), rows) for design, each in zip(designs, targets, strict=True)
         ]
@@ -190,7 +197,7 @@ class _Equations:
     def solved(
         self, calibration: Calibration, start: Features, rows: DrawnRows, unit: float = 1.0
     ) -> tuple[Floats, bool]:
-        """The multipliers, for `rows` that each count as `unit` times their chance; and whether those do all they should."""
+        """The multipliers, for `rows` that count as `unit` times their chance; and whether those close the gaps."""
         change, scores = self.change / unit, self._score_count
         multipliers = calibration.solve(start, change)
         for _ in range(_COX_PASSES * any(each.design.family == "cox" for each in self._scores)):
@@ -199,7 +206,7 @@ class _Equations:
             change[:scores] += calibration.features[:scores] @ (chances - start)
             multipliers = calibration.solve(start, change)
         short = unit * (change - calibration.features @ (calibration.chances(start, multipliers) - start))[:scores]
-        is_met = short @ short <= max(_MET_SHARE**2 * (self.change @ self.change), _MET_ERROR**2 * self._count)
+        is_met = short @ short <= _MET_ERROR**2 * self._count + _MET_SHARE**2 * (self.change @ self.change)
         return multipliers, bool(is_met or self._is_strained)
 
 
@@ -222,7 +229,6 @@ def _exchanged(
     rows: DrawnRows,
     draw: Draw,
     rng: np.random.Generator,
-    tries: int = _MAX_EXCHANGES,
 ) -> DrawnRows:
     equations, count = _Equations(codebook, targets, rows), size_of(rows)
     fresh = draw(spare := int(np.ceil(count * (equations.highest - 1))), rng)
@@ -232,12 +238,11 @@ def _exchanged(
         np.hstack([equations.features, equations.of(fresh)]), rates, equations.slack, equations.inverse
     )
     both = joined([rows, fresh])
-    multipliers, is_met = equations.solved(calibration, start, both)
+    multipliers, _ = equations.solved(calibration, start, both)
     chosen = calibration.rounded(calibration.chances(start, multipliers), count, rng)
     order = np.arange(count)
     order[~chosen[:count]] = count + np.flatnonzero(chosen[count:])
-    rows = taken(both, order)
-    return rows if is_met or tries == 1 else _exchanged(codebook, targets, rows, draw, rng, tries - 1)
+    return taken(both, order)
 
 
 class _Weights(NamedTuple):
@@ -267,7 +272,7 @@ class Sieve:
     def _weights(self) -> _Weights:
         rows = self.draw(count := _rows_at_once(self.targets), np.random.default_rng(0))
         equations = _Equations(self.codebook, self.targets, rows)
-        for unit in _HIGHEST_WEIGHTS[_HIGHEST_WEIGHTS.index(equations.highest) :][:_MAX_EXCHANGES]:
+        for unit in _HIGHEST_WEIGHTS[_HIGHEST_WEIGHTS.index(equations.highest) :][:_MAX_CAPS_TRIED]:
             start, equations.highest = np.full(count, 1 / unit, np.float32), unit
             calibration = Calibration(equations.features, start, equations.slack / unit, equations.inverse * unit)
             multipliers, is_met = equations.solved(calibration, start, rows, unit)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from emwem.analyses.agreement import design_of
 from emwem.analyses.results import Results
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Marginal, Measurement
@@ -66,8 +67,9 @@ def write_model(file: BinaryIO, contents: Contents) -> None:
         "measurements.f8": b"".join(each.counts.astype("<f8").tobytes() for each in measurements),
         "variances.f8": b"".join(each.astype("<f8").tobytes() for each in variances),
     }
-    if contents.transport is not None and contents.units is not None:
+    if contents.transport is not None:
         members["transport.json"] = contents.transport.model_dump_json().encode()
+    if contents.units is not None:
         members["units.i8"] = contents.units.astype("<i8").tobytes()
     with zipfile.ZipFile(file, "w") as archive:
         for name, data in members.items():
@@ -148,14 +150,18 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Contents:
     )
     rows, transport, units = codes("rows.u2", manifest.rows_stored), None, None
     if manifest.transported:
-        transport, columns = Transport.model_validate_json(text("transport.json")), codebook.ordered_columns.values()
-        units = array("units.i8", len(columns) * manifest.rows_stored).reshape(len(columns), manifest.rows_stored)
+        transport = Transport.model_validate_json(text("transport.json"))
         _require(transport.suits(codebook))
+    if manifest.transported or "units.i8" in archive.namelist():
+        columns = codebook.ordered_columns.values()
+        units = array("units.i8", len(columns) * manifest.rows_stored).reshape(len(columns), manifest.rows_stored)
         drawn = codebook.rows_of(rows, units)
         for column in columns:
             values = drawn[column.name].units[~drawn[column.name].blank]
             _require(((column.low <= values) & (values <= column.high)).all())
     analyses = Results.model_validate_json(text("analyses.json")) if manifest.version >= 3 else Results()
+    for target in analyses.targets:
+        design_of(target, codebook)
     return Contents(codebook, model, rows, manifest.row_count, measurements, receipt, transport, units, analyses)
 
 

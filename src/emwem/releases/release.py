@@ -66,7 +66,7 @@ class Release:
         total, pool, stored = round(contents.model.total), contents.model.pool, contents.rows
         # A table that was asked to be short is a poor sample of the model.
         codes = stored if stored.shape[1] >= min(total, pool.shape[1]) else pool
-        units = contents.units
+        units = contents.units if codes is stored else None
         if codes is pool and contents.mover is not None:
             rng = np.random.default_rng(0)
             moved = contents.mover.shuffle(codebook.draw(pool, rng), rng)

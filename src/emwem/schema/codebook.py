@@ -158,7 +158,8 @@ class Codebook:
 
     def units_of(self, rows: DrawnRows) -> Integers:
         """What codes leave out: a row of units for each of `ordered_columns`."""
-        return np.array([rows[name].units for name in self.ordered_columns], np.int64)
+        units = [rows[name].units for name in self.ordered_columns]
+        return np.array(units, np.int64).reshape(len(units), len(next(iter(rows.values())).units))
 
     def rows_of(self, codes: Codes, units: Integers) -> DrawnRows:
         """The inverse of `codes_of` and `units_of`."""

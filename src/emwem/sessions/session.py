@@ -192,7 +192,7 @@ class Session:
             if contents.units is not None:
                 ordered = contents.codebook.ordered_columns.values()
                 units = np.array([each.untyped(table[each.name].combine_chunks()).units[chosen] for each in ordered])
-                contents = replace(contents, units=units)
+                contents = replace(contents, units=units.astype(np.int64).reshape(len(ordered), len(chosen)))
             # The old certificate speaks of other rows. The new one gets all that the updates have left.
             share = Budget(self._accountant.rho_left)
             columns = contents.codebook.encoding.modelled

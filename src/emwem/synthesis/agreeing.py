@@ -13,6 +13,7 @@ from emwem.analyses.results import Target
 from emwem.coding.design import Rows
 from emwem.coding.text import Floats
 from emwem.notes import Note, NoteKind
+from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.sql.names import shortened
 from emwem.synthesis.task import Outcome
@@ -27,6 +28,8 @@ _MAX_PULL = 1.3
 _MAX_MATCHED = 500
 """Coefficients in all. The work grows with their square."""
 _MIN_ROWS_PER_TERM = 10
+_MAX_EXCHANGES, _MAX_MISS = 3, 0.5
+"""Rows are exchanged again while a coefficient is off by so many standard errors."""
 _MIN_ROWS_JUDGED, _MAX_ROWS_JUDGED = 2_000, 200_000
 
 
@@ -55,21 +58,27 @@ def agreeing(
             matched.append((design, target, np.sqrt(np.diag(noise))))
             room -= len(estimate)
     targets = tuple(Target(formula=str(design.formula), coefficients=tuple(target)) for design, target, _ in matched)
-    if targets and size >= _MIN_ROWS_PER_TERM * max(len(each.coefficients) for each in targets):
+    can_agree = targets and size >= _MIN_ROWS_PER_TERM * max(len(each.coefficients) for each in targets)
+    for _ in range(_MAX_EXCHANGES if can_agree else 0):
         rows = exchanged(codebook, targets, rows, draw, rng)
         outcome = replace(outcome, rows=codebook.codes_of(rows), units=codebook.units_of(rows))
-    for design, target, sigmas in matched:
-        reached = fit(design.family, design.of_drawn(taken(rows, slice(_MAX_ROWS_JUDGED))))
-        if (np.abs(reached.coefficients - target) > np.hypot(sigmas, 2 * reached.standard_errors)).any():
-            missed.append(design)
+        if not any(_misses(design, rows, target, 0) for design, target, _ in matched):
+            break
+    else:
+        missed += [design for design, target, sigmas in matched if _misses(design, rows, target, sigmas)]
     text = "The synthetic rows could not be made to agree with {!r}. Take its coefficients from `emwem regress`."
     notes = (Note(NoteKind.ANALYSIS, text.format(shortened(design.formula.text))) for design in missed)
     analyses = outcome.analyses.model_copy(update={"targets": targets})
     return replace(outcome, analyses=analyses, notes=(*outcome.notes, *notes))
 
 
+def _misses(design: Design, rows: DrawnRows, target: Floats, allowed: Floats | float) -> bool:
+    reached = fit(design.family, design.of_drawn(taken(rows, slice(_MAX_ROWS_JUDGED))))
+    return bool((np.abs(reached.coefficients - target) > allowed + _MAX_MISS * reached.standard_errors).any())
+
+
 def blend(design: Design, rows: Rows, total: float, estimate: Floats, noise: Floats) -> Floats | None:
-    """The posterior mean, if the model's error is like sampling error of an unknown size. None if the rows give none."""
+    """The posterior mean, if the model's error is like sampling error of unknown size. None if there is none."""
     own, seen = fit(design.family, rows), np.isfinite(estimate) & np.isfinite(np.diag(noise))
     if not seen.any() or not np.isfinite(own.covariance).all():
         return None

@@ -65,7 +65,7 @@ class Outcome:
     notes: tuple[Note, ...] = ()
     transport: Transport | None = None
     units: NDArray[np.int64] | None = None
-    """With a transport, `rows` have been moved by it, and these are their numbers and dates."""
+    """The numbers and dates of `rows`, if those have been moved or chosen by their values."""
     analyses: Results = field(default_factory=Results)
 
 
