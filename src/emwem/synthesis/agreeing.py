@@ -9,10 +9,11 @@ import numpy as np
 from emwem.analyses.agreement import exchanged, fresh_rows, taken
 from emwem.analyses.design import Design
 from emwem.analyses.fitting import fit
-from emwem.analyses.results import Target
+from emwem.analyses.results import Regression, Target
 from emwem.coding.design import Rows
 from emwem.coding.text import Floats
 from emwem.notes import Note, NoteKind
+from emwem.queries.limits import GAUSSIAN_95
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.sql.names import shortened
@@ -33,10 +34,21 @@ _MAX_EXCHANGES, _MAX_MISS = 3, 0.5
 _MIN_ROWS_JUDGED, _MAX_ROWS_JUDGED = 2_000, 200_000
 
 
+def evidence_of(found: Regression) -> tuple[Floats, Floats]:
+    """The estimates, and the covariance of their error from the real rows' own: noise, and whatever widened limits."""
+    margins = np.array([0 if each is None else (each[1] - each[0]) / 2 for each in found.limits])
+    noise = np.array(found.noise)
+    doubts = (margins / GAUSSIAN_95) ** 2 - np.diag(found.sampling) - np.diag(noise)
+    stretch = np.sqrt(1 + np.maximum(doubts, 0) / np.maximum(np.diag(noise), 1e-300))
+    return np.array(found.estimates, float), noise * stretch * stretch[:, None]
+
+
 def agreeing(
     codebook: Codebook, outcome: Outcome, measured: Sequence[tuple[Design, Floats, Floats]], rng: np.random.Generator
 ) -> Outcome:
     """`measured` has each design with its estimate, in which NaN is unknown, and the covariance of its noise."""
+    if not measured:
+        return outcome
     model, size = outcome.model, outcome.rows.shape[1]
     mover = outcome.transport and Mover(outcome.transport, codebook, model.pool)
     draw = functools.partial(fresh_rows, codebook, model.pool, mover)

@@ -15,6 +15,7 @@ from emwem.errors import RefusedError
 from emwem.notes import Note, NoteKind
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
+from emwem.synthesis.agreeing import agreeing, evidence_of
 from emwem.synthesis.task import Outcome
 
 _QUERIES_PER_FORMULA = 4
@@ -45,13 +46,16 @@ def with_formulas(
             designs.setdefault(design.key, design)
         except RefusedError as error:  # Discovery is paid for by now, so the release goes on.
             found.append(Regression(formula=formula.text, family=formula.family, reason=str(error)))
+    measured = []
     if designs:
         drawn = _pilot_rows(codebook, outcome, rng)
         for design in designs.values():
             rows, total = design.of_drawn(drawn), outcome.model.total
             found.append(measure_regression(curator, design, rows, total, rho / len(designs), rng))
+            measured.append((design, found[-1]))
     analyses = outcome.analyses.model_copy(update={"regressions": tuple(found)})
-    return replace(outcome, analyses=analyses, notes=(*outcome.notes, *filter(None, map(_note_on, found))))
+    outcome = replace(outcome, analyses=analyses, notes=(*outcome.notes, *filter(None, map(_note_on, found))))
+    return agreeing(codebook, outcome, [(design, *evidence_of(each)) for design, each in measured if each.terms], rng)
 
 
 def _pilot_rows(codebook: Codebook, outcome: Outcome, rng: np.random.Generator) -> DrawnRows:
