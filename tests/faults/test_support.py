@@ -14,7 +14,8 @@ from support.noise import seeded_noise
 import emwem
 from emwem.auditing.tape import Tape
 from emwem.discovery import thresholds
-from emwem.discovery.ranges import tail_notes
+from emwem.discovery.histograms import Histogram
+from emwem.discovery.ranges import CoarseHistogram, tail_notes
 
 ROWS = 5000
 FIRST_DAY = np.datetime64("2020-01-01")
@@ -168,6 +169,17 @@ def test_a_cluster_apart_is_in_its_place_or_noted(share, seed):
     text = published(result)
     placed = np.sum(np.abs(text[text != ""].astype(int) - 6250) < 500) / len(text)
     assert placed > share / 2 or "lie apart from the rest" in own_notes(result)
+
+
+@pytest.mark.parametrize(("rows", "is_kept"), [(0, False), (250, True)])
+def test_a_far_cell_needs_more_than_the_count_that_drew_attention_to_it(rows, is_kept):
+    """The far cell's coarse count is 4.2 deviations high, which noise reaches somewhere in one grid of 500."""
+    highs = 10 ** np.arange(1, 13)
+    coarse = Histogram(0, highs, np.array([3000, 4000, 300, *[0] * 8, 250.0]))
+    fine = Histogram(0, highs[[0, 1, 2, 10, 11]], np.array([3000, 4000, 300, 0, 250.0]))
+    counts = np.array([3000, 4000, 300, 0, rows + 70.0])
+    found = CoarseHistogram.of(coarse, np.full(12, 60.0**2), is_amount=True).support(fine, counts, 55, 2)
+    assert found[0].tolist() == [True, True, True, False, is_kept]
 
 
 @pytest.mark.parametrize(("first", "last"), [(0, 23), (1, 31), (2011, 2023)])

@@ -70,7 +70,22 @@ class CoarseHistogram:
         faint = np.where(scores > threshold, 0, scores)
         paired = np.concatenate([[False], faint[:-1] + faint[1:] > thresholds.SUPPORT_SIGMAS * np.sqrt(2), [False]])
         holds_rows = ((scores > threshold) | paired[:-1] | paired[1:]) & (estimate > floor)
+        holds_rows &= ~_lone_and_faint(holds_rows, scores, np.bincount(earlier))
         return Presence(holds_rows[stretch], (holds_rows & (parts == 1))[stretch])
+
+
+def _lone_and_faint(holds_rows: Flags, scores: Floats, cells: Integers) -> Flags:
+    """The stretches, each of so many coarse `cells`, that lie apart from the others and are not beyond doubt.
+
+    Such a stretch was looked at because its coarse count was high, so the test must allow for the whole grid.
+    """
+    empty_so_far = np.cumsum(np.where(holds_rows, 0, cells))[holds_rows]
+    group = np.cumsum(np.diff(empty_so_far, prepend=empty_so_far[:1]) > thresholds.SHOULDER_CELLS)
+    together = np.bincount(group, scores[holds_rows]) / np.sqrt(np.bincount(group))
+    np.maximum.at(together, group, scores[holds_rows])
+    faint = np.zeros(len(holds_rows), bool)
+    faint[holds_rows] = (together < min(thresholds.LONE_SUPPORT_SIGMAS, together.max(initial=0)))[group]
+    return faint
 
 
 @dataclass(frozen=True)

@@ -175,6 +175,7 @@ TAIL_SIGMAS = sigmas(HINT, 4)  # Low, as the last test of a tail also needs the 
 PLAIN_SCALE_TAIL_SIGMAS = CLEAR_SIGMAS  # A value beyond a short scale is probably impossible.
 SUPPORT_SIGMAS = sigmas(INVENTION, 20)  # For the coarse and the fine count of each stretch together.
 LONG_TAIL_SUPPORT_SIGMAS = sigmas(MARK, 6)  # A long tail is likely to go on, and holds much of the total if it does.
+LONE_SUPPORT_SIGMAS = sigmas(RUIN / 20, 160)  # Apart from the rest, a false alarm may be a billion times too large.
 LONG_TAIL_VARIATION = 0.9  # The least ratio of standard deviation to mean in a long tail. An exponential law has 1.
 MIN_CLEAR_COUNT = 2.5  # In judging a tail's length, cells of two rows or fewer are passed over.
 MIN_NOTED_SHARE = 0.05  # Of the rows, or of the column's total: a smaller doubt about a tail gets no note.
