@@ -26,7 +26,6 @@ from emwem.model import pool
 from emwem.notes import log
 from emwem.releases import Release
 from emwem.releases.folder import MODEL, Writer, claimed, write_file
-from emwem.releases.model_file import write_model
 
 _HANG_UP = getattr(signal, "SIGHUP", None)
 
@@ -56,7 +55,7 @@ class Rescue:
     @classmethod
     def of(cls, release: Release) -> Self:
         advice = "To get the release without spending again, run in Python: emwem.load({path!r}).save(FOLDER)."
-        return cls(".emwem", lambda file: write_model(file, release._contents), advice)
+        return cls(".emwem", release._write_model, advice)  # noqa: SLF001 - A method would be public.
 
 
 class PaidRun:

@@ -38,9 +38,10 @@ class Feature:
     size: int
     table: str
     """The table of the context rows, or one of its ancestors."""
-    value: Literal["code", "gap", "before", "after", "children", "start", "end"]
-    """A column's code; the time since the previous sibling; the number of siblings before or after; the number of
-    children; or a column's code in the first or the last child."""
+    value: Literal["code", "change", "gap", "pace", "before", "after", "children", "start", "end"]
+    """A column's code; that less the code in `row`; the time since the previous sibling; the mean gap that would lead
+    from there to the last sibling's mark; the number of siblings before or after; the number of children; or a column's
+    code in the first or the last child."""
     column: int = 0
     child: str = ""
     cuts: tuple[int, ...] = ()
@@ -49,6 +50,8 @@ class Feature:
     """If given, the code that stands for each code."""
     row: Literal["own", "previous", "first"] = "own"
     """Which sibling holds the value. The first row has neither a previous nor a first one."""
+    marks: tuple[int, ...] = ()
+    """For a pace, the time that stands for each code of the column."""
 
     def coded(self, values: Integers) -> Integers:
         codes = np.searchsorted(np.array(self.cuts, np.int64), values) if self.cuts else values
@@ -77,9 +80,8 @@ class Context:
         for row, feature in zip(codes, self.features, strict=True):
             before = positions[feature.table]
             own = feature.coded(_values(feature, tree, before))
-            if feature.row != "own":
-                sibling = np.arange(len(own)) - (before if feature.row == "first" else np.minimum(before, 1))
-                own = np.where(before > 0, own[sibling], feature.size - 1)
+            if feature.row != "own" and feature.value != "change":
+                own = np.where(before > 0, own[_siblings(feature, before)], feature.size - 1)
             row[...] = own[ancestors[feature.table]]
         return codes
 
@@ -103,17 +105,37 @@ def positions_among_siblings(parents: Integers) -> Integers:
     return rows - np.maximum.accumulate(np.where(np.diff(parents, prepend=-1) != 0, rows, 0))
 
 
+def pace(previous: Integers, mark: Integers, after: Integers) -> Integers:
+    return np.where((previous == NO_TIME) | (mark == NO_TIME), NO_TIME, (mark - previous) // (after + 1))
+
+
+def _siblings(feature: Feature, before: Integers) -> Integers:
+    return np.arange(len(before)) - (before if feature.row == "first" else np.minimum(before, 1))
+
+
+def _after(rows: Rows, before: Integers) -> Integers:
+    return np.asarray(np.bincount(rows.parents)[rows.parents] - before - 1)
+
+
 def _values(feature: Feature, tree: Tree, before: Integers) -> Integers:
     rows = tree[feature.table]
     if feature.value == "code":
         return np.asarray(rows.codes[feature.column], np.int64)
+    if feature.value == "change":
+        codes = rows.codes[feature.column].astype(np.int64)
+        return np.where(before > 0, codes - codes[_siblings(feature, before)], NO_TIME)
     if feature.value == "before":
         return before
     if feature.value == "after":
-        return np.asarray(np.bincount(rows.parents)[rows.parents] - before - 1)
-    if feature.value == "gap":
+        return _after(rows, before)
+    if feature.value in ("gap", "pace"):
         times = np.full(len(before), NO_TIME) if rows.times is None else rows.times
-        return np.where((before > 0) & (times != NO_TIME), times - np.roll(times, 1), NO_TIME)
+        previous = np.where(before > 0, np.roll(times, 1), NO_TIME)
+        if feature.value == "gap":
+            return np.where((previous == NO_TIME) | (times == NO_TIME), NO_TIME, times - previous)
+        after = _after(rows, before)
+        last = rows.codes[feature.column, np.arange(len(after)) + after]
+        return pace(previous, np.array(feature.marks, np.int64).take(last, mode="clip"), after)
     children = tree[feature.child]
     sizes = np.bincount(children.parents, minlength=len(before))
     if feature.value == "children":

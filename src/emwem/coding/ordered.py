@@ -81,8 +81,11 @@ class Bins(Frozen):
             shares = weights[live] / np.bincount(owner, weights[live])[owner]
             at = np.searchsorted(np.cumsum(shares), bins + rng.random(count), side="right")
             cells = live[np.clip(at, np.searchsorted(owner, bins), np.searchsorted(owner, bins, side="right") - 1)]
-        low, high = np.array(self.lows)[cells], np.array(self.highs)[cells]
-        step, roundness = np.ones(count, np.int64), rng.random(count)
+        return self.between(np.array(self.lows)[cells], np.array(self.highs)[cells], rng, day)
+
+    def between(self, low: Integers, high: Integers, rng: np.random.Generator, day: int) -> Integers:
+        """A value from each of these parts of cells, as round and at such times as is usual."""
+        step, roundness = np.ones(len(low), np.int64), rng.random(len(low))
         for size, share in self.steps:
             step[(roundness < share) & (high // size * size >= low)] = size
         units = np.asarray(rng.integers(-(-low // step), high // step, endpoint=True) * step)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emwem._kernels import blocks, in_parallel, kernel
-from emwem.marginals import Codes, Forbidden, Layout, locate
+from emwem.marginals import Codes, Domain, Forbidden, Layout, Marginal, locate
 from emwem.model import simd, tuning
 from emwem.model.simd import LANES, Views
 from emwem.model.terms import Flat, Terms
@@ -88,6 +88,28 @@ def sweep(codes: Codes, terms: Terms, theta: Flat, forbidden: Sequence[Forbidden
     places = (np.array(sizes, np.int64), views.first, views.columns, views.strides, views.starts)
     log_weights, seed = views.copy_from(np.concatenate(tables)), np.uint64(rng.integers(2**63))
     in_parallel(lambda rows: _sweep(codes, *rows, *places, log_weights, seed), blocks(codes.shape[1], _ROWS_PER_TASK))
+
+
+class Sweeper:
+    """Redraws the leading columns of many small batches, each column by its own tables of log weights."""
+
+    def __init__(self, domain: Domain, tables: Sequence[Sequence[tuple[Marginal, Flat]]]) -> None:
+        """Each of a column's tables must hold that column."""
+        layout = Layout.of(domain, [marginal for own in tables for marginal, _ in own])
+        owners = np.repeat(np.arange(len(tables)), [len(own) for own in tables])
+        mine = (layout.columns == owners[:, None]) & (layout.strides > 0)
+        views = Views.along(
+            layout, domain.sizes, [np.nonzero(mine & (owners == k)[:, None]) for k in range(len(tables))]
+        )
+        weights = views.copy_from(
+            np.concatenate([table.ravel() for own in tables for _, table in own], dtype=np.float32)
+        )
+        sizes = np.array(domain.sizes[: len(tables)], np.int64)
+        self._arguments = (sizes, views.first, views.columns, views.strides, views.starts, weights)
+
+    def __call__(self, codes: Codes, rng: np.random.Generator) -> None:
+        seed = np.uint64(rng.integers(2**63))
+        in_parallel(lambda rows: _sweep(codes, *rows, *self._arguments, seed), blocks(codes.shape[1], _ROWS_PER_TASK))
 
 
 def allowed(rows: Codes, forbidden: Sequence[Forbidden]) -> NDArray[np.bool_]:

@@ -214,6 +214,11 @@ class Views:
     @classmethod
     def of(cls, layout: Layout, sizes: Sequence[int], columns: Sequence[int]) -> "Views":
         found = [np.nonzero((layout.columns == column) & (layout.strides > 0)) for column in columns]
+        return cls.along(layout, sizes, found)
+
+    @classmethod
+    def along(cls, layout: Layout, sizes: Sequence[int], found: Sequence[tuple[NDArray[np.intp], ...]]) -> "Views":
+        """`found` has, for each column, the positions of its marginals, and its axis in each."""
         marginal, axis = (np.concatenate(part) for part in zip(*found, strict=True))
         size = np.asarray(sizes, np.int64)[layout.columns[marginal, axis]]
         strides = layout.strides[marginal]

@@ -16,7 +16,9 @@ from emwem.errors import RefusedError
 MODEL = "model.emwem"
 RECEIPT = "receipt.json"
 REPORT = "report.html"
-_NAMES = (MODEL, RECEIPT, REPORT, "synthetic.csv", "synthetic.parquet")
+TABLES = "synthetic"
+"""The folder of linked tables."""
+_NAMES = (MODEL, RECEIPT, REPORT, TABLES, "synthetic.csv", "synthetic.parquet")
 
 _TRIAL_BYTES = 2**16
 """About the smallest release. The stop before spending allows for the rows."""
@@ -82,6 +84,7 @@ def _locked(lock: Path, shown: Path) -> Iterator[None]:
 def write_folder(folder: Path, files: Mapping[str, Writer]) -> None:
     with _explained(folder), _scratch_in(_nearest_folder(folder)) as staging:
         for name, write in files.items():
+            (staging / name).parent.mkdir(exist_ok=True)
             _write_durably(staging / name, write)
         if not folder.exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
@@ -90,6 +93,7 @@ def write_folder(folder: Path, files: Mapping[str, Writer]) -> None:
         taken = []
         try:
             for name in sorted(files, key=lambda name: name != MODEL):
+                (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).touch(exist_ok=False)
                 taken.append(name)
             for name in taken:
@@ -97,6 +101,8 @@ def write_folder(folder: Path, files: Mapping[str, Writer]) -> None:
         except BaseException:
             for name in taken:
                 (folder / name).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                (folder / TABLES).rmdir()
             raise
 
 
@@ -108,7 +114,8 @@ def write_file(path: Path, write: Writer) -> None:
                 write(file)
             return
         target = path.resolve()
-        if target.name.lower() in _NAMES and (target.parent / MODEL).exists():
+        owned = target.parent if target.parent.name.lower() == TABLES else target
+        if any(each.name.lower() in _NAMES and (each.parent / MODEL).exists() for each in (target, owned)):
             raise RefusedError(f"{path} belongs to a release, which is never written over. Choose another name.")
         if target.is_dir():
             raise RefusedError(f"{path} is a folder. Give the name of a file.")

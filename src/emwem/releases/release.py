@@ -111,6 +111,9 @@ class Release:
         }
         folders.write_folder(user_path(folder), files)
 
+    def _write_model(self, file: BinaryIO) -> None:
+        write_model(file, self._contents)
+
     def __repr__(self) -> str:
         receipt = self._contents.receipt
         shape = f"{self._contents.row_count:,} rows, {len(self.columns)} columns"

@@ -49,6 +49,10 @@ class TableSpec(Frozen):
         return columns
 
 
+def is_file_name(name: str) -> bool:
+    return _FILE_NAME.fullmatch(name) is not None
+
+
 def ancestors_of(tables: Mapping[str, TableSpec], name: str) -> list[str]:
     """The table's parent, its grandparent and so on."""
     found: list[str] = []
@@ -81,7 +85,7 @@ def check_tree(tables: Mapping[str, TableSpec]) -> None:
 
 def _faults(name: str, tables: Mapping[str, TableSpec]) -> Iterator[str]:
     spec = tables[name]
-    if not _FILE_NAME.fullmatch(name) or name.casefold() == PREVIOUS:
+    if not is_file_name(name) or name.casefold() == PREVIOUS:
         yield f"a table's name names its file. Use letters, digits, spaces, - and _, and not {PREVIOUS!r}."
     if sum(other.casefold() == name.casefold() for other in tables) > 1:
         yield "another table has this name but for its letter case, and their files would clash."

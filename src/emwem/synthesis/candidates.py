@@ -37,7 +37,7 @@ class Candidates:
     def renew(self, rows: Codes) -> None:
         """Draw the candidates afresh, and count `rows` on them."""
         columns = range(len(self._domain))
-        marginals = [(column,) for column in columns] + self._affordable(combinations(columns, 2), _MAX_PAIRS)
+        marginals = self._always_offered() + self._affordable(combinations(columns, 2), _MAX_PAIRS)
         offered = (*marginals, *self._triples())
         if offered != self.layout.marginals:
             self.layout = Layout.of(self._domain, offered)
@@ -62,6 +62,9 @@ class Candidates:
         counts, starts = count_flat(rows, layout), self.layout.starts[near].tolist()
         for start, (first, last) in zip(starts, pairwise(layout.starts.tolist()), strict=True):
             self.counts[start : start + last - first] = counts[first:last]
+
+    def _always_offered(self) -> list[Marginal]:
+        return [(column,) for column in range(len(self._domain))]
 
     def _weight(self, marginal: Marginal) -> int:
         return self._workload.weight(marginal) * tuning.repeat_weight(self._times_measured[marginal])

@@ -65,7 +65,7 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         again = curator.measure((column,), rho)
         # Until there is a pool, the model of a column is discovery's counts.
         history.append((again, error_before(again, np.maximum(one_way[column].counts, 0), max(1.0, found.rows))))
-        one_way[column] = _merged(one_way[column], again)
+        one_way[column] = merged(one_way[column], again)
     book = found.codebook
     pool = Pool(domain, one_way, schedule.pool_size, task.rng, book.ordered, book.forbidden, chapters)
 
@@ -80,9 +80,9 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         else:
             text = "The public table's relationships did not match the noisy counts, so it was not used."
             notes.append(Note(NoteKind.PUBLIC_TABLE, text))
-        history += [_update(pool, probe) for probe in probes]
+        history += [update(pool, probe) for probe in probes]
     if kept:
-        history += [_update(pool, curator.measure(marginal, parts * schedule.keeping)) for marginal in kept]
+        history += [update(pool, curator.measure(marginal, parts * schedule.keeping)) for marginal in kept]
         pool.fit(tuning.FIT_STEPS)
 
     for done, step in enumerate(run_rounds(curator, pool, task.workload, schedule, task.rng)):
@@ -105,7 +105,7 @@ def run_rounds(
     for done in range(1, schedule.rounds + 1):
         marginal = _select(oracle, candidates, pool, allowance, schedule.selecting)
         measurement = oracle.measure(marginal, schedule.measuring)
-        yield _update(pool, measurement)
+        yield update(pool, measurement)
 
         candidates.record(marginal)
         if schedule.refit_due(done, fits, pool.effective_share_since_fit):
@@ -122,7 +122,7 @@ def _select(oracle: Oracle, candidates: Candidates, pool: Pool, allowance: float
     return oracle.select(candidates.layout, candidates.counts, rows_per_count, candidates.weights, allowance, rho)
 
 
-def _update(pool: Pool, measurement: Measurement) -> tuple[Measurement, float]:
+def update(pool: Pool, measurement: Measurement) -> tuple[Measurement, float]:
     """Update the model with a measurement. Returns the measurement, and the model's error on it beforehand."""
     error = error_before(measurement, pool.estimate(measurement.columns), pool.total)
     pool.update(measurement)
@@ -175,7 +175,7 @@ def _measure_all(curator: CodedCurator, task: Task, rho: Fraction) -> list[Measu
     return [curator.measure(marginal, rho / len(chosen)) for marginal in chosen]
 
 
-def _merged(first: Measurement, second: Measurement) -> Measurement:
+def merged(first: Measurement, second: Measurement) -> Measurement:
     """The average of two measurements of one marginal, weighted by inverse variance."""
     share = first.variance / (first.variance + second.variance)
     return Measurement(first.columns, first.counts + share * (second.counts - first.counts), share * second.variance)

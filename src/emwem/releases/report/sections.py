@@ -68,7 +68,7 @@ def report_html(contents: Contents) -> str:
         spending=spending(receipt),
         accuracy=receipt.accuracy,
         certificate=_certificate(receipt.accuracy),
-        facts=[_facts(column.name, column.facts()) for column in codebook.columns],
+        facts=[facts_row(column.name, column.facts()) for column in codebook.columns],
         left_out=codebook.left_out,
         notes=[note.text for note in receipt.typed_notes if note.kind not in (NoteKind.LEFT_OUT, NoteKind.TOTAL)],
         rules=codebook.rules,
@@ -113,7 +113,7 @@ def _certificate(accuracy: Certificate) -> list[_Figure]:
     return [*figures, _Figure(f"The worst single count{own}", estimate, limits, cell.is_vague(of_share=False), None)]
 
 
-def _facts(name: str, facts: dict[str, Any]) -> dict[str, str]:
+def facts_row(name: str, facts: dict[str, Any]) -> dict[str, str]:
     known = {fact: each["value"] for fact, each in facts.items()}
     if known.get("values"):
         labels = told_apart(known["values"][:_MAX_LABELS_NAMED], 220)
