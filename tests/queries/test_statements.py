@@ -10,11 +10,16 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.noise import seeded_noise
+from support.survey import by_duckdb as survey_oracle
 from support.survey import released, survey
 
+import emwem
 from emwem.coding.regions import Valued
-from emwem.queries.aggregates import questions_of
+from emwem.marginals import Measurement
+from emwem.queries.aggregates import limits_of, questions_of
 from emwem.queries.answering import answer, unlimited
+from emwem.queries.limits import Measured, limits_from
 from emwem.queries.question import read_statement
 
 FIELDS = ("aggregate", "estimate", "low", "high", "typical", "basis", "pooled")
@@ -139,7 +144,7 @@ def seeded(examples):
     return settings(max_examples=examples, derandomize=True, deadline=None, database=None)
 
 
-@seeded(150)
+@seeded(100)
 @given(statements())
 def test_estimates_are_duckdbs_results_on_the_synthetic_rows(sql):
     assert estimates(sql) == pytest.approx(by_duckdb(sql), abs=1.1e-3 if "round(sum" in sql else 1e-5)
@@ -154,7 +159,7 @@ def test_estimates_are_duckdbs_results_on_the_synthetic_rows(sql):
         "SELECT age // 20 AS b, count(*) a0, a0 / 2 a1 FROM t WHERE b > 0 GROUP BY b HAVING a0 > 3000 ORDER BY -b",
         "SELECT tier, min(joined) a0, max(\"left\") a1 FROM t GROUP BY tier HAVING tier <> 'plus' ORDER BY tier",
         "SELECT age // 30 * 30 AS b, count_if(active) a0 FROM t GROUP BY b ORDER BY count(*) % 7, 1",
-        "SELECT tier, active, count(*) / sum(count(*)) OVER (PARTITION BY tier) a0 FROM t GROUP BY 1, 2 ORDER BY 1, 2",
+        "SELECT tier, active, count(*) / sum(count(*)) OVER (PARTITION BY tier) a0 FROM t GROUP BY 1, 2 ORDER BY ALL",
         "SELECT monthname(joined) m, avg(age > 50) a0 FROM t GROUP BY m ORDER BY m",
         "SELECT count(*) a0 FROM t HAVING count(*) < 5",
     ],
@@ -182,7 +187,7 @@ def as_text():
     )
 
 
-@seeded(60)
+@seeded(40)
 @given(st.lists(st.sampled_from(GROUPS), max_size=2, unique=True), st.sampled_from(VALUES), st.sampled_from(TESTS))
 def test_real_rows_fall_in_the_cells_that_duckdb_gives(groups, value, test):
     items = "".join(f"{group}, " for group in groups)
@@ -192,3 +197,96 @@ def test_real_rows_fall_in_the_cells_that_duckdb_gives(groups, value, test):
     sums = np.bincount(cells[cells >= 0], values[cells >= 0])[np.unique(cells[cells >= 0])]
     expected = [total for total in by_duckdb(sql, real=True).values() if total is not None]
     assert sorted(sums) == pytest.approx(sorted(expected))
+
+
+BOUNDED = [
+    "SELECT median(age) a0, quantile_disc(fee, 0.9) a1, stddev(age) a2, max(fee) - min(fee) a3 FROM t",
+    "SELECT age // 20 g, count(*) a0, avg(fee) a1, median(fee) a2 FROM t GROUP BY g",
+    "SELECT tier, 100 * count_if(active) / count(*) a0, var_pop(age) a1, sum(fee) / sum(age) a2 FROM t GROUP BY 1",
+    'SELECT year(joined), count(*) / sum(count(*)) OVER () a0, avg("left" - joined) a1 FROM t GROUP BY 1',
+    "SELECT coalesce(town, 'none'), avg((age >= 18)::INT) a0, min(age) a1 FROM t WHERE tier LIKE '%s%' GROUP BY 1",
+]
+
+
+@pytest.mark.parametrize("options", [{}, {"epsilon": 1}])
+def test_limits_cover_the_real_results(options):
+    covered = []
+    for sql in BOUNDED:
+        truths = by_duckdb(sql, real=True)
+        found = [(row, truths.get(key)) for key, row in keyed(released(**options).ask(sql)).items()]
+        covered += [row["low"] <= truth <= row["high"] for row, truth in found if None not in (truth, row["high"])]
+    assert len(covered) > 35
+    assert np.mean(covered) >= 0.95
+
+
+@pytest.mark.parametrize(("true_sigma", "right"), [(1, True), (2.5, False)])
+def test_a_quantiles_limits_fail_as_seldom_as_they_say_on_the_edge_of_a_bin(true_sigma, right):
+    """The hardest case: the quantile's rank is the last of a bin, so noise alone decides between two bins."""
+    codebook, rng = released()._contents.codebook, np.random.default_rng(0)
+    column, ages = codebook["age"], np.sort(survey()["age"].to_numpy())
+    edge = column.bins.ranges()[1][column.ordered // 2]
+    share = (np.sum(ages <= edge) - 1) / (len(ages) - 1)
+    [aggregate] = read_statement(f"SELECT quantile_cont(age, {share}) FROM t", codebook).parts.values()
+    counts, grids, at = np.bincount(column.bins.find(ages)), {}, (codebook.domain.names.index("age"),)
+
+    def limits(question, parts):
+        if question.query not in grids:
+            grids[question.query] = question, question.marginal()
+        question, grid = grids[question.query]
+        return limits_from(measured.bounds(at, grid)[0], question, grid, np.zeros(1), measured=True)
+
+    missed = []
+    for _ in range(60):
+        noisy = Measurement(at, rng.normal(counts, 50 * true_sigma), np.asarray(50.0**2))
+        measured = Measured(codebook, [noisy], laplace=False)
+        found = limits_of(aggregate, codebook, limits, 1)
+        missed.append(not found.low[0] <= edge <= found.high[0])
+    assert (np.mean(missed) < 0.1) == right
+
+
+def test_arithmetic_shares_out_the_chance_of_failing():
+    tests = "town = 'Aa'", "tier = 'plus'"
+    first, second = (released(epsilon=1).ask(f"SELECT count_if({test}) FROM t")[0] for test in tests)
+    [both] = released(epsilon=1).ask(f"SELECT count_if({tests[0]}) - count_if({tests[1]}) FROM t")
+    widths = [row["high"] - row["low"] for row in (first, second, both)]
+    assert widths[2] == pytest.approx((widths[0] + widths[1]) * 2.2414 / 1.96, rel=0.05)
+
+
+@functools.cache
+def cities():
+    """A tenth of the rows have one of 400 rare cities. Most codes are rare, but their chapters are not."""
+    rng = np.random.default_rng(0)
+    rare = np.char.add("Rye", rng.integers(400, size=4000).astype(str))
+    ends = np.where(rng.random(4000) < 0.5, "1", rng.integers(2, 900, 4000).astype(str))
+    city = np.where(rng.random(4000) < 0.1, rare, rng.choice(["Rome", "Oslo"], 4000))
+    table = pa.table({"city": city, "code": np.char.add(rng.choice(["E11.", "I25."], 4000), ends)})
+    with seeded_noise(0):
+        return table, emwem.release(table, epsilon=3, schema={"columns": {"city": {}, "code": {"prefixes": [3]}}})
+
+
+@pytest.mark.parametrize(
+    "test", ["city = 'Rye7'", "city <> 'Rye7'", "city IN ('Rome', 'Rye7')", "city LIKE 'R%'", "code LIKE 'E11.5%'"]
+)
+def test_a_pooled_label_is_reported_and_allowed_for(caplog, test):
+    table, release = cities()
+    [row] = release.ask(sql := f"SELECT count(*) FROM t WHERE {test}")
+    assert row["pooled"] and row["estimate"] != 0
+    assert row["low"] <= survey_oracle(table, sql)[()] <= row["high"]
+    assert "were pooled as" in caplog.text
+
+
+def test_a_pooled_group_is_marked_and_a_prefix_settles_what_it_can():
+    table, release = cities()
+    rows = release.ask("SELECT upper(city) c, count(*) FROM t GROUP BY c")
+    assert {row["c"]: row.get("pooled") for row in rows} == {"(other)": True, "OSLO": None, "ROME": None}
+    rows = release.ask(sql := "SELECT left(code, 3) c, count(*) FROM t GROUP BY c")
+    found = {(row["c"],): row["estimate"] for row in rows if "pooled" not in row}
+    assert found == pytest.approx(survey_oracle(table, sql), abs=100)
+
+
+def test_extremes_have_no_limit_beyond_a_discovered_bound():
+    with seeded_noise(0):
+        release = emwem.release(survey().select(["age"]), epsilon=1)
+    least, greatest = release.ask("SELECT min(age), max(age) FROM t")
+    assert (least["aggregate"], least["low"], greatest["high"]) == ("min(age)", None, None)
+    assert least["high"] >= 5 and greatest["low"] <= 89

@@ -201,11 +201,11 @@ def listed(node: tree.Expression, columns: Columns) -> Floats | None:
         case tree.Call("nullif", (first, _)):
             return listed(first, columns)
     if node.name in _WHOLE or (node.name == "round" and len(node.arguments) == 1):
-        low, high, _ = whole_span(Formula.of(node), columns)
+        low, high = map(float, whole_span(Formula.of(node), columns)[:2])
         return np.arange(low, high + 1) + 0.0 if high - low < _MAX_LISTED else None
     parts = [listed(each, columns) for each in node.arguments]
     if parts[0] is None and (steps := _steps_per_unit(node)):
-        low, high, _ = whole_span(Formula.of(node.arguments[0]), columns)
+        low, high = map(float, whole_span(Formula.of(node.arguments[0]), columns)[:2])
         if (high - low) * steps < _MAX_LISTED:
             parts[0] = np.arange(np.floor(low * steps), np.ceil(high * steps) + 1) / steps
     known = [part for part in parts if part is not None]

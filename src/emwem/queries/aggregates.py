@@ -141,4 +141,4 @@ def _of_quantile(aggregate: Aggregate, codebook: Codebook, limits: LimitsOf, par
     highs = np.array([greatest, *steps.edges[::-1]])[high_enough]
     unknown = np.isnan(low).any(axis=0)
     lows, highs = (np.where(unknown | np.isinf(each), np.nan, each) for each in (lows, highs))
-    return Limits(lows, highs, margin.max(axis=0), measured.all(axis=0))
+    return Limits(lows, highs, margin.max(axis=0), np.asarray(measured.all(axis=0)))

@@ -39,13 +39,9 @@ class SyntheticRows:
         chosen = np.flatnonzero(self.matching(where))
         keys, groups = np.zeros(len(chosen), np.int64), 1
         for formula in formulas:
-            if formula.name is None:
-                distinct, places = np.unique(self.values(formula)[chosen], return_inverse=True)
-            else:
-                (distinct, _), of_rows = self._column(formula.name)
-                places = of_rows[chosen]
-            keys = keys * len(distinct) + places
-            if (possible := groups * len(distinct)) <= _MAX_KEYS_LISTED:
+            distinct, places = self._ranked(formula, chosen)
+            keys = keys * distinct + places
+            if (possible := groups * distinct) <= _MAX_KEYS_LISTED:
                 keys = (np.cumsum(np.bincount(keys, minlength=possible) > 0) - 1)[keys]
             else:
                 keys = np.unique(keys, return_inverse=True)[1]
@@ -74,6 +70,14 @@ class SyntheticRows:
     def drawn(self, name: str, rows: Integers | slice) -> Drawn:
         distinct, of_rows = self._column(name)
         return Drawn(distinct.units[of_rows[rows]], distinct.blank[of_rows[rows]])
+
+    def _ranked(self, formula: Formula, rows: Integers) -> tuple[int, Integers]:
+        """How many values the formula may have, and the place of each of these rows' values among them."""
+        if formula.name is None:
+            values, places = np.unique(self.values(formula)[rows], return_inverse=True)
+            return len(values), places
+        distinct, of_rows = self._column(formula.name)
+        return len(distinct.units), of_rows[rows]
 
     def _each_row(self, names: Sequence[str], work: Callable[[dict[str, Box]], Any]) -> Any:
         """`work` on the rows' values. With one column, it is done once for each distinct value."""

@@ -18,6 +18,8 @@ from emwem.schema.codebook import Codebook
 from emwem.sql import Box, Condition, Formula, Query, Statement, parse_statement, tree
 
 MAX_QUESTION_CELLS = 200_000
+_MAX_VALUE = 1e100
+"""Its square, times any count, is still finite."""
 _UNKNOWN_LABEL = np.array([tree.UNKNOWN_LABEL], dtype=object)
 
 
@@ -139,9 +141,9 @@ class Question:
     @property
     def sums_a_guess(self) -> bool:
         """Whether nothing limits the values, as when a column came out constant and noise may hide others."""
-        column = self.codebook.ordered_columns.get(self._summed.name or "")
-        is_guess = column is not None and column.low == column.high and not {"min", "max"} <= set(column.declared)
-        return is_guess or not np.isfinite(self.value_range).all()
+        columns = (self.codebook.ordered_columns.get(column.name) for column in self._summed.columns)
+        guesses = (each.low == each.high and not {"min", "max"} <= set(each.declared) for each in columns if each)
+        return any(guesses) or not max(map(abs, self.value_range)) < _MAX_VALUE
 
     def hidden(self, centres: Floats | None) -> tuple[Floats, Floats]:
         """For each group, how far rows with hidden blanks or labels may put the truth below the codes', and above.

@@ -51,7 +51,7 @@ def _table_name(select: exp.Select) -> str:
     return str(table.alias_or_name)
 
 
-def _is_aggregate(node: exp.Expression) -> bool:
+def _is_aggregate(node: object) -> bool:
     return isinstance(node, _WRAPPED) or (isinstance(node, exp.Anonymous) and node.name in AGGREGATES)
 
 
@@ -282,16 +282,19 @@ class _Select:
         return tree.Call("*", (*factors, self._parts[mean])) if factors else self._parts[mean]
 
     def _order(self) -> tuple[Key, ...]:
-        keys = []
-        for key in (self._select.args.get("order") or exp.Order()).expressions:
-            node, name = key.this, key.this.name.casefold()
-            if node.is_number:
-                node = self._selected(node, "ORDER BY")
-            elif isinstance(node, exp.Column) and name in self._aliases and not node.table:
-                node = self._aliases[name]
-            formula = self._results.formula(self._by_group(self._expanded(node) if node is key.this else node))
-            keys.append(Key(formula, bool(key.args.get("desc")), bool(key.args.get("nulls_first"))))
-        return tuple(keys)
+        return tuple(
+            Key(self._results.formula(self._by_group(node)), bool(key.args.get("desc")), bool(key.args["nulls_first"]))
+            for key in (self._select.args.get("order") or exp.Order()).expressions
+            for node in self._ordered_by(key.this)
+        )
+
+    def _ordered_by(self, node: exp.Expression) -> list[exp.Expression]:
+        name = node.name.casefold() if isinstance(node, exp.Column) and not node.table else None
+        if name in self._aliases:
+            return [self._aliases[name]]
+        if name == "all" and name not in self._columns:
+            return [item for _, item in self._items]
+        return [self._selected(node, "ORDER BY") if node.is_number else self._expanded(node)]
 
     def _count(self, clause: str) -> int | None:
         if (found := self._select.args.get(clause)) is None:

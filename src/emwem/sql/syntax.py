@@ -184,7 +184,7 @@ def _screen(tokens: list[Token], columns: set[str], form: str, forms: str) -> No
         if kind == TokenType.SELECT and before is not None:
             raise RefusedError(f"Subqueries are not supported. {forms}")
         is_type = word in _TYPES and (last == "::" or (last == "AS" and bool(opened) and opened[-1] in _CASTS))
-        is_all = word == "ALL" and before in (TokenType.GROUP_BY, TokenType.ORDER_BY) and word not in columns
+        is_all = word == "ALL" and before == TokenType.GROUP_BY and word not in columns
         if kind in _LITERALS or kind == TokenType.IDENTIFIER:
             word = ""
         elif (

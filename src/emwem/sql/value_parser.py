@@ -52,8 +52,8 @@ class ValueReader(Reader):
             return replace(Formula.of(written[0], "date"), format=written[1])
         if not self.is_text(node):
             return self.number(node)
-        seen: set[str] = set()
-        self._text(node, lambda label, _: seen.add(label) or 0, 0)
+        seen: dict[str, int] = {}
+        self._text(node, lambda label, _: seen.setdefault(label, 0), 0)
         places = {label: at for at, label in enumerate(sorted(seen))}
         root = self._text(node, lambda label, _: places[label], 0)
         return replace(Formula.of(root, "category"), labels=tuple(places))
@@ -309,7 +309,7 @@ class ValueReader(Reader):
 def _is_linear(node: exp.Expression) -> bool:
     """Whether a rule could have this value."""
 
-    def is_whole(each: exp.Expression) -> bool:
+    def is_whole(each: object) -> bool:
         return isinstance(each, exp.Interval) or (isinstance(each, exp.Cast) and each.this.is_string)
 
     for each in node.walk(prune=is_whole):
