@@ -98,7 +98,7 @@ def release(
         budget, exact_epsilon, exact_delta, ledger, "release", private.unit.column, len(declared.columns)
     ) as accountant:
         progress("Discovering", 0.05)
-        curator = private.curator(accountant)
+        curator = private.curator(accountant, asked.thrift)
         found = discover_all(curator, private.schema, named.share)
         settled = asked.settled(found.codebook)
         rows, on_rows = rows_to_make(curator, found, rows)
@@ -128,7 +128,7 @@ def release(
             **({"analyses": named.texts} if named else {}),
             rounds=rounds_of(found.codebook.domain, outcome.measurements, outcome.errors),
         )
-        measurements = found.measurements + outcome.measurements
+        measurements = (outcome.discovered or found.measurements) + outcome.measurements
         return Release(
             Contents(
                 found.codebook,

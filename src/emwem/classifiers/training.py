@@ -16,6 +16,7 @@ from emwem.coding.columns import LabelColumn
 from emwem.coding.ordered import Modelled
 from emwem.coding.text import is_blank
 from emwem.curator import Curator, PrivacyUnit
+from emwem.curator.bounds import LOW_CAP_THRIFT
 from emwem.curator.private_table import PrivateTable
 from emwem.curator.spending import LedgerLike, checked_ledger, forgiving, spending
 from emwem.discovery import Discovery, discover, discovery_share, label_thresholds
@@ -41,8 +42,6 @@ from emwem.unprotected import rows_to_classify
 # Shares of rho. A search leaves much of its share unspent on a large table.
 _FOR_LISTED_CLASSES, _FOR_FINDING_CLASSES = Fraction(2, 100), Fraction(14, 100)
 _MAX_FOR_FEATURES = Fraction(12, 25)
-_THRIFT = 16.0
-"""In buying a cap on rows. A rule that predicts well loses less by dropped rows than a count does."""
 
 
 class _Receipt(Account):
@@ -91,7 +90,7 @@ def classify(
     ) as accountant:
         budget = accountant.budget
         progress("Discovering", 0.1)
-        curator = private.curator(accountant, _THRIFT)
+        curator = private.curator(accountant, LOW_CAP_THRIFT)
         of_target, of_features = _discovered(curator, private.schema, target, budget)
         column, classes = _classes(of_target, target)
         features = of_features.codebook.modelled

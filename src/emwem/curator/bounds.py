@@ -29,24 +29,34 @@ Counts = NDArray[np.int64]
 CAP_SHARE = Fraction(3, 100)
 NORMS_SHARE = Fraction(1, 100)
 """Of a run's rho."""
+LOW_CAP_THRIFT = 16.0
+"""For a method that has one cap for everything, and whose noise grows in proportion to it."""
+WORTHWHILE_NORM = 0.9
+"""A norm nearer to the cap than this share of it saves too little noise to cut anybody for."""
 
 _STEPS = np.unique(np.rint(np.geomspace(1, MAX_CAP, 54)).astype(np.int64))
 """The caps on offer: four to a doubling."""
-_PEOPLE_A_DOUBLING = 25.0
+_PEOPLE_A_DOUBLING = 30.0
 """Doubling the cap doubles the noise, so it must spare this many people, over the root of the run's rho."""
 _MOST_A_DOUBLING = 1 / 12
 """Of all the people. Where everyone has many rows, a low cap saves no noise in proportion."""
 _LEAST_A_DOUBLING = 2.0
 """In units of the selection's noise, which would otherwise carry the cap far past everybody."""
+_PEOPLE_THINNED, _MOST_THINNED = 800.0, 1 / 4
+"""How many people may pass the low cap: so many over the root of the run's rho, and this share at most."""
 _COUNTED_CAPS = 2
 """A person's dropped rows are counted up to this many times the cap."""
 _SHARED_AGREEMENT = 0.75
 """Columns that are related agree together more often than the product of their chances says."""
+_REST_REACH = 0.65
+"""Few people come near the cap, so the rest are cut to the norm of this share of it."""
 _TYPICAL_OF = 500
 
 
-def bought_cap(table: Table, mechanisms: Mechanisms, rho: Fraction, thrift: float = 1.0) -> tuple[int, Clipping]:
-    """A cap for a table that is capped at MAX_CAP, and what it cuts. More `thrift` gives a lower cap.
+def bought_cap(table: Table, mechanisms: Mechanisms, rho: Fraction, thrift: float | None) -> tuple[int, Clipping]:
+    """A cap for a table that is capped at MAX_CAP, and what it cuts.
+
+    More `thrift` gives a lower cap. With none the cap is generous, and a low one is bought as well.
 
     `mechanisms` are per person. A person adds 1 to the count of people, at most 1 to the count of those above any
     cap, and at most _COUNTED_CAPS caps to the count of dropped rows.
@@ -59,12 +69,19 @@ def bought_cap(table: Table, mechanisms: Mechanisms, rho: Fraction, thrift: floa
         [value], step = mechanisms.add_noise(what, Purpose.DISCOVERY, np.array([count], np.int64), rho * share, bound)
         return int(value), step.sigma
 
-    people, _ = noisy("count people", by_size.sum(), Fraction(1, 10))
-    price = min(thrift * _PEOPLE_A_DOUBLING / math.sqrt(mechanisms.budget.rho), _MOST_A_DOUBLING * people)
-    cap = int(_STEPS[cheapest("choose the cap on rows", _STEPS, above[_STEPS], price, mechanisms, rho * 6 / 10)])
-    over, over_sigma = noisy("count people above the cap", above[cap], Fraction(1, 10))
+    people, _ = noisy("count people", by_size.sum(), Fraction(1, 20))
+    scale, low = 1 / math.sqrt(mechanisms.budget.rho), None
+    price = min((thrift or 1) * _PEOPLE_A_DOUBLING * scale, _MOST_A_DOUBLING * people)
+    choosing = rho * Fraction(15 if thrift else 10, 20)
+    cap = int(_STEPS[cheapest("choose the cap on rows", _STEPS, above[_STEPS], price, mechanisms, choosing)])
+    if not thrift and cap > 1:
+        steps, wanted = _STEPS[cap >= _STEPS], round(min(_PEOPLE_THINNED * scale, _MOST_THINNED * people))
+        # How many people would have to come or go, to make each step the lowest that so few pass.
+        misses = np.maximum(above[steps] - wanted, np.append(0, wanted - above[steps[:-1]]))
+        low = int(steps[cheapest("choose the low cap", steps, np.maximum(misses, 0), 0, mechanisms, rho * 5 / 20)])
+    over, over_sigma = noisy("count people above the cap", above[cap], Fraction(2, 20))
     most = _COUNTED_CAPS * cap
-    dropped, sigma = noisy("count rows above the cap", above[cap : cap + most].sum(), Fraction(2, 10), most)
+    dropped, sigma = noisy("count rows above the cap", above[cap : cap + most].sum(), Fraction(2, 20), most)
     return cap, Clipping(
         people=people,
         people_over=over,
@@ -72,6 +89,7 @@ def bought_cap(table: Table, mechanisms: Mechanisms, rho: Fraction, thrift: floa
         rows_dropped=dropped,
         rows_sigma=round(sigma, 1),
         counted_to=most,
+        low_cap=None if low == cap else low,
     )
 
 
@@ -111,17 +129,19 @@ class Norms:
         chances = (np.maximum(noisy[1:], 0) + step.sigma) / max(noisy[0], step.sigma)
         return cls(cap, tuple(np.minimum(chances, 1).tolist()))
 
-    def of(self, marginal: Marginal) -> float:
-        """The root mean square norm of a person at the cap."""
+    def of(self, marginal: Marginal, rows: int) -> float:
+        """The root mean square norm of a person with so many rows."""
         least, *others = sorted(self.agreement[column] for column in marginal) or [1.0]
-        chance = least * math.prod(others) ** _SHARED_AGREEMENT
-        return math.sqrt(self.cap * (1 + (self.cap - 1) * chance))
+        return math.sqrt(rows * (1 + (rows - 1) * least * math.prod(others) ** _SHARED_AGREEMENT))
 
-    @functools.cached_property
-    def typical(self) -> float:
+    def of_rest(self, marginal: Marginal, low: int) -> float:
+        """For the rows past a `low` cap. Their number is counted in full. Their shares bear a harder cut."""
+        return self.of(marginal, math.ceil((self.cap - low) * (_REST_REACH if marginal else 1)))
+
+    def typical(self, rows: int) -> float:
         """Of a marginal that the rounds measure."""
-        columns = len(self.agreement)
-        return float(np.median([*map(self.of, islice(combinations(range(columns), min(2, columns)), _TYPICAL_OF))]))
+        pairs = combinations(range(len(self.agreement)), min(2, len(self.agreement)))
+        return float(np.median([self.of(pair, rows) for pair in islice(pairs, _TYPICAL_OF)]))
 
 
 def _agreements(domain: Domain, cap: int, codes: Codes, people: People) -> Counts:

@@ -1,6 +1,7 @@
 """The curator of a table whose rows have been turned into codes."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from emwem.certificate import Bands, NoisyErrors
 from emwem.coding.moments import Whitening
 from emwem.coding.text import strings
-from emwem.curator.bounds import NORMS_SHARE, Norms
+from emwem.curator.bounds import NORMS_SHARE, WORTHWHILE_NORM, Norms
 from emwem.curator.certificate import exact_errors, noisy_errors, worst_excess
 from emwem.curator.counts import PairedCounts, Recode, TrueCounts, count_occupied
 from emwem.curator.live import LiveCurator
@@ -17,7 +18,7 @@ from emwem.curator.queries import QueryCurator
 from emwem.curator.scores import UNITS_PER_ROW, excess_errors
 from emwem.curator.unit import Mechanisms, PrivacyUnit
 from emwem.marginals import Codes, Domain, Layout, Marginal, Measurement, Workload, count, counting, locate
-from emwem.marginals.people import clipped_counts
+from emwem.marginals.people import clipped_counts, norms
 from emwem.marginals.queries import Queries
 from emwem.privacy import Budget, Purpose
 from emwem.privacy.samplers import widened
@@ -30,18 +31,49 @@ from emwem.readers.hashing import text_hashes
 class CodedCurator:
     """Made by `Curator.encoded`. A row falls in one cell of a marginal, and so moves it by 1 in L1."""
 
-    def __init__(self, table: CodedTable, domain: Domain, mechanisms: Mechanisms, recode: Recode) -> None:
+    def __init__(
+        self,
+        table: CodedTable,
+        domain: Domain,
+        mechanisms: Mechanisms,
+        recode: Recode,
+        thinned: Callable[[], "CodedCurator"] | None = None,
+    ) -> None:
         self.domain = domain
-        self._table, self._recode = table, recode
+        self._table, self._recode, self._thinned = table, recode, thinned
         self._counts = TrueCounts(table, domain)
         self._mechanisms = mechanisms
         self._norms: Norms | None = None
+        self._rows = 0.0
+        self._whole: CodedTable | None = None
 
-    def buy_norms(self) -> None:
-        """From now on `measure` cuts each person to a norm, if the unit is one for that and the noise is Gaussian."""
+    def by_norm(self, rows: float) -> "CodedCurator":
+        """The curator for a method's rounds. Unless the cap was bought, it is this one.
+
+        Otherwise it holds the rows under any low cap, of which `rows` is a noisy count, and it buys norms to cut each
+        person to. Laplace noise would gain nothing by them.
+        """
         budget = self._mechanisms.budget
-        if self._mechanisms.unit.by_norm and budget.pure_epsilon is None:
-            self._norms = Norms.bought(self._table, self.domain, self._mechanisms, budget.rho * NORMS_SHARE)
+        if not self._mechanisms.unit.by_norm or budget.pure_epsilon is not None:
+            return self
+        made = copy.copy(self) if self._thinned is None else self._thinned()
+        made._norms = Norms.bought(self._table, self.domain, self._mechanisms, budget.rho * NORMS_SHARE)  # noqa: SLF001
+        made._rows, made._whole = max(rows, 1.0), None if self._thinned is None else self._table  # noqa: SLF001
+        return made
+
+    @property
+    def is_thinned(self) -> bool:
+        """Whether a low cap keeps some rows out, which `measure_rest` counts."""
+        return self._whole is not None
+
+    def measure_rest(self, marginal: Marginal, rho: Fraction) -> Measurement:
+        """Noisy counts of the rows that the low cap leaves out, spread evenly over all of each person's rows."""
+        assert self._whole is not None
+        assert self._norms is not None
+        low = self._mechanisms.unit.sensitivity()
+        what = f"{measuring(self.domain, marginal) if marginal else 'count rows'}, past each person's first {low}"
+        norm = self._norms.of_rest(marginal, low)
+        return self._mechanisms.by_norm(what, self._whole, self.domain, marginal, rho, norm, less=low)
 
     @property
     def rho_left(self) -> Fraction:
@@ -50,7 +82,8 @@ class CodedCurator:
     def sigma(self, rho: Fraction) -> float:
         """The noise on each count that `rho` would buy. With norms, it is that of a typical marginal."""
         if self._norms is not None:
-            return self._norms.typical * PrivacyUnit().sigma(self._mechanisms.budget, rho)
+            norm = self._norms.typical(self._mechanisms.unit.sensitivity())
+            return norm * PrivacyUnit().sigma(self._mechanisms.budget, rho)
         return self._mechanisms.unit.sigma(self._mechanisms.budget, rho)
 
     def draw_epsilon(self, rho: Fraction, multiples: Sequence[int], draws: int) -> Fraction:
@@ -73,7 +106,9 @@ class CodedCurator:
         """A marginal's counts with noise. Their L2 sensitivity is at most their L1 sensitivity."""
         what = measuring(self.domain, marginal)
         if self._norms is not None:
-            return self._mechanisms.by_norm(what, self._table, self.domain, marginal, rho, self._norms.of(marginal))
+            norm = self._norms.of(marginal, cap := self._mechanisms.unit.sensitivity())
+            if norm < WORTHWHILE_NORM * cap:
+                return self._mechanisms.rescaled(what, self._table, self.domain, marginal, rho, norm, self._rows)
         noisy, step = self._mechanisms.add_noise(what, Purpose.MEASUREMENT, self._counts.of(marginal), rho)
         return Measurement(marginal, noisy.astype(np.float64), np.asarray(step.sigma**2))
 
@@ -143,6 +178,7 @@ def load_kernels() -> None:
     locate(codes, 0, layout.columns[0], layout.strides[0], 0, cells := np.zeros(1, np.uint32))
     count_occupied(cells, 1, np.zeros(1, np.uint32), np.zeros((2, 2), np.int64))
     clipped_counts(codes, np.zeros(1, np.int64), domain, (0,), 1)
+    norms(codes, np.zeros(1, np.int64), domain, (0,))
     counting.load_kernels()
     text_hashes(strings(["a"]))
     one = np.ones((1, 1), np.int64)

@@ -93,7 +93,12 @@ class Curator:
     """Holds the private rows, bounded by `unit`. What it returns is public, or has been through a mechanism."""
 
     def __init__(
-        self, table: Table, accountant: Accountant, unit: PrivacyUnit, thrift: float = 1.0, rho: Fraction | None = None
+        self,
+        table: Table,
+        accountant: Accountant,
+        unit: PrivacyUnit,
+        thrift: float | None = None,
+        rho: Fraction | None = None,
     ) -> None:
         """If the unit lacks a cap, one is bought now with `rho`: see `bounds.bought_cap`."""
         if unit.lacks_cap:
@@ -103,6 +108,12 @@ class Curator:
         self.unit, self.budget = unit, accountant.budget
         self.names, self.separator = table.names, table.separator
         self._is_frame = table.inference is not None
+        self._thinned = None if (low := unit.thinned()) == unit else Curator(table, accountant, low)
+
+    @property
+    def thinned(self) -> "Curator":
+        """The same budget, and the rows under the low cap if one was bought. They are some of this curator's."""
+        return self._thinned or self
 
     @property
     def rho_left(self) -> Fraction:
@@ -155,7 +166,8 @@ class Curator:
             return self._table.encode(names, lambda batch: derive(encode(batch)), domain)
 
         table = self._table.encode(names, encode, encoding.domain)
-        return CodedCurator(table, encoding.domain, self._mechanisms, recode)
+        thinned = None if self._thinned is None else functools.partial(self._thinned.encoded, encoding)
+        return CodedCurator(table, encoding.domain, self._mechanisms, recode, thinned)
 
     def moments(self, request: Moments, for_products: Fraction, for_crosses: Fraction) -> tuple[NoisySums, NoisySums]:
         """The products and the crosses of `coding.moments`, which argues their sensitivity, from one pass."""

@@ -138,5 +138,5 @@ class PrivateTable:
         for message in messages:
             log.log(logging.WARNING if len(messages) > 1 else logging.INFO, "%s", message)
 
-    def curator(self, accountant: Accountant, thrift: float = 1.0) -> Curator:
+    def curator(self, accountant: Accountant, thrift: float | None = None) -> Curator:
         return Curator(self._table, accountant, self.unit, thrift)

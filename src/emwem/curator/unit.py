@@ -5,7 +5,6 @@ bound into a person's, so the two cannot disagree. Where a person is clipped to 
 clips and adds the noise.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +36,8 @@ _FOUND_SIGMAS = 3
 _FINDING_SIGMAS = 7
 """About the threshold of a search, at a usual delta."""
 _MIN_LABEL_UNITS = 32
+_LOSS_PART = 5
+"""The cell for what a cut took has this fraction of the norm, and so adds 2% to the noise."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,11 @@ class PrivacyUnit:
     def with_cap(self, max_rows: int, clipping: Clipping | None = None) -> "PrivacyUnit":
         assert self.person is not None
         return PrivacyUnit(self.person.model_copy(update={"max_rows": max_rows}), clipping)
+
+    def thinned(self) -> "PrivacyUnit":
+        """With the low cap, if one was bought."""
+        low = None if self.clipping is None else self.clipping.low_cap
+        return self if low is None else self.with_cap(low, self.clipping)
 
     def notes(self) -> tuple[Note, ...]:
         return () if self.clipping is None else (Note(NoteKind.PEOPLE, self.clipping.sentence(self.sensitivity())),)
@@ -155,13 +161,37 @@ class Mechanisms:
         return self.accountant.gaussian(what, sums, self.unit.sensitivity(per_row), rho, purpose)
 
     def by_norm(
-        self, what: str, table: CodedTable, domain: Domain, marginal: Marginal, rho: Fraction, norm: float
+        self,
+        what: str,
+        table: CodedTable,
+        domain: Domain,
+        marginal: Marginal,
+        rho: Fraction,
+        norm: float,
+        less: int = 0,
     ) -> Measurement:
         """A marginal's noisy counts, with each person's cut to `norm`. `marginals.people` argues the sensitivity."""
         limit, shape = limit_of(norm), domain.shape(marginal)
-        units = table.total_by_person(functools.partial(_clipped, domain, marginal, limit), domain.cells(marginal))
-        noisy, step = self.accountant.gaussian(what, units.reshape(shape), limit, rho, Purpose.MEASUREMENT)
-        return Measurement(marginal, noisy / ROW, np.asarray((step.sigma / ROW) ** 2))
+        units = _clipped(table, domain, marginal, limit, less)[:-1]
+        noisy, step = self.accountant.gaussian(what, units, limit, rho, Purpose.MEASUREMENT)
+        return Measurement(marginal, (noisy / ROW).reshape(shape), np.asarray((step.sigma / ROW) ** 2))
+
+    def rescaled(
+        self, what: str, table: CodedTable, domain: Domain, marginal: Marginal, rho: Fraction, norm: float, rows: float
+    ) -> Measurement:
+        """As `by_norm`, and scaled up again by what the cut took from about so many `rows`.
+
+        That loss is one more cell. A person who is cut has n rows that each keep over limit / n - 1 units, and so
+        loses less than `most`. Divided by `coarse` and rounded down, the loss moves by at most `extra`.
+        """
+        limit, shape = limit_of(norm), domain.shape(marginal)
+        most, extra = max(1, self.unit.sensitivity(ROW + 1) - limit), limit // _LOSS_PART
+        coarse, sums = -(-most // extra), _clipped(table, domain, marginal, limit, 0)
+        sums[-1] = (ROW * sums[-1] - sums[:-1].sum()) // coarse
+        bound = math.isqrt(limit**2 + extra**2) + 1
+        noisy, step = self.accountant.gaussian(what, sums, bound, rho, Purpose.MEASUREMENT)
+        scale = 1 / (1 - min(max(int(noisy[-1]) * coarse / ROW / rows, 0), 0.5)) / ROW
+        return Measurement(marginal, (scale * noisy[:-1]).reshape(shape), np.asarray((scale * step.sigma) ** 2))
 
     def select(self, what: str, scores: Integers, epsilon: Fraction, per_row: int, draws: int = 1) -> list[int]:
         """`per_row` bounds the change in each score."""
@@ -189,5 +219,10 @@ class Mechanisms:
         return SparseVector(self.accountant, what, self.unit.sensitivity(per_row), rho, alarms)
 
 
-def _clipped(domain: Domain, marginal: Marginal, limit: int, codes: Codes, people: People) -> Counts:
-    return clipped_units(codes, people, domain, marginal, limit).ravel()
+def _clipped(table: CodedTable, domain: Domain, marginal: Marginal, limit: int, less: int) -> Counts:
+    """The cells of `clipped_units`, and then the number of rows."""
+
+    def of_people(codes: Codes, people: People) -> Counts:
+        return np.append(clipped_units(codes, people, domain, marginal, limit, less), len(people))
+
+    return table.total_by_person(of_people, domain.cells(marginal) + 1)

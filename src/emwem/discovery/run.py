@@ -64,7 +64,7 @@ def discover_all(curator: Curator, schema: Schema, set_aside: Fraction = Fractio
     """Complete the whole of `schema`, with discovery's share of the curator's budget."""
     budget = curator.budget
     return discover(
-        curator, schema, budget.rho * discovery_share(schema, set_aside), budget.delta, rho_in_all=budget.rho
+        curator.thinned, schema, budget.rho * discovery_share(schema, set_aside), budget.delta, rho_in_all=budget.rho
     )
 
 

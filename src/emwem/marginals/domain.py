@@ -49,6 +49,11 @@ class Measurement:
     variance: NDArray[np.float64]
     """Of each cell's noise; broadcasts to `counts`. It differs by cell only in one-way counts from discovery."""
 
+    def merged(self, other: "Measurement") -> "Measurement":
+        """The average with another measurement of the same marginal, weighted by inverse variance."""
+        share = self.variance / (self.variance + other.variance)
+        return Measurement(self.columns, self.counts + share * (other.counts - self.counts), share * other.variance)
+
 
 @dataclass(frozen=True, eq=False)
 class Forbidden:

@@ -18,7 +18,7 @@ from emwem.marginals.domain import Codes, Domain, Marginal
 ROW = 1024
 """The units in a row of full weight."""
 MAX_NORM = 2**20
-"""With it no square overflows."""
+"""With it, and as many rows to a person at most, no square overflows."""
 
 People = NDArray[np.int64]
 """The number of each row's person, ascending."""
@@ -31,11 +31,16 @@ def limit_of(norm: float) -> int:
     return math.floor(norm * ROW)
 
 
-def clipped_units(codes: Codes, people: People, domain: Domain, marginal: Marginal, limit: int) -> NDArray[np.int64]:
-    """A marginal's counts in units, with each person's cut to an L2 norm of `limit` units."""
+def clipped_units(
+    codes: Codes, people: People, domain: Domain, marginal: Marginal, limit: int, less: int = 0
+) -> NDArray[np.int64]:
+    """A marginal's counts in units, with each person's cut to an L2 norm of `limit` units.
+
+    First each person's rows lose weight evenly, until together they weigh `less` rows less.
+    """
     cells, size = _cells(codes, domain, marginal), domain.cells(marginal)
     units = np.zeros(size, np.int64)
-    _add_clipped(cells, _squares(cells, people, size), limit, units)
+    _add_clipped(cells, _checked(people, cells), limit, less, np.zeros(size, np.int64), units)
     return units.reshape(domain.shape(marginal))
 
 
@@ -48,7 +53,8 @@ def clipped_counts(
 
 def squared_norms(codes: Codes, people: People, domain: Domain, marginal: Marginal) -> NDArray[np.int64]:
     """Of the counts of each person who has rows."""
-    return _squares(_cells(codes, domain, marginal), people, domain.cells(marginal))[first_rows(people)]
+    cells, squares = _cells(codes, domain, marginal), np.empty(len(people), np.int64)
+    return squares[: _fill_squares(cells, _checked(people, cells), np.zeros(domain.cells(marginal), np.int64), squares)]
 
 
 def norms(codes: Codes, people: People, domain: Domain, marginal: Marginal) -> NDArray[np.float64]:
@@ -67,39 +73,46 @@ def _cells(codes: Codes, domain: Domain, marginal: Marginal) -> NDArray[np.uint3
     return cells
 
 
-def _squares(cells: NDArray[np.uint32], people: People, size: int) -> NDArray[np.int64]:
-    """For each row, the squared norm of its person's counts."""
+def _checked(people: People, cells: NDArray[np.uint32]) -> People:
     if len(people) != len(cells) or (people[1:] < people[:-1]).any():
         raise ValueError("Each row needs a person, and each person's rows must be together.")
-    squares = np.empty(len(cells), np.int64)
-    _fill_squares(cells, np.require(people, np.int64, ["C", "W"]), np.zeros(size, np.int64), squares)
-    return squares
+    return np.require(people, np.int64, ["C", "W"])
 
 
 @kernel
-def _fill_squares(
-    cells: NDArray[np.uint32], people: People, own: NDArray[np.int64], squares: NDArray[np.int64]
+def _next_person(cells: NDArray[np.uint32], people: People, start: int, own: NDArray[np.int64]) -> tuple[int, int]:
+    """Where the person at `start` stops, and the squared norm of their counts. `own` is all zero before and after."""
+    stop, square = start, 0
+    while stop < len(cells) and people[stop] == people[start]:
+        square += 2 * own[cells[stop]] + 1
+        own[cells[stop]] += 1
+        stop += 1
+    for row in range(start, stop):
+        own[cells[row]] = 0
+    return stop, square
+
+
+@kernel
+def _fill_squares(cells: NDArray[np.uint32], people: People, own: NDArray[np.int64], squares: NDArray[np.int64]) -> int:
+    start, count = 0, 0
+    while start < len(cells):
+        start, squares[count] = _next_person(cells, people, start, own)
+        count += 1
+    return count
+
+
+@kernel
+def _add_clipped(
+    cells: NDArray[np.uint32], people: People, limit: int, less: int, own: NDArray[np.int64], units: NDArray[np.int64]
 ) -> None:
     start = 0
     while start < len(cells):
-        stop, square = start, 0
-        while stop < len(cells) and people[stop] == people[start]:
-            square += 2 * own[cells[stop]] + 1
-            own[cells[stop]] += 1
-            stop += 1
-        for row in range(start, stop):
-            own[cells[row]], squares[row] = 0, square
-        start = stop
-
-
-@kernel
-def _add_clipped(cells: NDArray[np.uint32], squares: NDArray[np.int64], limit: int, units: NDArray[np.int64]) -> None:
-    square, weight = 0, 0
-    for row in range(len(cells)):
-        if squares[row] != square:
-            square = squares[row]
-            most = limit * limit // square
-            weight = min(ROW, int(math.sqrt(most)) + 1)  # The float is only a first guess.
-            while weight * weight > most:
+        stop, square = _next_person(cells, people, start, own)
+        weight = ROW * max(0, stop - start - less) // (stop - start) if less else ROW
+        if weight * weight * square > limit * limit:
+            weight = int(limit / math.sqrt(square)) + 1  # The float is only a first guess.
+            while weight * weight * square > limit * limit:
                 weight -= 1
-        units[cells[row]] += weight
+        for row in range(start, stop):
+            units[cells[row]] += weight
+        start = stop

@@ -6,7 +6,7 @@ gradient are sums over them.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emwem._kernels import kernel
-from emwem.marginals import Measurement
+from emwem.marginals import Marginal, Measurement
 from emwem.model import tuning
 from emwem.model.preconditioner import Preconditioner
 from emwem.model.prior import Prior, cell_curvature
@@ -49,6 +49,12 @@ class Observations:
         added = 1 / variance
         counts[...] = (counts * precision + measurement.counts * added) / (precision + added)
         precision += added
+
+    def add_rows(self, terms: Terms, rows: float, counts_of: Callable[[Marginal], NDArray[np.float64]]) -> None:
+        self._total += rows * self._total_precision
+        for marginal in terms.layout.marginals:
+            if terms.table(self.precision, marginal).any():
+                terms.table(self.counts, marginal)[...] += counts_of(marginal)
 
     def precision_for(self, pool_size: int) -> Flat:
         """Each cell's precision, once a part of the pool's own sampling variance is added to the noise.

@@ -1,6 +1,6 @@
 """The model while it is being learned: theta, and a pool of rows drawn from it that stands in for the distribution."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -134,6 +134,11 @@ class Pool:
         self._centre, self._optimiser, self._prior_strength = self._theta.copy(), LBFGS(), tuning.PUBLIC_PRIOR_STRENGTH
         self._scales = np.ones_like(self._scales)
         self._observations = Observations(self._terms, one_way)
+
+    def add_rows(self, rows: float, counts_of: Callable[[Marginal], NDArray[np.float64]]) -> None:
+        """Make every measurement one of a table with so many more rows, which have these counts."""
+        self._observations.add_rows(self._terms, rows, counts_of)
+        self._optimiser = LBFGS()
 
     def subsample(self, size: int) -> Codes:
         """`size` of the rows, in random order."""

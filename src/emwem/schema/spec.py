@@ -347,11 +347,14 @@ class Clipping(Frozen):
     rows_sigma: float
     counted_to: int
     """The most that one person adds to `rows_dropped`."""
+    low_cap: int | None = None
+    """Relationships were measured on this many rows of each person, and the rest only by column."""
 
     def sentence(self, cap: int) -> str:
+        rest = f" Past {self.low_cap or 0:,} rows, a person's values were counted, and their relationships inferred."
         return (
             f"The cap on rows per person was chosen with noise, as {cap:,}. About {max(self.people_over, 0):,} "
             f"(± {2 * self.people_sigma:,.0f}) of {max(self.people, 0):,} people have more, and lose about "
             f"{max(self.rows_dropped, 0):,} (± {2 * self.rows_sigma:,.0f}) rows, "
             f"counting at most {self.counted_to:,} each."
-        )
+        ) + (rest if self.low_cap else "")

@@ -21,6 +21,7 @@ from emwem.notes import Note, NoteKind
 from emwem.synthesis import public, tuning
 from emwem.synthesis.candidates import MAX_CANDIDATE_CELLS, Candidates
 from emwem.synthesis.chapters import chapters_of
+from emwem.synthesis.restoring import Rest
 from emwem.synthesis.schedule import Schedule, max_useful_rounds
 from emwem.synthesis.task import Outcome, Task, error_before
 
@@ -58,14 +59,17 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
     # A lone kept marginal gets half the share for them. One with a list of codes needs both halves, for its rare codes.
     parts = 2 if len(kept) == 1 and not chapters.keys().isdisjoint(kept[0]) else 1
     variances = [float(measurement.variance.mean()) for measurement in found.measurements]
-    schedule = Schedule.of(domain.sizes, variances, found.rows, task.rho, curator.sigma(task.rho), parts * len(kept))
+    left = curator.rho_left
+    rest = Rest.measured(curator, found.estimates, task.rho * tuning.REST_SHARE) if curator.is_thinned else None
+    rho = task.rho - (left - curator.rho_left)
+    schedule = Schedule.of(domain.sizes, variances, found.rows, rho, curator.sigma(rho), parts * len(kept))
 
     one_way, history = list(found.estimates), []
     for column, rho in schedule.top_ups.items():
         again = curator.measure((column,), rho)
         # Until there is a pool, the model of a column is discovery's counts.
         history.append((again, error_before(again, np.maximum(one_way[column].counts, 0), max(1.0, found.rows))))
-        one_way[column] = merged(one_way[column], again)
+        one_way[column] = one_way[column].merged(again)
     book = found.codebook
     pool = Pool(domain, one_way, schedule.pool_size, task.rng, book.ordered, book.forbidden, chapters)
 
@@ -90,9 +94,18 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         history.append(step)
     corrections = _measure_all(curator, task, schedule.measure_all) if schedule.measure_all else []
     history += [(each, error_before(each, pool.estimate(each.columns), pool.total)) for each in corrections]
-    model, rows = finish(pool, task, corrections)
     measurements, errors = zip(*history, strict=True)
-    return Outcome(model, rows, measurements, errors, tuple(notes))
+    discovered = None
+    if rest is not None:
+        _refit(pool)
+        estimate = rest.estimated(pool)
+        whole = estimate.added_to([*found.measurements, *measurements])
+        discovered, measurements = tuple(whole[: len(domain)]), tuple(whole[len(domain) :])
+        corrections = [replace(each, counts=each.counts + estimate.counts(each.columns)) for each in corrections]
+        pool.add_rows(estimate.rows, estimate.counts)
+        _refit(pool)
+    model, rows = finish(pool, task, corrections)
+    return Outcome(model, rows, measurements, errors, tuple(notes), discovered=discovered)
 
 
 def run_rounds(
@@ -175,10 +188,7 @@ def _measure_all(curator: CodedCurator, task: Task, rho: Fraction) -> list[Measu
     return [curator.measure(marginal, rho / len(chosen)) for marginal in chosen]
 
 
-def merged(first: Measurement, second: Measurement) -> Measurement:
-    """The average of two measurements of one marginal, weighted by inverse variance."""
-    share = first.variance / (first.variance + second.variance)
-    return Measurement(first.columns, first.counts + share * (second.counts - first.counts), share * second.variance)
+merged = Measurement.merged
 
 
 def finish(pool: Pool, task: Task, corrections: Sequence[Measurement]) -> tuple[Model, Codes]:

@@ -12,6 +12,7 @@ from emwem import certificate
 from emwem.analyses.named import Named
 from emwem.certificate import Certificate, certify_with_pairs
 from emwem.curator import CodedCurator, Curator, PrivacyUnit
+from emwem.curator.bounds import LOW_CAP_THRIFT
 from emwem.curator.private_table import SizeAdvice
 from emwem.discovery import Discovery, bin_count
 from emwem.discovery.budget import forecast
@@ -86,6 +87,11 @@ class Method:
                 "which has no such limit, or list fewer columns in a schema."
             )
         return cls(name, checked_queries(queries, schema) if queries else ())
+
+    @property
+    def thrift(self) -> float | None:
+        """For buying a cap on rows. Only the default method can put back what a low one cuts."""
+        return None if self.name == DEFAULT else LOW_CAP_THRIFT
 
     def advise(self, schema: Schema, budget: Budget, unit: PrivacyUnit) -> SizeAdvice | None:
         """The rows that the method needs to beat independent columns, worked out from public facts alone.
@@ -170,7 +176,7 @@ def synthesize(
     digest = hashlib.sha256(b"".join(measurement.counts.tobytes() for measurement in found.measurements)).digest()
     rng = np.random.default_rng(int.from_bytes(digest))
     coded = curator.encoded(found.codebook.encoding)
-    coded.buy_norms()
+    for_rounds = coded.by_norm(found.rows)
     ordered = len(scored_columns(found.codebook)) if method.name == DEFAULT else 0
     for_queries, for_formulas = split(named, curator.budget.rho * named.share)
     rho = curator.rho_beside(reserve) - for_queries - for_formulas
@@ -180,7 +186,7 @@ def synthesize(
     rho -= for_moments
     workload = steering.keeping_ranges(found.codebook).workload(domain)
     task = Task(found, workload, rho, rows, rng, progress, method.queries, public, curator.unit.sensitivity())
-    outcome = METHODS[method.name](coded, task)
+    outcome = METHODS[method.name](for_rounds, task)
     if for_moments:
         progress("Matching moments", 0.92)
         outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)

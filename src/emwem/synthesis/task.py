@@ -66,6 +66,8 @@ class Outcome:
     transport: Transport | None = None
     units: NDArray[np.int64] | None = None
     """The numbers and dates of `rows`, if those have been moved or chosen by their values."""
+    discovered: tuple[Measurement, ...] | None = None
+    """In place of discovery's measurements, if those were of fewer rows than the model is."""
     analyses: Results = field(default_factory=Results)
 
 

@@ -264,3 +264,14 @@ def winsor_limits(variances: NDArray[np.float64]) -> NDArray[np.float64]:
 
 MARGINALS_WEIGHT = 0.5
 """Of their chi-square against the moments'. It is below 1, as the model has been fitted to the marginals' noise too."""
+
+REST_SHARE = Fraction(18, 100)
+"""The most that goes on the rows past the low cap. It holds a rate to within a few tenths of a point."""
+REST_PARTS = (Fraction(2, 20), Fraction(8, 20), Fraction(10, 20))
+"""Of that, for their number, for every column, and again for the columns in which they differ."""
+MIN_REST_SIGMAS = 2.0
+"""Fewer rows than this many sigmas of their count's noise are not worth counting by column."""
+UNLIKE_SIGMAS = 1.5
+"""Low, since a needless second look costs less than a missed one."""
+REST_DOUBT = 0.3
+"""The relative error that limits allow for, where the rest's counts in several columns are estimated."""
