@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -17,6 +18,8 @@ from emwem import RefusedError, Schema
 from emwem.auditing.replay import moved
 from emwem.auditing.tape import Tape
 from emwem.curator.preflight import Preflight
+from emwem.marginals import Domain
+from emwem.marginals.people import clipped_units
 from emwem.readers import LabelCount, open_table
 from emwem.readers import spark as spark_reader
 from emwem.readers.spark import spark_session
@@ -79,6 +82,24 @@ def test_sums_of_either_sign_equal_those_of_one_machine(spark, rows):
 
     totals = [open_table(each).total(("a.b",), sums, 3) for each in (spark.createDataFrame(rows), rows)]
     assert totals[0].tolist() == totals[1].tolist() == sums(rows.to_batches()[0]).tolist()
+
+
+def test_counts_by_person_equal_those_of_one_machine(spark, rows):
+    def counts(source):
+        def encoder(batch):
+            return np.array([pc.utf8_length(batch.column(0).cast(pa.string())).to_numpy() % 5], np.uint16)
+
+        table, domain = open_table(source).capped("person", 5), Domain(("a.b",), (5,))
+        clipped = table.encode(["a.b"], encoder, domain).total_by_person(
+            lambda codes, people: clipped_units(codes, people, domain, (0,), 1500), 5
+        )
+        squares = table.total_by_person(["a.b"], lambda b: encoder(b).T.astype(int), 1, lambda s: (s**2).sum(0), 1)
+        [found] = table.tally_people([LabelCount("a.b", pc.utf8_upper, at_least=40)], 32)
+        return clipped.tolist(), squares.tolist(), dict(zip(found.labels.to_pylist(), found.counts, strict=True))
+
+    here = counts(rows)
+    assert counts(spark.createDataFrame(rows).repartition(2)) == here
+    assert all(here)
 
 
 def test_a_capped_csv_in_pieces_that_start_inside_quoted_cells(spark, rows, tmp_path, monkeypatch):

@@ -28,6 +28,7 @@ from emwem.auditing.subjects import (
     SMALL_SCHEMA,
     Row,
     decoys,
+    frequent_visits,
     typed,
     visits,
     visits_with_outliers,
@@ -45,6 +46,7 @@ from emwem.sessions.session import live
 
 EPSILON = 3.0
 DELTA = 1e-9
+_HIGH_EPSILON = 20.0
 _HUGE_EPSILON = 10_000.0
 
 Ranking = NDArray[np.float64]
@@ -107,6 +109,8 @@ class Scenario:
     table: Callable[[int, random.Random], list[Row]] = _visits
     by_person: bool = True
     """Otherwise the unit of privacy is a row."""
+    max_rows: int | None = MAX_ROWS
+    """None if the run buys its cap."""
     weights: Literal["capped", "dense"] | None = None
     """Of the rows, in boosting."""
     is_variant: bool = False
@@ -158,6 +162,17 @@ def _release(name: str, schema: Any, delta: float = DELTA, **options: Any) -> Sc
 
 def _variant(scenario: Scenario, **changes: Any) -> Scenario:
     return replace(scenario, is_variant=True, attack=None, newcomers=("more rows than the cap",), **changes)
+
+
+def _uncapped(name: str, schema: Any, delta: float = DELTA, **options: Any) -> Scenario:
+    """Its epsilon is high enough for so small a table to buy a sensible cap."""
+    return replace(
+        _variant(_release(name, schema, delta, epsilon=_HIGH_EPSILON, max_rows=None, **options)),
+        epsilon=_HIGH_EPSILON,
+        max_rows=None,
+        newcomers=("more rows than the cap", "many new labels"),
+        table=lambda count, rng: frequent_visits(count, rng.randrange(2**32)),
+    )
 
 
 def _of_frame(table: Subject, _: None) -> Published:
@@ -263,6 +278,7 @@ SCENARIOS = (
         _release("release, outliers", None), table=lambda count, rng: visits_with_outliers(count, rng.randrange(2**32))
     ),
     _variant(Scenario("release, frame", _of_frame), by_person=False),
+    _uncapped("release, by norm", {"columns": {"ward": {}, "smoker": {}, "age": {}}}),
     _variant(_release("keep and target", SMALL_SCHEMA, keep=[("ward", "age")], target="smoker")),
     _variant(_release("prefixes, within, by", LINKED_SCHEMA)),
     _variant(_release("public table", SMALL_SCHEMA, public=pa.Table.from_pylist(visits(400)))),

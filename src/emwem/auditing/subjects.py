@@ -48,6 +48,7 @@ NEWCOMERS: dict[str, list[Row]] = {
     "a label's second row": [_USUAL | {"ward": "annex"}, _USUAL | {"ward": "WEST"}],
     "an extreme number": [_USUAL | _EXTREME] * MAX_ROWS,
     "more rows than the cap": [_USUAL] * 30,
+    "many new labels": [_USUAL | {"ward": f"wing {number}", "age": 1000 + number} for number in range(30)],
 }
 """What the added person brings, and their rows."""
 
@@ -81,6 +82,12 @@ def visits(count: int = 1500, seed: int = 0) -> list[Row]:
 def visits_with_outliers(count: int, seed: int) -> list[Row]:
     """Enough ages are an odd sentinel for the joint search to find, and too few for the column's own."""
     return [row | {"age": 6431} if at % 9 == 0 else row for at, row in enumerate(visits(count, seed))]
+
+
+def frequent_visits(count: int, seed: int) -> list[Row]:
+    """People have from one row to about twenty, so that a cap and a lower one are both worth buying."""
+    people = np.repeat(np.arange(count), np.random.default_rng(seed).geometric(0.3, count))
+    return [row | {PERSON: f"p{person}"} for row, person in zip(visits(count, seed), people, strict=False)]
 
 
 def canaries() -> tuple[NDArray[np.bool_], list[Row]]:

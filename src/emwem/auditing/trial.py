@@ -18,6 +18,7 @@ from emwem.auditing.recount import Run
 from emwem.auditing.scenarios import Published, Scenario, Subject
 from emwem.auditing.subjects import PERSON, Row
 from emwem.auditing.tape import Call, DivergedError, Tape, running, seeded_bits
+from emwem.curator.scores import UNITS_PER_ROW
 from emwem.notes import log
 from emwem.privacy import Bits
 from emwem.privacy.ledger import Ledger
@@ -101,7 +102,10 @@ class Trial:
             faults += recount.underdebiting(recording.statement, [run])
             if not recording.debited_first:
                 faults.append("noise was drawn before the ledger was debited")
-            person = {"column": PERSON, "max_rows": subjects.MAX_ROWS} if scenario.by_person else None
+            # A bought cap is the sensitivity of the certificate's count of rows.
+            counted = [call.step for call in calls if call.step.what == "certify the row count"]
+            max_rows = scenario.max_rows or counted[0].sensitivity // UNITS_PER_ROW
+            person = {"column": PERSON, "max_rows": max_rows} if scenario.by_person else None
             if (receipt["unit"], receipt["person"]) != ("person" if person else "row", person):
                 faults.append("the receipt misstates the unit of privacy")
         epsilon = recount.recounted(run.steps, scenario.delta).epsilon
