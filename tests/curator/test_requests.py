@@ -45,6 +45,7 @@ from emwem.coding.requests import (
     ValueLabel,
 )
 from emwem.coding.scale import Scale
+from emwem.coding.sums import SumsByCode, Tallies, TallyOf
 from emwem.curator import Curator, HistogramRequest, LabelSearch, PrivacyUnit
 from emwem.privacy import Accountant, Budget
 from emwem.queries.aggregates import questions_of
@@ -189,7 +190,7 @@ def on_rows(request):
 
 
 def test_every_type_of_request_is_tested():
-    assert {*OF_TEXT, Encoding, Equations, Moments, Partition} == set(get_args(Request))
+    assert {*OF_TEXT, Encoding, Equations, Moments, Partition, SumsByCode, Tallies} == set(get_args(Request))
 
 
 @pytest.mark.parametrize("kind", OF_TEXT, ids=lambda kind: kind.__name__)
@@ -245,6 +246,26 @@ def test_a_partition_reads_each_row_alone(sql, seed, at):
 
     assert not depends_on_others(cells, rows, at)
     assert 0 <= min(cells(rows)) <= max(cells(rows)) <= math.prod(partition.shape)
+
+
+def tallies_of(sql):
+    parts = (each.rowwise for each in questions_of(sql, released()._contents.codebook))
+    return Tallies(tuple(TallyOf(each, None if each.is_count else (-3.0, 40.0)) for each in parts))
+
+
+@settings(max_examples=100)
+@given(st.just(None) | QUERIES, ROWS, st.integers(0, 7), st.booleans())
+def test_a_row_adds_to_sums_what_it_gives_alone(sql, rows, at, respell):
+    book = released()._contents.codebook
+    by, summed = (book["tier"], book["age"], book["town"]), (book["fee"], book["active"])
+    request = tallies_of(sql) if sql else SumsByCode(by, summed, np.zeros(2), np.array([99.5, 1]))
+    closed.require(request, type(request))
+    names = request.columns
+    batch = pa.record_batch([pa.array([row[k % 2] for row in rows], pa.string()) for k in range(len(names))], names)
+    with warnings.catch_warnings(action="error"):
+        alone = np.arange(len(rows)) == at % len(rows)
+        parts = request.sums(batch.filter(alone), respell) + request.sums(batch.filter(~alone), respell)
+        assert np.array_equal(request.sums(batch, respell), parts)
 
 
 def test_the_property_finds_a_decimal_comma_that_sways_its_batch(monkeypatch):

@@ -7,6 +7,8 @@ from pydantic import FiniteFloat, model_validator
 
 from emwem.analyses.formula import Family, Formula
 from emwem.coding.scale import Frozen
+from emwem.queries.sums import CertifiedSums
+from emwem.queries.tallies import Tally
 
 Matrix = tuple[tuple[FiniteFloat, ...], ...]
 
@@ -59,3 +61,8 @@ class Target(Frozen):
 class Results(Frozen):
     targets: tuple[Target, ...] = ()
     regressions: tuple[Regression, ...] = ()
+    sums: CertifiedSums | None = None
+    queries: tuple[str, ...] = ()
+    """The named queries that were measured."""
+    tallies: tuple[Tally, ...] = ()
+    """Those of their questions that are not plain marginals, and any of live sessions."""

@@ -31,6 +31,7 @@ from emwem.coding.regions import Region
 from emwem.coding.respelling import Respelling
 from emwem.coding.rowwise import Grouping, RowQuery
 from emwem.coding.scale import Scale
+from emwem.coding.sums import SumsByCode, Tallies, TallyOf
 from emwem.coding.text import Floats, Integers, is_blank, positions, scalar, strings, take, tidy, to_arrow, to_numpy
 from emwem.marginals import Codes, Domain
 from emwem.sql import Condition, Formula, tree
@@ -487,7 +488,7 @@ CellRequest = (
 """Puts a row in one of `size` public cells. A row whose cell is outside range(size) is not counted."""
 LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
 """Gives a row one label, or null for none."""
-Request = CellRequest | LabelRequest | Encoding | Partition | Moments | Equations
+Request = CellRequest | LabelRequest | Encoding | Partition | Moments | Equations | SumsByCode | Tallies
 
 
 def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:
@@ -540,6 +541,7 @@ _PARTS = {
     Formula,
     Grouping,
     RowQuery,
+    TallyOf,
     *get_args(CellRequest),
     *get_args(tree.Item),
 }

@@ -19,7 +19,7 @@ from emwem.coding.text import Floats, Integers, to_numpy
 from emwem.sql import Box, Condition, Formula, Query, tree
 from emwem.sql.functions import CYCLES, FUNCTIONS, Span
 
-_UNKNOWN = -1
+UNKNOWN = -1
 """The units of a label that is neither published nor pooled."""
 _MAX_LISTED = 200_000
 _WHOLE = ("floor", "ceil", "trunc", "nearest even", "year", "isoyear", "months", "start of day", "band", *CYCLES)
@@ -58,7 +58,7 @@ class RowQuery:
 
     def read(self, batch: pa.RecordBatch, respelled: bool = False) -> tuple[Integers, Floats]:
         """As `of_rows`, for rows of text. A frame's are `respelled`."""
-        rows = {column.name: _exact(column, batch.column(column.name), respelled) for column in self.modelled}
+        rows = {column.name: exact(column, batch.column(column.name), respelled) for column in self.modelled}
         return self.of_rows(rows, batch.num_rows)
 
     def of_rows(self, rows: Mapping[str, Drawn], count: int) -> tuple[Integers, Floats]:
@@ -114,7 +114,7 @@ def point_box(column: Modelled, rows: Drawn) -> Box:
     return Box(values, values, rows.blank)
 
 
-def _exact(column: Modelled, cells: pa.Array, respelled: bool) -> Drawn:
+def exact(column: Modelled, cells: pa.Array, respelled: bool) -> Drawn:
     """Cells as values, not bins. Only declared bounds clamp them, and a blank stays one even without a code."""
     encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
     text = encoded.dictionary.cast(pa.string())
@@ -123,7 +123,7 @@ def _exact(column: Modelled, cells: pa.Array, respelled: bool) -> Drawn:
         codes, verdicts = column.read(text)
         is_lost = (verdicts == Verdict.UNFIT) & (column.pooled is None)
         is_open = column.kind == "category" and "values" not in column.declared
-        drawn = Drawn(np.where(is_lost, _UNKNOWN, codes), (verdicts == Verdict.BLANK) | (is_lost & (not is_open)))
+        drawn = Drawn(np.where(is_lost, UNKNOWN, codes), (verdicts == Verdict.BLANK) | (is_lost & (not is_open)))
     else:
         units, (least, greatest) = column.scale.rounded(column.scale.read(text)[0]), column.scale.limits
         least = column.low if "min" in column.declared else least

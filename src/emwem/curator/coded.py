@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from emwem.certificate import Bands, NoisyErrors
 from emwem.coding.moments import Whitening
+from emwem.coding.sums import add_lines
 from emwem.coding.text import strings
 from emwem.curator.bounds import NORMS_SHARE, WORTHWHILE_NORM, Norms
 from emwem.curator.certificate import exact_errors, noisy_errors, worst_excess
@@ -180,6 +181,7 @@ def load_kernels() -> None:
     clipped_counts(codes, np.zeros(1, np.int64), domain, (0,), 1)
     norms(codes, np.zeros(1, np.int64), domain, (0,))
     counting.load_kernels()
+    add_lines(np.zeros(1, np.int64), np.ones((1, 1), np.int16), np.zeros((1, 1), np.int64))
     text_hashes(strings(["a"]))
     one = np.ones((1, 1), np.int64)
     Whitening(one[0], np.arange(2), one, one, one[0], 0 * one[0], one[0], 1, 1).sums(codes)

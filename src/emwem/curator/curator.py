@@ -25,9 +25,11 @@ from emwem.coding.requests import (
     respellings,
 )
 from emwem.coding.respelling import on_respelled
+from emwem.coding.sums import LEVELS, SumsByCode, Tallies
 from emwem.coding.text import positions, strings
 from emwem.curator.bounds import CAP_SHARE, bought_cap
 from emwem.curator.coded import CodedCurator
+from emwem.curator.sums import SumsCurator
 from emwem.curator.unit import Mechanisms, PrivacyUnit
 from emwem.marginals import Codes, Domain
 from emwem.privacy import MIN_LABEL_COUNT, Accountant, Budget, Purpose
@@ -199,6 +201,32 @@ class Curator:
             return NoisySums(values, step.sigma)
 
         return Parts(*map(noisy, Parts._fields, np.split(sums, np.cumsum(sizes)[:-1]), rhos, BOUNDS))
+
+    def sums(self, request: SumsByCode) -> SumsCurator:
+        """Clipped sums by each column's codes, from one pass. `curator.sums` adds the noise."""
+        require(request, SumsByCode)
+        sums_of = functools.partial(request.sums, respell=self._is_frame)
+        table = self._table.total(self._published(request.columns), sums_of, int(np.prod(request.shape)))
+        return SumsCurator(request, table, self._mechanisms)
+
+    def tally(
+        self, request: Tallies, names: Sequence[str], rhos: Sequence[tuple[Fraction, Fraction]]
+    ) -> list[tuple[NoisySums, NoisySums | None]]:
+        """Each part's sums and, for a second rho above 0, its clipped rows. `TallyOf` argues their sensitivity."""
+        require(request, Tallies)
+        sums_of, sizes = functools.partial(request.sums, respell=self._is_frame), [part.size for part in request.parts]
+        totals = np.split(self._table.total(self._published(request.columns), sums_of, sum(sizes)), np.cumsum(sizes))
+
+        def noisy(what: str, exact: NDArray[np.int64], rho: Fraction, per_row: int) -> NoisySums:
+            values, step = self._mechanisms.add_noise(what, Purpose.ANALYSIS, exact, rho, per_row)
+            return NoisySums(values, step.sigma)
+
+        found = []
+        for part, exact, name, (rho, for_beyond) in zip(request.parts, totals[:-1], names, rhos, strict=True):
+            sums, beyond = (exact, exact[:0]) if part.ends is None else np.split(exact, 2)
+            first = noisy(f"measure {name}", sums, rho, 1 if part.ends is None else LEVELS)
+            found.append((first, noisy(f"count the far rows of {name}", beyond, for_beyond, 1) if for_beyond else None))
+        return found
 
     def _reader(self, request: CellRequest | LabelRequest, read: Callable[..., Any]) -> Callable[..., Any]:
         """A frame's cells are respelled first, so that no answer shows which type its column was given."""

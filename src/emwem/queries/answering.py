@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 from typing import Any
 
@@ -17,12 +17,16 @@ from emwem.queries.estimates import Groups, SyntheticRows
 from emwem.queries.limits import GAUSSIAN_95, Bound, Limits, Measured, certified, limits_from
 from emwem.queries.question import Question, read_statement
 from emwem.queries.results import Results, as_shown
+from emwem.queries.sums import CertifiedSums, SumLimits
+from emwem.queries.tallies import Tally, TallyLimits
+from emwem.queries.typical import Typical
 from emwem.sql import Statement
 from emwem.sql.statement import Aggregate, Output
 
 Answer = list[dict[str, Any]]
 LimitsFor = Callable[[Question, Groups, Floats, int], Limits]
 """As `Answerer.limits`."""
+TypicalFor = Callable[[Aggregate, Groups], Floats]
 
 _FIELDS = ("aggregate", "estimate", "low", "high", "typical", "basis", "pooled")
 _MAX_SLICES = 500
@@ -38,27 +42,59 @@ class Answerer:
         measured: Measured,
         certificate: Certificate,
         certified_codes: Codes,
+        sums: CertifiedSums | None = None,
+        tallies: Sequence[Tally] = (),
     ) -> None:
         """Estimates come from `rows`, whose `codes` these are, scaled to `total`. The rest gives the limits."""
         self.rows, self.codes, self.weights = rows, codes, np.full(codes.shape[1], total / codes.shape[1])
         self._measured, self._certificate, self._certified_codes = measured, certificate, certified_codes
+        self._total, self._sums = total, sums and SumLimits(sums, rows.codebook, measured)
+        self.tallies = TallyLimits(tallies, rows.codebook, measured.laplace)
 
     def ask(self, sql: str) -> Answer:
-        return answer(read_statement(sql, self.rows.codebook), self.rows, self.weights, self.limits)
+        return self.answer(read_statement(sql, self.rows.codebook))
+
+    def answer(self, statement: Statement) -> Answer:
+        return answer(statement, self.rows, self.weights, self.limits, self.typical)
 
     def limits(self, question: Question, groups: Groups, estimates: Floats, parts: int = 1) -> Limits:
         """The narrowest limits for each of `groups`, or NaN. Each fails at most once in 20 times `parts`."""
-        return self._from_marginals(question, groups, estimates, parts)
+        found, weights = self._unnamed(question, groups, estimates, parts), self._even_weights(groups)
+        named = self.tallies.limits(question, groups, weights, estimates, parts)
+        return found if named is None else named.or_far_narrower(found)
 
-    def _from_marginals(self, question: Question, groups: Groups, estimates: Floats, parts: int) -> Limits:
+    def typical(self, aggregate: Aggregate, groups: Groups) -> Floats:
+        """For each group, the error that 95% of like answers stay within, or NaN."""
+        if self._typical is None:
+            return np.full(len(groups), np.nan)
+        return self._typical.of_aggregate(aggregate, groups, self._even_weights(groups))
+
+    @functools.cached_property
+    def _typical(self) -> Typical | None:
+        return Typical.of(self._certificate, self.rows.codebook, self._certified_codes)
+
+    def _even_weights(self, groups: Groups) -> Floats:
+        """A live session's groups may have more rows than `weights` has."""
+        return np.full(len(groups.of_rows), self._total / len(groups.of_rows))
+
+    def _unnamed(self, question: Question, groups: Groups, estimates: Floats, parts: int) -> Limits:
         found, places = unlimited(len(groups)), groups.places(question)
+        window = self._sums and self._sums.window(question)
+        hidden = window.hidden(groups.rows_of(question, self._even_weights(groups))) if window else {}
         values = np.array([*map(groups.values, question.derived), 0.0 * places])
         _, firsts, slices = np.unique(np.fmin(values, np.inf), True, True, axis=1)
         for at, first in enumerate(firsts.tolist() if len(firsts) <= _MAX_SLICES else ()):
             plain, mine = question.where_groups_are(values[:-1, first].tolist()), np.flatnonzero(slices.ravel() == at)
-            limits = self._on_codes(plain, means_of(plain, places[mine], estimates[mine]), parts)
-            for whole, own in zip(found, limits or (), strict=False):
-                whole[mine] = own[places[mine]]
+            means = means_of(plain, places[mine], estimates[mine])
+            on_codes = self._on_codes(plain, means, parts)
+            limits = Limits._make(each[places[mine]] for each in on_codes) if on_codes else unlimited(len(mine))
+            if self._sums and window:
+                own = {side: each[mine] for side, each in hidden.items()}
+                # Limits on codes know nothing of values beyond the discovered bounds, so these come first.
+                if on_values := self._sums.limits(plain, places[mine], means[places[mine]], own, parts):
+                    limits = on_values.or_far_narrower(limits)
+            for whole, part in zip(found, limits, strict=True):
+                whole[mine] = part
         return found
 
     def _on_codes(self, question: Question, means: Floats, parts: int) -> Limits | None:
@@ -107,7 +143,9 @@ def means_of(question: Question, places: Any, estimates: Floats) -> Floats:
     return means
 
 
-def answer(statement: Statement, rows: SyntheticRows, weights: Floats, limits: LimitsFor) -> Answer:
+def answer(
+    statement: Statement, rows: SyntheticRows, weights: Floats, limits: LimitsFor, typical: TypicalFor | None = None
+) -> Answer:
     """An entry for each group and output: the group's values, the estimate, its limits and their basis."""
     for message in statement.unpublished:
         log.warning("%s", message)
@@ -126,7 +164,7 @@ def answer(statement: Statement, rows: SyntheticRows, weights: Floats, limits: L
         return limits_of(aggregates[name], rows.codebook, of_question, parts)
 
     keys = {_key(name, statement): results.shown(group) for name, group in statement.groups.items()}
-    columns = [_entries(statement, output, results, of_aggregate) for output in statement.outputs]
+    columns = [_entries(statement, output, results, of_aggregate, typical) for output in statement.outputs]
     return [
         {key: values[at] for key, values in keys.items()}
         | ({"aggregate": output.name} if len(columns) > 1 else {})
@@ -138,7 +176,11 @@ def answer(statement: Statement, rows: SyntheticRows, weights: Floats, limits: L
 
 
 def _entries(
-    statement: Statement, output: Output, results: Results, of_aggregate: Callable[[str, int], Limits]
+    statement: Statement,
+    output: Output,
+    results: Results,
+    of_aggregate: Callable[[str, int], Limits],
+    typical: TypicalFor | None,
 ) -> dict[str, list[Any]]:
     """The output's fields, for each group. Its aggregates share out the chance that a limit fails."""
     names = statement.aggregates(output.bounded_as)
@@ -157,9 +199,33 @@ def _entries(
         values = np.where(values > 0, values, np.nan)
     measured = np.all([each.measured for each in limits.values()], axis=0)
     shown = {"estimate": values, "low": low, "high": high}
+    # Measured limits that are nearer are themselves an error that 95% of like answers stay within.
+    reach = np.maximum(high - values, values - low)
+    errors = _typical_errors(statement, output, results, typical)
+    errors = np.where(measured | ~np.isnan(errors), np.fmin(errors, reach), np.nan)
     return {field: as_shown(each, output.formula, whole) for field, each in shown.items()} | {
-        "basis": ["measured" if each else "model" for each in measured.tolist()]
+        "typical": [_rounded_up(each, whole) for each in np.where(np.isnan(values), np.nan, errors).tolist()],
+        "basis": ["measured" if each else "model" for each in measured.tolist()],
     }
+
+
+def _typical_errors(statement: Statement, output: Output, results: Results, typical: TypicalFor | None) -> Floats:
+    """How far the output moves while each of its aggregates stays within its own typical error."""
+    if typical is None or output.formula.sort not in ("number", "date", "time"):
+        return np.full(len(results.groups), np.nan)
+    errors = {name: typical(each, results.groups) for name, each in statement.aggregates(output.bounded_as).items()}
+    ends = {name: (results.values[name] - each, results.values[name] + each) for name, each in errors.items()}
+    values, (low, high) = results.span(output.formula)[0], results.span(output.bounded_as, ends)
+    return np.where(np.isnan([*errors.values()]).any(axis=0), np.nan, np.maximum(high - values, values - low))
+
+
+def _rounded_up(error: float, whole: bool) -> float | None:
+    """To two digits, as it is only a guide."""
+    if not math.isfinite(error):
+        return None
+    unit = 10.0 ** (math.floor(math.log10(error)) - 1) if error > 1e-300 else 1.0
+    rounded = float(f"{math.ceil(error / unit - 1e-9) * unit:.2g}")
+    return math.ceil(rounded) if whole else rounded
 
 
 def _key(name: str, statement: Statement) -> str:

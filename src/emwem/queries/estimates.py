@@ -109,6 +109,21 @@ def _holds(condition: Condition, boxes: dict[str, Box]) -> Flags:
     return condition.outcomes(boxes).can_be_true
 
 
+class Aggregated(NamedTuple):
+    """The rows that a question aggregates. Its groups may be fewer than those of the answer."""
+
+    owners: Integers
+    values: Floats
+    weights: Floats
+    places: Integers
+    """The owner that each of the answer's groups belongs to."""
+
+    def totals(self, amounts: Floats | Flags | float = 1.0) -> Floats:
+        """For each of the answer's groups, the weighted sum of its owner's rows' amounts."""
+        size = self.places.max(initial=0) + 1
+        return np.bincount(self.owners, self.weights * amounts, size)[self.places].astype(np.float64)
+
+
 @dataclass(frozen=True, eq=False)
 class Groups:
     """The groups that have synthetic rows, in order of their values with blanks last. Without GROUP BY there is one."""
@@ -143,6 +158,15 @@ class Groups:
         """Each group's cell in `question.rowwise`, or -1."""
         assert question.rowwise is not None
         return question.rowwise.cells_of({name: self.drawn(name) for name in question.rowwise.columns}, len(self))
+
+    def rows_of(self, question: Question, weights: Floats) -> "Aggregated":
+        query = question.query
+        owners = self.rows.grouped(None, query.groups).of_rows
+        values = (
+            np.ones(len(owners)) if query.value is None or query.aggregate == "count" else self.rows.values(query.value)
+        )
+        used = self.rows.matching(question.condition) & np.isfinite(values)
+        return Aggregated(owners[used], values[used], weights[used], owners[self.examples])
 
     def estimate(self, question: Question, weights: Floats) -> Floats:
         query = question.query

@@ -14,6 +14,7 @@ from emwem.coding.columns import LabelColumn
 from emwem.coding.text import Flags, Floats
 from emwem.marginals import Codes, Marginal, Measurement
 from emwem.queries.question import Bracket, Grid, Question
+from emwem.queries.ratios import mean_limits
 from emwem.schema import Codebook
 
 Bound = Callable[[Floats], tuple[Floats, Floats]]
@@ -24,6 +25,7 @@ GAUSSIAN_95 = NormalDist().inv_cdf(0.975)
 _LAPLACE_95 = math.log(20) / math.sqrt(2)
 _NEARLY_SURE = 1.7
 """Widens a 95% margin into one that hardly ever fails: 1 time in 1,000 for Gaussian noise."""
+_FAR_NARROWER = 0.8
 _CLEAR_OF_THRESHOLD = 12
 """In sigmas: a discovered label with a smaller count may owe its publication to high noise."""
 
@@ -43,6 +45,19 @@ class Limits(NamedTuple):
         better = other.margin < self.margin
         return Limits._make(np.where(better, theirs, mine) for mine, theirs in zip(self, other, strict=True))
 
+    def or_far_narrower(self, other: "Limits | None") -> "Limits":
+        """For limits of different kinds, whose margins do not compare. A choice by width alone would favour luck."""
+        if other is None:
+            return self
+        own = np.where(np.isnan(self.high - self.low), np.inf, self.high - self.low)
+        better = other.high - other.low < _FAR_NARROWER * own
+        return Limits._make(np.where(better, theirs, mine) for mine, theirs in zip(self, other, strict=True))
+
+
+def quantile_of_noise(parts: int, laplace: bool) -> float:
+    """The sigmas that noise passes, on either side, once in 20 times `parts`."""
+    return math.log(20 * parts) / math.sqrt(2) if laplace else NormalDist().inv_cdf(1 - 0.025 / parts)
+
 
 def brackets(question: Question, grid: Grid, means: Floats) -> list[Bracket]:
     """The weighted counts that the limits rest on. A mean is a count, and a sum of deviations from its estimate."""
@@ -53,19 +68,20 @@ def brackets(question: Question, grid: Grid, means: Floats) -> list[Bracket]:
 
 def limits_from(bound: Bound, question: Question, grid: Grid, means: Floats, *, measured: bool) -> Limits:
     """Limits on the question's count, sum or mean. `means` holds a value near each group's mean."""
-    *counts, (low, high, margin) = (_bounded(bound, grid, bracket) for bracket in brackets(question, grid, means))
-    less, more = question.hidden(means if counts else 0 * means)
-    low, high = np.maximum(low - less, 0) if question.query.aggregate == "count" else low - less, high + more
-    if counts:
-        [(min_rows, max_rows, _)], (least, greatest) = counts, question.value_range
-        fewer, others = question.hidden(None)
-        min_rows, max_rows = min_rows - fewer, max_rows + others
-        some = min_rows > 0
-        min_rows, max_rows = np.where(some, min_rows, 1), np.where(some, max_rows, 1)
-        low = np.where(some, means + low / np.where(low < 0, min_rows, max_rows), least)
-        high = np.where(some, means + high / np.where(high > 0, min_rows, max_rows), greatest)
-        low, high = np.clip(low, least, greatest), np.clip(high, least, greatest)
-    return Limits(low, high, margin, np.full(len(low), measured))
+    if question.query.aggregate != "avg":
+        low, high, margin = _bounded(bound, grid, *brackets(question, grid, means))
+        less, more = question.hidden(None if question.query.aggregate == "count" else 0 * means)
+        low = np.maximum(low - less, 0) if question.query.aggregate == "count" else low - less
+        return Limits(low, high + more, margin, np.full(len(low), measured))
+
+    def excess(centres: Floats, side: int) -> Floats:
+        weights = grid.sums(centres)[side > 0]
+        return np.asarray(
+            side * _bounded(bound, grid, Bracket(weights, weights))[side > 0] + question.hidden(centres)[side > 0]
+        )
+
+    low, high = mean_limits(excess, means, *question.value_range)
+    return Limits(low, high, _bounded(bound, grid, grid.sums(means))[2], np.full(len(low), measured))
 
 
 def _bounded(bound: Bound, grid: Grid, weights: Bracket) -> tuple[Floats, Floats, Floats]:
@@ -142,6 +158,11 @@ class Measured:
             return centre, margin
 
         return bound
+
+    def one_way(self, column: int) -> tuple[Floats, float]:
+        """A column's counts. A weighted sum of them errs no more than if each had this variance, independently."""
+        (part, variance), (total, _) = self._part((column,)), self._part(())
+        return part + total / len(part), variance
 
     def total(self) -> tuple[float, float]:
         """Limits on the number of rows that hardly ever fail."""

@@ -161,7 +161,7 @@ class Question:
             up, down = (
                 (1.0, 0.0) if centres is None else (np.maximum(greatest - middle, 0), np.maximum(middle - least, 0))
             )
-            counted, belongs = self._admits(column)
+            counted, belongs = self.admits(column)
             if name in self.groups:
                 counted = counted & (code_grid(list(self.groups), self.codebook.modelled)[name] == column.unfit_code)
                 belongs = False
@@ -169,7 +169,7 @@ class Question:
             more += column.hidden * (np.where(counted, down, 0) + np.where(belongs, up, 0))
         return less.ravel(), more.ravel()
 
-    def _admits(self, column: Modelled) -> tuple[Any, bool]:
+    def admits(self, column: Modelled) -> tuple[Any, bool]:
         """Whether the condition may hold for the code that hidden rows get, and for what they truly hold."""
         parts = [
             part for part in (self.condition.conjuncts() if self.condition else ()) if part.columns == (column.name,)

@@ -115,6 +115,7 @@ def _read(archive: Archive) -> Contents:
             values = drawn[column.name].units[~drawn[column.name].blank]
             require(((column.low <= values) & (values <= column.high)).all())
     analyses = Results.model_validate_json(text("analyses.json")) if manifest.version >= 3 else Results()
+    require(analyses.sums is None or analyses.sums.suits(codebook))
     for target in analyses.targets:
         design_of(target, codebook)
     return Contents(codebook, model, rows, manifest.row_count, measurements, receipt, transport, units, analyses)

@@ -74,7 +74,8 @@ class Release:
         table = replace(Sample.published(contents), size=codes.shape[1], first_rows=codes, first_units=units).table()
         laplace = any(step.mechanism == "laplace" for step in contents.receipt.steps)
         measured = Measured(codebook, contents.measurements, laplace)
-        return Answerer(SyntheticRows(codebook, table), codes, total, measured, contents.receipt.accuracy, stored)
+        rows, accuracy, results = SyntheticRows(codebook, table), contents.receipt.accuracy, contents.analyses
+        return Answerer(rows, codes, total, measured, accuracy, stored, results.sums, results.tallies)
 
     def sample(self, n: int | None = None, *, seed: int | None = None, where: str | None = None) -> Any:
         """`n` new rows, by default as many as `synthetic` has, in the kind of frame that came in.

@@ -29,6 +29,7 @@ from emwem.synthesis import default, dualquery, mwem, tuning
 from emwem.synthesis.classic import QueryFunction, QueryLike, checked_queries, tabulate
 from emwem.synthesis.moments import rho_for_moments, scored_columns, with_moments
 from emwem.synthesis.named import split, with_formulas, with_queries
+from emwem.synthesis.sums import rho_for_sums, with_certified_sums
 from emwem.synthesis.task import Outcome, Progress, Steering, Task
 
 DEFAULT = "pool"
@@ -183,7 +184,8 @@ def synthesize(
     # Named analyses take their share from the moments and the rounds alike.
     part = rho / curator.rho_beside(reserve)
     for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows, part)
-    rho -= for_moments
+    for_sums = rho_for_sums(curator, found.codebook, found.rows, rho) if method.name == DEFAULT else 0
+    rho -= for_moments + for_sums
     workload = steering.keeping_ranges(found.codebook).workload(domain)
     task = Task(found, workload, rho, rows, rng, progress, method.queries, public, curator.unit.sensitivity())
     outcome = METHODS[method.name](for_rounds, task)
@@ -197,4 +199,7 @@ def synthesize(
     outcome = replace(outcome, rows=blanked(found.codebook.modelled, outcome.rows))
     progress("Certifying", 0.95)
     columns = found.codebook.encoding.modelled
-    return outcome, certify_with_pairs(coded, outcome.rows, outcome.model.total, reserve, rng, columns)
+    accuracy = certify_with_pairs(coded, outcome.rows, outcome.model.total, reserve, rng, columns)
+    if for_sums:
+        outcome = with_certified_sums(curator, found.codebook, outcome, accuracy, for_sums, rng)
+    return outcome, accuracy

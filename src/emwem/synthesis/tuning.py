@@ -275,3 +275,23 @@ UNLIKE_SIGMAS = 1.5
 """Low, since a needless second look costs less than a missed one."""
 REST_DOUBT = 0.3
 """The relative error that limits allow for, where the rest's counts in several columns are estimated."""
+
+# Limits on sums that nobody named (sums.py)
+
+SUMS_SHARE, SUMS_SHARE_BY_LABEL, WORST_SUM_SHARE = Fraction(2, 100), Fraction(5, 100), Fraction(1, 4)
+"""Their part of the budget; their part if some are measured by label; and how much of that the worst error gets."""
+MIN_SUMS_SIGNAL, AMPLE_SUMS_SIGNAL = 30, 2_000
+"""In rows for each sigma of their noise. Below the first their limits say little, and above the second less will do."""
+MAX_SUMS_BY_LABEL = 6
+"""Pairs of a number and a category. With more, each is measured less well than the worst error bounds it."""
+MAX_LABELS_WEIGHED = 6
+"""A category's part of their budget follows its labels up to this many. Beyond, its groups are too small to help."""
+BY_LABEL_CLIPPING = 0.4
+"""Their noise is this much of a worst error's, as it is taken about the window's middle. So fewer rows are clipped."""
+MIN_INSIDE_BINS = 0.2
+"""A column whose bins are narrower, in deviations, has sums that counts of bins give well enough."""
+SUM_ALLOWANCES = (4.0, 2.0), (6.0, 4.0)
+"""For labels and for bins: the error allowed in a sum, and in a count, as multiples of the typical mean error. More
+widens every limit, and less lets one bad group widen them all."""
+SUM_KNEE_SIGMAS = 3.0
+"""Errors are divided down where their allowance is larger, so that large groups do not widen the limits of small."""

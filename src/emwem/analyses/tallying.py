@@ -1,0 +1,83 @@
+"""Measures questions on the rows' own values, all in one pass."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from emwem.coding.sums import MAX_END, Tallies, TallyOf
+from emwem.curator import Curator
+from emwem.queries.aggregates import Steps
+from emwem.queries.estimates import SyntheticRows
+from emwem.queries.question import Question
+from emwem.queries.tallies import Tally
+from emwem.queries.windows import Window
+from emwem.sql.names import shortened
+
+_BEYOND_SHARE = Fraction(1, 10)
+"""Of a sum's budget, for counting the rows that are clipped. It only has to show a group that was badly misjudged."""
+_MIN_ROWS, _MIN_SIGMAS = 200, 20
+"""Where fewer synthetic rows meet the condition, the whole table's values set the window."""
+
+
+class Wanted(NamedTuple):
+    """One of `questions_of(sql)`, whose `rowwise` is not None, and its part of the budget."""
+
+    sql: str
+    position: int
+    question: Question
+    rho: Fraction
+
+
+def measure_questions(
+    curator: Curator, wanted: Sequence[Wanted], rows: SyntheticRows, total: float
+) -> tuple[Tally, ...]:
+    """`rows`, which stand for `total` real ones, set the windows of sums."""
+    parts, windows, rhos = [], [], []
+    for _, _, question, rho in wanted:
+        assert question.rowwise is not None
+        window, clips = (
+            (None, False) if question.rowwise.is_count else _window(question, rows, total, curator.sigma(rho))
+        )
+        parts.append(TallyOf(question.rowwise, window and (window.low, window.high)))
+        windows.append(window)
+        rhos.append((rho - rho * _BEYOND_SHARE * clips, rho * _BEYOND_SHARE * clips))
+    names = [shortened(" ".join(each.sql.split())) for each in wanted]
+    return tuple(
+        Tally(
+            sql=each.sql,
+            position=each.position,
+            sums=sums.values.tolist(),
+            sigma=sums.sigma,
+            window=window,
+            beyond=beyond.values.tolist() if beyond else (),
+            beyond_sigma=beyond.sigma if beyond else 0.0,
+        )
+        for each, window, (sums, beyond) in zip(
+            wanted, windows, curator.tally(Tallies(tuple(parts)), names, rhos), strict=True
+        )
+    )
+
+
+def _window(question: Question, rows: SyntheticRows, total: float, sigma: float) -> tuple[Window, bool]:
+    """The window, and whether any value can lie beyond it."""
+    value, weight = question.query.value, total / max(1, rows.table.num_rows)
+    assert value is not None
+    steps = Steps(value, question.codebook)
+    low, high = (
+        end if is_known and np.isfinite(end) else side * np.inf
+        for side, end, is_known in zip((-1, 1), steps.ends, steps.declared, strict=True)
+    )
+    values = rows.values(value)
+    own, values = values[rows.matching(question.condition) & np.isfinite(values)], values[np.isfinite(values)]
+    window = (
+        Window.of(own, weight, sigma, (low, high)) if len(own) >= max(_MIN_ROWS, _MIN_SIGMAS * sigma / weight) else None
+    )
+    if (window := window or Window.of(values, weight, sigma, (low, high))) is None:
+        # The synthetic rows show one value at most, so only the bounds say what others there may be.
+        first, last = np.clip(
+            np.nan_to_num(question.value_range, posinf=0, neginf=0), -MAX_END / 4, MAX_END / 4
+        ).tolist()
+        window = Window(low=first, high=last if last > first else first + max(1.0, abs(first)), rows=total, deviation=0)
+    return window, bool(window.low > low or window.high < high)
