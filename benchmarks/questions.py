@@ -98,7 +98,7 @@ class Scores:
         truths = truths_of(sql)
         errors = []
         for row in rows:
-            truth = truths.get(tuple(row.values())[:-4], 0)
+            truth = truths.get(tuple(row.values())[:-5], 0)
             if truth is not None and row["estimate"] is not None:
                 errors.append(abs(row["estimate"] - truth))
             if truth is not None and row["low"] is not None:

@@ -64,4 +64,4 @@ def by_duckdb(table, sql):
 
 
 def by_group(answer):
-    return {tuple(row.values())[:-4]: row for row in answer}
+    return {tuple(row.values())[:-5]: row for row in answer}
