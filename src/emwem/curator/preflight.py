@@ -5,6 +5,7 @@ a release that goes ahead.
 """
 
 import functools
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ from emwem.curator.diagnosis import ColumnReport, as_declared, clamping_remedy, 
 from emwem.curator.recurrence import sampled_ids
 from emwem.curator.unit import PrivacyUnit
 from emwem.errors import RefusedError
-from emwem.notes import by_cause
+from emwem.notes import by_cause, log
 from emwem.readers import CellCount, CountedLabels, Irregularities, LabelCount, Table, open_table
 from emwem.readers.delimited import MAX_JOINED_LINES
 from emwem.schema import ColumnSpec, Schema
@@ -221,6 +222,12 @@ def refusal(stops: list[str]) -> str:
 
 def header_messages(table: Table) -> list[str]:
     return table.header_place.messages(table.names) if table.header_place else []
+
+
+def show_header(table: Table) -> None:
+    messages = header_messages(table)
+    for message in messages:
+        log.log(logging.WARNING if len(messages) > 1 else logging.INFO, "%s", message)
 
 
 def unlisted(table: Table, schema: Schema, unit: PrivacyUnit) -> list[str]:

@@ -1,7 +1,6 @@
 """Opens the steward's table, and checks it before anything is spent. Its rows stay inside the curator."""
 
 import filecmp
-import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,11 +16,11 @@ from emwem.curator.misreadings import Misreadings
 from emwem.curator.preflight import (
     Preflight,
     check_fits,
-    header_messages,
     open_fitted,
     quote_stops,
     refusal,
     refuse_unbounded,
+    show_header,
     too_few_rows,
     too_little_room,
     unlisted,
@@ -93,7 +92,7 @@ class PrivateTable:
 
         `needed` maps columns to their label thresholds, and the run is of no use unless one of them is found.
         """
-        self._show_header()
+        show_header(self._table)
         if left_out := unlisted(self._table, self.schema, self.unit):
             log.warning("The schema leaves out these columns: %s.", ", ".join(map(repr, left_out)))
         table = self.unit.bounded(self._table)
@@ -119,7 +118,7 @@ class PrivateTable:
         """As `preflight`, for a table that is to be read with the columns of an earlier release."""
         require(encoding, Encoding)
         table = self.unit.bounded(self._table)
-        self._show_header()
+        show_header(self._table)
         stops = check_fits(table, encoding.modelled)
         Tipping.by_columns(self._table, encoding.modelled, self.unit.column).enforce(force)
         refuse_unbounded(table.irregularities())
@@ -132,11 +131,6 @@ class PrivateTable:
                 f"Confidential: {stops[0]}. Nothing was spent. Give the table that it was made from, or go on with "
                 "--force."
             )
-
-    def _show_header(self) -> None:
-        messages = header_messages(self._table)
-        for message in messages:
-            log.log(logging.WARNING if len(messages) > 1 else logging.INFO, "%s", message)
 
     def curator(self, accountant: Accountant, thrift: float | None = None) -> Curator:
         return Curator(self._table, accountant, self.unit, thrift)

@@ -11,7 +11,7 @@ from emwem._checks import nearest_hint
 from emwem.coding.canonical import NESTED, FrameTypes
 from emwem.curator.linked import PEOPLE, ROWS, TreeCurator
 from emwem.curator.misreadings import Misreadings
-from emwem.curator.preflight import MAX_UNFIT, Preflight, header_messages, refusal, refuse_unbounded, share
+from emwem.curator.preflight import MAX_UNFIT, Preflight, refusal, refuse_unbounded, share, show_header
 from emwem.curator.tipping import Tipping
 from emwem.curator.unit import MAX_CAP, PrivacyUnit
 from emwem.errors import RefusedError
@@ -91,13 +91,12 @@ class PrivateTree:
     def preflight(self, schemas: Mapping[str, Schema], force: bool) -> None:
         """Read every table, so that faults are found while nothing is spent. `schemas` list what each publishes."""
         for name in self._checked:
-            for message in header_messages(self._tables[name]):
-                log.info("%s", message)
+            show_header(self._tables[name])
         report = self.report(schemas)
         if report.stops and not force:
             raise RefusedError(refusal(report.stops))
         report.tipping.enforce(force)
-        for message in by_cause(report.stops) + by_cause(report.warnings):
+        for message in report.stops + report.warnings:
             log.warning("Confidential: %s", message)
 
     def report(self, schemas: Mapping[str, Schema]) -> "TreeReport":
@@ -111,8 +110,8 @@ class PrivateTree:
             link_stops, link_warnings = self._of_links(name, links)
             prefix = "" if self.is_flat else f"In table {name!r}: "
             for mine, more in [
-                (report.stops, link_stops or found.stops()),
-                (report.warnings, link_warnings + Misreadings.of(table, found).messages() + found.warnings()),
+                (report.stops, link_stops or by_cause(found.stops())),
+                (report.warnings, link_warnings + Misreadings.of(table, found).messages() + by_cause(found.warnings())),
                 (report.tipping.stops, tipping.stops),
                 (report.tipping.warnings, tipping.warnings),
             ]:

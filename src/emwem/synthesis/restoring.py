@@ -45,7 +45,8 @@ class Rest:
         return cls(total, tuple(columns))
 
     def estimated(self, pool: Pool) -> "Estimate":
-        rows = max(0.0, float(self.total.counts))
+        rows = max(1e-9, float(self.total.counts))
+        rows = max(0.0, rows - float(self.total.variance) / rows)  # A count within its noise is taken for none.
         usual = [rows * _shares(pool.estimate((column,))) for column in range(len(pool.rows))]
         margins = [rows * _shares(_shrunk(each, usual[at])) for at, each in enumerate(self.columns)] or usual
         # Where nothing was measured, the rest might lie anywhere.
