@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from emwem.privacy.ledger import Ledger
     from emwem.releases import Release, load
     from emwem.schema import Schema
-    from emwem.sessions.regressing import regress
+    from emwem.sessions.regressing import regress, survival
     from emwem.sessions.session import live
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "plan",
     "regress",
     "release",
+    "survival",
 ]
 
 # Imported on first use, so that `emwem --help` does not wait for NumPy, Arrow and Numba.
@@ -53,6 +54,7 @@ _HOMES = {
     "plan": "emwem.diagnostics.planning",
     "regress": "emwem.sessions.regressing",
     "release": "emwem.api.publishing",
+    "survival": "emwem.sessions.regressing",
 }
 
 

@@ -94,7 +94,7 @@ def test_the_blend_follows_the_better_evidence():
 
 
 def test_a_target_that_does_not_suit_its_formula_is_damage(tmp_path):
-    damaged = Results(targets=(Target(formula="fee ~ age", coefficients=(1.0,)),))
+    damaged = Results(targets=(Target(formula="fee ~ age", values=(1.0,)),))
     emwem.Release(replace(released()._contents, analyses=damaged)).save(tmp_path / "out")
     with pytest.raises(RefusedError, match="damaged"):
         emwem.load(tmp_path / "out")

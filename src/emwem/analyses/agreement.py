@@ -1,4 +1,4 @@
-"""Makes synthetic rows give a regression the coefficients that were measured.
+"""Makes synthetic rows give the coefficients and the survival curves that were measured.
 
 Coefficients are right when the rows' scores at them sum to zero, in any family. So whole rows are made a little more or
 less likely, by the least change that brings this about, while the formulas' columns nearly keep their distributions. No
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emwem.analyses.curves import Groups, cells_of
 from emwem.analyses.design import Design
 from emwem.analyses.fitting import likelihood, mean_of
 from emwem.analyses.formula import Formula
@@ -19,6 +20,7 @@ from emwem.analyses.results import Target
 from emwem.coding.columns import Drawn
 from emwem.coding.design import Rows
 from emwem.coding.ordered import Modelled, OrderedColumn
+from emwem.coding.requests import FateOf
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.marginals import Codes
 from emwem.model.calibration import Calibration, Features
@@ -41,6 +43,7 @@ _MIN_WEIGHT = 0.01
 """In a sample, so that any condition that the model can meet is still met."""
 _REFERENCE_ROWS, _MIN_ROWS, _MAX_CELLS = 200_000, 20_000, 16_000_000
 _MAX_FEATURE = 1e6
+_MIN_CELL_ROWS = 3
 _MIN_DRAWN = 5_000
 _COX_PASSES, _MAX_CAPS_TRIED = 3, 3
 _MET_SHARE, _MET_ERROR = 0.02, 0.5
@@ -56,11 +59,12 @@ def fresh_rows(codebook: Codebook, pool: Codes, mover: Mover | None, count: int,
     return taken(rows if mover is None else mover.shuffle(rows, rng), slice(count))
 
 
-def design_of(target: Target, codebook: Codebook) -> Design:
-    design = Design.of(Formula.parse(target.formula), codebook)
-    if not 0 < len(design.terms) == len(target.coefficients):
-        raise ValueError("The coefficients do not suit their formula.")
-    return design
+def bound(target: Target, codebook: Codebook) -> Design | FateOf:
+    formula = Formula.parse(target.formula)
+    found = Groups.of(formula, codebook).fates(target.cuts) if target.cuts else Design.of(formula, codebook)
+    if not 0 < len(target.values) == (found.size if isinstance(found, FateOf) else len(found.terms)):
+        raise ValueError("The values do not suit their formula.")
+    return found
 
 
 def size_of(rows: DrawnRows) -> int:
@@ -79,7 +83,7 @@ class _Scores:
     """One regression's scores at its target, whitened by some rows."""
 
     def __init__(self, design: Design, target: Floats, rows: DrawnRows) -> None:
-        self.design, self._target = design, target
+        self._design, self.matrix, self._target = design, design.matrix, target
         own = design.of_drawn(rows)
         if design.family == "cox":
             self._baseline = _baseline(own, target)
@@ -92,13 +96,13 @@ class _Scores:
 
     def _raw(self, rows: Rows) -> Floats:
         if rows.time is None:
-            return rows.x * (rows.y - mean_of(self.design.family, rows.x @ self._target))[:, None]
+            return rows.x * (rows.y - mean_of(self._design.family, rows.x @ self._target))[:, None]
         times, level, centres, hazards, centre_hazards = self._baseline
         at, risks = np.searchsorted(times, rows.time, side="right"), mean_of("cox", rows.x @ self._target - level)
         return rows.y[:, None] * (rows.x - centres[at]) - risks[:, None] * (rows.x * hazards[at] - centre_hazards[at])
 
     def of(self, rows: DrawnRows) -> Features:
-        own = self.design.of_drawn(rows)
+        own = self._design.of_drawn(rows)
         features = np.zeros((len(self._whitening), len(own.kept)), np.float32)
         whitened = np.clip(self._whitening @ self._raw(own).T, -_MAX_FEATURE, _MAX_FEATURE)
         features[:, slice(None) if own.kept.all() else own.kept] = whitened
@@ -106,10 +110,12 @@ class _Scores:
 
     def total(self, rows: DrawnRows, weights: Floats) -> Floats:
         """Cox's score is only roughly a sum over rows, so it is worked out afresh."""
-        own = self.design.of_drawn(taken(rows, weights > 0))
+        own = self._design.of_drawn(taken(rows, weights > 0))
         if not len(own.y):
             return np.zeros(len(self._whitening))
-        return self._whitening @ likelihood(self.design.family, own, self._target, weights[weights > 0][own.kept]).score
+        return (
+            self._whitening @ likelihood(self._design.family, own, self._target, weights[weights > 0][own.kept]).score
+        )
 
 
 def _baseline(rows: Rows, coefficients: Floats) -> tuple[Floats, float, Floats, Floats, Floats]:
@@ -124,6 +130,26 @@ def _baseline(rows: Rows, coefficients: Floats) -> tuple[Floats, float, Floats, 
     centres, steps = at_risk[:, 1:] / at_risk[:, :1], counts[:, None] / at_risk[:, :1]
     hazards, products = (np.pad(np.cumsum(each, axis=0), ((1, 0), (0, 0))) for each in (steps, steps * centres))
     return times, level, np.pad(centres, ((1, 0), (0, 0)), "edge" if len(times) else "constant"), hazards, products
+
+
+class _Cells:
+    """A life table's cells, as far as some rows fill them. A row's score is its indicator, less the wanted share."""
+
+    def __init__(self, fates: FateOf, shares: Floats, rows: DrawnRows) -> None:
+        self._fates, self.matrix = fates, fates.matrix
+        counts = np.bincount(cells_of(fates, rows) + 1, minlength=fates.size + 1)[1:]
+        self._cells = np.flatnonzero(counts >= _MIN_CELL_ROWS)
+        counts, shares = counts[self._cells], shares[self._cells]
+        self._shares = shares * counts.sum() / size_of(rows) / max(shares.sum(), 1e-300)
+        self._heights = np.sqrt(size_of(rows) / counts)
+
+    def of(self, rows: DrawnRows) -> Features:
+        inside = cells_of(self._fates, rows) == self._cells[:, None]
+        return (inside - self._shares[:, None].astype(np.float32)) * self._heights[:, None].astype(np.float32)
+
+    def total(self, rows: DrawnRows, weights: Floats) -> Floats:
+        counts = np.bincount(cells_of(self._fates, rows) + 1, weights, self._fates.size + 1)[1:]
+        return np.asarray((counts[self._cells] - self._shares * weights.sum()) * self._heights)
 
 
 class _Held:
@@ -155,11 +181,11 @@ class _Equations:
     """What some rows must come to: zero scores, as many rows as before, and about the same counts."""
 
     def __init__(self, codebook: Codebook, targets: Sequence[Target], rows: DrawnRows) -> None:
-        designs = [design_of(each, codebook) for each in targets]
         self._scores = [
-            _Scores(design, np.array(each.coefficients), rows) for design, each in zip(designs, targets, strict=True)
+            (_Cells(own, values, rows) if isinstance(own, FateOf) else _Scores(own, values, rows))
+            for own, values in ((bound(each, codebook), np.array(each.values)) for each in targets)
         ]
-        names = dict.fromkeys(name for design in designs for name in design.matrix.columns)
+        names = dict.fromkeys(name for each in self._scores for name in each.matrix.columns)
         groups = max(2, min(_MAX_HELD_GROUPS, _MAX_HELD // len(names)))
         self._held = [_Held(codebook.modelled[name], rows, groups) for name in names]
         self.features, count = self.of(rows), size_of(rows)
@@ -200,7 +226,7 @@ class _Equations:
         """The multipliers, for `rows` that count as `unit` times their chance; and whether those close the gaps."""
         change, scores = self.change / unit, self._score_count
         multipliers = calibration.solve(start, change)
-        for _ in range(_COX_PASSES * any(each.design.family == "cox" for each in self._scores)):
+        for _ in range(_COX_PASSES * any(each.matrix.time is not None for each in self._scores)):
             chances = calibration.chances(start, multipliers)
             change = self.gaps(rows, unit * chances.astype(float)) / unit
             change[:scores] += calibration.features[:scores] @ (chances - start)
@@ -211,7 +237,7 @@ class _Equations:
 
 
 def _rows_at_once(targets: Sequence[Target]) -> int:
-    features = sum(len(each.coefficients) for each in targets)
+    features = sum(len(each.values) for each in targets)
     return max(_MIN_ROWS, min(_REFERENCE_ROWS, _MAX_CELLS // (features + min(_MAX_HELD, 5 * features))))
 
 

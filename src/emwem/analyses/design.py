@@ -96,7 +96,10 @@ class Design:
 
     def of_table(self, table: pa.Table) -> Rows:
         """From typed rows, such as `Codebook.decode` gives."""
-        return self.of_drawn({each.name: untyped(each, table[each.name]) for each in self.matrix.modelled})
+        return self.of_drawn(self.untyped(table))
+
+    def untyped(self, table: pa.Table) -> dict[str, Drawn]:
+        return {each.name: _untyped(each, table[each.name]) for each in self.matrix.modelled}
 
 
 _UNUSABLE = {"id": "holds made-up IDs", "computed": "is computed. Write its arithmetic in I()"}
@@ -121,7 +124,7 @@ def check_formula(formula: Formula, schema: Schema) -> None:
             _bind(factor, known)
 
 
-def untyped(column: Modelled, values: pa.ChunkedArray) -> Drawn:
+def _untyped(column: Modelled, values: pa.ChunkedArray) -> Drawn:
     cells = values.combine_chunks()
     if isinstance(column, OrderedColumn):
         return column.untyped(cells)
@@ -203,7 +206,7 @@ def _bind(factor: Factor, columns: Columns) -> _Bound:
     elif levels := _levels(value, columns):
         bound = _Bound(Variable(value, levels), _spelled(levels))
     else:
-        raise RefusedError(f"{factor.name} may have over {MAX_COEFFICIENTS} values. Leave out C(), or use I(x > 10).")
+        raise RefusedError(f"{factor.name} may have over {MAX_COEFFICIENTS} values: too many groups. Try I(x > 10).")
     if factor.reference is None:
         return bound
     if (at := int(find_labels(strings([factor.reference]), bound.labels)[0])) < 0:

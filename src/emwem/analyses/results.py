@@ -1,9 +1,9 @@
 """What was measured for the analyses. All of it is publishable, and the model file stores it."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import FiniteFloat, model_validator
+from pydantic import Field, FiniteFloat, model_validator
 
 from emwem.analyses.formula import Family, Formula
 from emwem.coding.scale import Frozen
@@ -51,14 +51,34 @@ class Regression(Frozen):
             yield term, estimate, *(limits or (None, None))
 
 
-class Target(Frozen):
-    """The coefficients that synthetic rows are made to give."""
+class LifeTable(Frozen):
+    """Noisy counts of the cells of `coding.requests.FateOf`. `analyses.curves` makes curves of them."""
 
     formula: str
-    coefficients: tuple[FiniteFloat, ...]
+    cuts: Annotated[tuple[FiniteFloat, ...], Field(min_length=1)]
+    exposures: tuple[Annotated[float, Field(ge=0, le=1)], ...]
+    """For each piece that ends in a cut, a guess at how much of it a row that is censored in it lives through."""
+    counts: tuple[FiniteFloat, ...]
+    sigma: Annotated[FiniteFloat, Field(ge=0)]
+    max_rows: Annotated[int, Field(ge=1, le=10**9)]
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if len(self.exposures) != len(self.cuts):
+            raise ValueError("the lists do not suit the cuts")
+        return self
+
+
+class Target(Frozen):
+    """What synthetic rows are made to give: a formula's coefficients or, with `cuts`, the shares of its life table."""
+
+    formula: str
+    values: tuple[FiniteFloat, ...]
+    cuts: tuple[FiniteFloat, ...] = ()
 
 
 class Results(Frozen):
+    life_tables: tuple[LifeTable, ...] = ()
     targets: tuple[Target, ...] = ()
     regressions: tuple[Regression, ...] = ()
     sums: CertifiedSums | None = None

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from emwem.cli.analysing import regress
+from emwem.cli.analysing import regress, survival
 from emwem.cli.checking import audit, check, compare, init, plan
 from emwem.cli.publishing import ask, budget, classify, predict, release, sample
 from emwem.cli.terminal import discard_output, say, set_up_streams, show_messages
@@ -81,6 +81,7 @@ app.command()(plan)
 app.command()(sample)
 app.command()(ask)
 app.command()(regress)
+app.command()(survival)
 app.add_typer(budget, name="budget")
 app.command()(compare)
 app.command()(audit)

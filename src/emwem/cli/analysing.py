@@ -1,6 +1,7 @@
 """The commands that fit models to a release."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +11,11 @@ from emwem.cli import options
 from emwem.cli.terminal import deliver, say, tabulated
 from emwem.errors import RefusedError
 
+_Live = Annotated[str | None, typer.Option(metavar="FILE", help="Measure it on this private table.")]
+_Epsilon = Annotated[float | None, typer.Option(help="The privacy loss that --live spends.")]
+_Encoding = Annotated[str | None, typer.Option(help="Of the --live file, if its schema declares one.")]
+_SPENT = "Spent epsilon {:g} and delta {:g}. Keep this result: the release does not hold it."
+
 
 def regress(
     folder: options.ReleaseFolder,
@@ -17,22 +23,19 @@ def regress(
     family: Annotated[
         str | None, typer.Option(metavar="NAME", help="least_squares, logistic or poisson. By default, by the outcome.")
     ] = None,
-    live: Annotated[str | None, typer.Option(metavar="FILE", help="Measure it on this private table.")] = None,
-    epsilon: Annotated[float | None, typer.Option(help="The privacy loss that --live spends.")] = None,
+    live: _Live = None,
+    epsilon: _Epsilon = None,
     delta: options.Delta = 1e-9,
     ledger: options.LedgerFile = None,
-    encoding: Annotated[str | None, typer.Option(help="Of the --live file, if its schema declares one.")] = None,
+    encoding: _Encoding = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Fit a regression, with 95% limits. It costs no privacy, unless it is --live."""
-    if live is None:
-        if any(option is not None for option in (epsilon, ledger, encoding)):
-            raise RefusedError("--epsilon, --ledger and --encoding are for measuring a formula. Add --live FILE.")
+    _check_live(live, epsilon, ledger, encoding)
+    if epsilon is None:
         _show_coefficients(emwem.load(folder).regress(formula, family=family), as_json)
         return
-    if epsilon is None:
-        raise RefusedError("A live regression spends privacy. Say how much, with --epsilon.")
 
     from emwem.saving import Rescue, paid_run
     from emwem.sessions.regressing import with_regression
@@ -42,7 +45,52 @@ def regress(
         measured = with_regression(emwem.load(folder), live, formula, epsilon=epsilon, delta=delta, **settings)
         with run.saving(Rescue.of(measured)):
             _show_coefficients(measured.regress(formula, family=family), as_json)
-    say(f"Spent epsilon {epsilon:g} and delta {delta:g}. Keep this result: the release does not hold it.")
+    say(_SPENT.format(epsilon, delta))
+
+
+def survival(
+    folder: options.ReleaseFolder,
+    formula: Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "Surv(days, died) ~ arm".')],
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the curves: .png, .svg or .pdf.")] = None,
+    live: _Live = None,
+    epsilon: _Epsilon = None,
+    delta: options.Delta = 1e-9,
+    ledger: options.LedgerFile = None,
+    encoding: _Encoding = None,
+    force: options.Force = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Give survival curves by group, with 95% limits. It costs no privacy, unless it is --live."""
+    _check_live(live, epsilon, ledger, encoding)
+    if epsilon is None:
+        _show_curves(emwem.load(folder).survival(formula, plot=plot), as_json)
+        return
+
+    from emwem.saving import Rescue, paid_run
+    from emwem.sessions.regressing import curves_of, with_curves
+
+    settings: dict[str, Any] = {"plot": plot, "ledger": ledger, "encoding": encoding, "force": force}
+    with paid_run(None, is_folder=True, epsilon=epsilon, delta=delta) as run:
+        measured = with_curves(emwem.load(folder), live, formula, epsilon=epsilon, delta=delta, **settings)
+        with run.saving(Rescue.of(measured)):
+            _show_curves(curves_of(measured, formula, plot), as_json)
+    say(_SPENT.format(epsilon, delta))
+
+
+def _check_live(live: str | None, epsilon: float | None, *others: object) -> None:
+    if live is None and any(option is not None for option in (epsilon, *others)):
+        raise RefusedError("--epsilon, --ledger and --encoding are for measuring a formula. Add --live FILE.")
+    if live is not None and epsilon is None:
+        raise RefusedError("A live analysis spends privacy. Say how much, with --epsilon.")
+
+
+def _show_curves(points: list[dict[str, Any]], as_json: bool) -> None:
+    names = [name for name in points[0] if name != "reason"]
+    cells = ([f"{each[name]:.10g}" if name == "time" else _formatted(each[name]) for name in names] for each in points)
+    numbers = range(names.index("time"), len(names) - 1)
+    deliver(json.dumps(points) if as_json else "\n".join(tabulated(names, cells, numbers)))
+    if reasons := [point["reason"] for point in points if point["reason"]]:
+        say(f"No limits{'' if len(reasons) == len(points) else ' for some groups'}. {reasons[0]}")
 
 
 def _show_coefficients(rows: list[dict[str, Any]], as_json: bool) -> None:

@@ -7,6 +7,7 @@ refuses anything else, subclasses too. A property test holds each type in `Reque
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from emwem.coding.calendar import DAY_CLASSES, day_classes
 from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, rolled_up
 from emwem.coding.context import Feature
 from emwem.coding.dates import FIRST_DAY, LAST_DAY
-from emwem.coding.design import DesignMatrix, Variable
+from emwem.coding.design import DesignMatrix, Values, Variable, evaluate
 from emwem.coding.equations import Clock, Probe
 from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
 from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS, MIN_FIXED
@@ -275,6 +276,45 @@ def _each_once(request: "CellRequest", cells: pa.Array) -> Integers:
 
 
 @dataclass(frozen=True, eq=False)
+class FateOf:
+    """A survival time's cell: by the level of each variable, or a last one for none; by piece of time; and by event.
+
+    An event at a cut counts in the piece before it. A row that is censored there has survived that piece.
+    """
+
+    matrix: DesignMatrix
+    cuts: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        # Unsorted, a search would start from where the row before had ended.
+        in_order = all(low < high for low, high in itertools.pairwise((-1, *self.cuts)))
+        if self.matrix.time is None or not in_order or not all(each.levels for each in self.matrix.variables):
+            raise ValueError("Curves need a time, cuts in order, and variables with levels.")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.matrix.columns
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*(len(each.levels) + 1 for each in self.matrix.variables), len(self.cuts) + 1, 2)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def cell_of(self, *cells: pa.Array) -> Integers:
+        return self.cell_of_values(self.matrix.values_of_batch(pa.record_batch(list(cells), names=self.columns)))
+
+    def cell_of_values(self, values: Values) -> Integers:
+        times, ended = evaluate(self.matrix.time, values), (events := evaluate(self.matrix.outcome, values)) == 1
+        pieces = np.where(ended, np.searchsorted(self.cuts, times), np.searchsorted(self.cuts, times, side="right"))
+        levels = (np.nan_to_num(each.of(values), nan=len(each.levels)) for each in self.matrix.variables)
+        cells = np.ravel_multi_index([each.astype(np.int64) for each in (*levels, pieces, ended)], self.shape)
+        return np.where(np.isnan(times) | np.isnan(events), -1, cells)
+
+
+@dataclass(frozen=True, eq=False)
 class TextLabel(_OfColumn):
     """The tidied text. Letter case is kept, so that each published spelling has passed the threshold itself."""
 
@@ -484,6 +524,7 @@ CellRequest = (
     | DecimalsOf
     | ByLabel
     | FirstStray
+    | FateOf
 )
 """Puts a row in one of `size` public cells. A row whose cell is outside range(size) is not counted."""
 LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
@@ -502,6 +543,8 @@ def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:
             return (Respelling(request.missing_values, verbatim=True),)
         case ByLabel():
             return (*respellings(request.distinct[0]), Respelling.of(request.labels))
+        case FateOf():
+            return tuple(map(Respelling.of, request.matrix.modelled))
         case FormOf():
             return (Respelling(request.missing_values),)
         case FirstStray() | FirstStrayLabel():

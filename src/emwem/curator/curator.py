@@ -45,6 +45,7 @@ class HistogramRequest:
     """Names the step in the receipt."""
     cells: CellRequest
     rho: Fraction
+    purpose: Purpose = Purpose.DISCOVERY
 
 
 @dataclass(frozen=True)
@@ -238,7 +239,7 @@ class Curator:
         return names
 
     def _histogram(self, request: HistogramRequest, counts: NDArray[np.int64]) -> NoisyHistogram:
-        noisy, step = self._mechanisms.add_noise(request.what, Purpose.DISCOVERY, counts, request.rho)
+        noisy, step = self._mechanisms.add_noise(request.what, request.purpose, counts, request.rho)
         return NoisyHistogram(noisy, step.sigma)
 
     def _search(self, request: LabelSearch, found: CountedLabels) -> NoisyLabels:

@@ -34,7 +34,7 @@ def check_plot_path(path: Path | None) -> None:
 
 
 @contextmanager
-def _drawing(path: Path, title: str, quantity: str) -> Iterator["Axes"]:
+def drawing(path: Path, title: str, quantity: str) -> Iterator["Axes"]:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4.2), dpi=150, layout="constrained")
@@ -55,7 +55,7 @@ def plot_regret(path: Path, history: History, learner: Learner, name: str) -> No
     rounds = np.unique(np.linspace(1, history.rounds, _PLOTTED_ROUNDS).round().astype(int))
     best = history.best[rounds - 1]
     marker = "." if len(rounds) < 30 else ""
-    with _drawing(path, f"Regret of {name} against the best single action so far", "Total regret") as axes:
+    with drawing(path, f"Regret of {name} against the best single action so far", "Total regret") as axes:
         axes.axhline(0, color="black", linewidth=0.5)
         axes.plot(rounds, history.expected.cumsum()[rounds - 1] - best, marker=marker, label="Expected", zorder=3)
         if history.actions is not None:
@@ -67,7 +67,7 @@ def plot_regret(path: Path, history: History, learner: Learner, name: str) -> No
 
 
 def plot_gap(path: Path, solution: Solution[Floats]) -> None:
-    with _drawing(path, f"The value is {solution.value:.6g}, to within {solution.gap / 2:.2g}", "Gap") as axes:
+    with drawing(path, f"The value is {solution.value:.6g}, to within {solution.gap / 2:.2g}", "Gap") as axes:
         rounds = np.arange(1, solution.rounds + 1)
         # A gap of zero has no place on a logarithmic axis, so the line runs off its foot.
         floor = max(min(solution.gap, solution.target), solution.target / 10) / 2
@@ -87,7 +87,7 @@ def plot_weights(path: Path, combination: Combination, labels: Sequence[str] | N
         names = [*(names[column] for column in heaviest), f"{len(names) - len(heaviest):,} others"]
     edges = np.unique(np.linspace(0, len(weights), _MAX_BLOCKS + 1).round().astype(int))
     means = np.add.reduceat(weights, edges[:-1]) / np.diff(edges)[:, None]
-    with _drawing(path, "Each forecaster's weight in the combination", "Weight") as axes:
+    with drawing(path, "Each forecaster's weight in the combination", "Weight") as axes:
         bands = np.vstack([means, means[-1]]).T
         axes.stackplot(edges + 0.5, bands, labels=[_literal(name) for name in names], step="post", linewidth=0)
         axes.set(xlim=(0.5, len(weights) + 0.5), ylim=(0, 1))

@@ -7,7 +7,8 @@ from typing import Annotated, BinaryIO
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from emwem.analyses.agreement import design_of
+from emwem.analyses.agreement import bound
+from emwem.analyses.curves import fates_of
 from emwem.analyses.results import Results
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Marginal, Measurement
@@ -117,5 +118,7 @@ def _read(archive: Archive) -> Contents:
     analyses = Results.model_validate_json(text("analyses.json")) if manifest.version >= 3 else Results()
     require(analyses.sums is None or analyses.sums.suits(codebook))
     for target in analyses.targets:
-        design_of(target, codebook)
+        bound(target, codebook)
+    for table in analyses.life_tables:
+        fates_of(table, codebook)
     return Contents(codebook, model, rows, manifest.row_count, measurements, receipt, transport, units, analyses)

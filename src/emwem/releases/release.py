@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from emwem._checks import user_path
+from emwem.analyses import curves
 from emwem.analyses.answering import Coefficients, coefficients, design_of
 from emwem.errors import RefusedError
 from emwem.queries import Answer, Answerer
@@ -59,6 +60,17 @@ class Release:
         measured = self._contents.analyses.regressions
         design = design_of(formula, family, self._contents.codebook, measured)
         return coefficients(design, measured, self._answerer.rows.table)
+
+    def survival(self, formula: str, *, plot: StrPath | None = None) -> curves.Points:
+        """The curves of `Surv(time, event) ~ group`: a dict for each group and `time`, with the keys of `regress`.
+
+        The `estimate` is the share with no event up to that time. `plot` names a .png, .svg or .pdf file to draw.
+        """
+        contents = self._contents
+        points = curves.points(formula, contents.codebook, contents.analyses.life_tables, self._answerer.rows.table)
+        if plot is not None:
+            curves.plot(user_path(plot), formula, points)
+        return points
 
     @functools.cached_property
     def _answerer(self) -> Answerer:

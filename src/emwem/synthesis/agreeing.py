@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from emwem.analyses.agreement import exchanged, fresh_rows, taken
+from emwem.analyses.agreement import exchanged, fresh_rows, size_of, taken
+from emwem.analyses.curves import cells_of, fates_of
 from emwem.analyses.design import Design
 from emwem.analyses.fitting import fit
-from emwem.analyses.results import Regression, Target
+from emwem.analyses.results import LifeTable, Regression, Target
 from emwem.coding.design import Rows
 from emwem.coding.text import Floats
 from emwem.notes import Note, NoteKind
@@ -47,7 +48,7 @@ def agreeing(
     codebook: Codebook, outcome: Outcome, measured: Sequence[tuple[Design, Floats, Floats]], rng: np.random.Generator
 ) -> Outcome:
     """`measured` has each design with its estimate, in which NaN is unknown, and the covariance of its noise."""
-    if not measured:
+    if not measured and not outcome.analyses.life_tables:
         return outcome
     model, size = outcome.model, outcome.rows.shape[1]
     mover = outcome.transport and Mover(outcome.transport, codebook, model.pool)
@@ -69,8 +70,12 @@ def agreeing(
         else:
             matched.append((design, target, np.sqrt(np.diag(noise))))
             room -= len(estimate)
-    targets = tuple(Target(formula=str(design.formula), coefficients=tuple(target)) for design, target, _ in matched)
-    can_agree = targets and size >= _MIN_ROWS_PER_TERM * max(len(each.coefficients) for each in targets)
+    targets = tuple(Target(formula=str(design.formula), values=tuple(target)) for design, target, _ in matched)
+    for table in outcome.analyses.life_tables:
+        if (shares := _blended_shares(table, codebook, judged, model.total)).any() and np.count_nonzero(shares) <= room:
+            targets += (Target(formula=table.formula, values=tuple(shares), cuts=table.cuts),)
+            room -= np.count_nonzero(shares)
+    can_agree = targets and size >= _MIN_ROWS_PER_TERM * max([1, *(len(target) for _, target, _ in matched)])
     for _ in range(_MAX_EXCHANGES if can_agree else 0):
         rows = exchanged(codebook, targets, rows, draw, rng)
         outcome = replace(outcome, rows=codebook.codes_of(rows), units=codebook.units_of(rows))
@@ -87,6 +92,17 @@ def agreeing(
 def _misses(design: Design, rows: DrawnRows, target: Floats, allowed: Floats | float) -> bool:
     reached = fit(design.family, design.of_drawn(taken(rows, slice(_MAX_ROWS_JUDGED))))
     return bool((np.abs(reached.coefficients - target) > allowed + _MAX_MISS * reached.standard_errors).any())
+
+
+def _blended_shares(table: LifeTable, codebook: Codebook, rows: DrawnRows, total: float) -> Floats:
+    """As `blend`, for each cell's share of the rows."""
+    fates = fates_of(table, codebook)
+    guesses = np.bincount(cells_of(fates, rows) + 1, minlength=fates.size + 1)[1:] * total / size_of(rows)
+    gaps, priors = table.counts - guesses, _MODEL_ERRORS[:, None] ** 2 * guesses
+    both = priors + table.sigma**2 + 1
+    evidence = -((gaps**2 / both + np.log(both)).sum(axis=1) + np.log(_MODEL_ERRORS)) / 2
+    trust = np.average(priors / both, axis=0, weights=np.exp(evidence - evidence.max()))
+    return np.asarray(np.maximum(guesses + trust * gaps, guesses / 10) / total)
 
 
 def blend(design: Design, rows: Rows, total: float, estimate: Floats, noise: Floats) -> Floats | None:

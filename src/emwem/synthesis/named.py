@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from emwem.analyses.design import Design
+from emwem.analyses.life_tables import measure_life_table, worth_curves
 from emwem.analyses.named import Named
 from emwem.analyses.regression import measure_regression
 from emwem.analyses.results import Regression
@@ -20,6 +21,8 @@ from emwem.synthesis.task import Outcome
 
 _QUERIES_PER_FORMULA = 4
 """A formula takes several rounds of measurement, and its coefficients live in thin directions."""
+_CURVES_SHARE = Fraction(1, 2)
+"""Of a survival formula that has groups. Its hazard ratios get the rest."""
 
 
 def split(named: Named, rho: Fraction) -> tuple[Fraction, Fraction]:
@@ -46,14 +49,20 @@ def with_formulas(
             designs.setdefault(design.key, design)
         except RefusedError as error:  # Discovery is paid for by now, so the release goes on.
             found.append(Regression(formula=formula.text, family=formula.family, reason=str(error)))
-    measured = []
+    measured, life_tables = [], []
     if designs:
         drawn = _pilot_rows(codebook, outcome, rng)
         for design in designs.values():
-            rows, total = design.of_drawn(drawn), outcome.model.total
-            found.append(measure_regression(curator, design, rows, total, rho / len(designs), rng))
-            measured.append((design, found[-1]))
-    analyses = outcome.analyses.model_copy(update={"regressions": tuple(found)})
+            own, total = rho / len(designs), outcome.model.total
+            for_curves = own * _CURVES_SHARE if design.terms else own
+            groups = worth_curves(design, codebook, total, curator.sigma(for_curves))
+            if groups and (table := measure_life_table(curator, groups, drawn, total, for_curves)):
+                life_tables.append(table)
+                own -= for_curves
+            if own:
+                found.append(measure_regression(curator, design, design.of_drawn(drawn), total, own, rng))
+                measured.append((design, found[-1]))
+    analyses = outcome.analyses.model_copy(update={"regressions": tuple(found), "life_tables": tuple(life_tables)})
     outcome = replace(outcome, analyses=analyses, notes=(*outcome.notes, *filter(None, map(_note_on, found))))
     return agreeing(codebook, outcome, [(design, *evidence_of(each)) for design, each in measured if each.terms], rng)
 
