@@ -19,6 +19,7 @@ import emwem
 from emwem.auditing.subjects import visits
 from emwem.coding import requests as closed
 from emwem.coding.columns import LabelColumn
+from emwem.coding.design import DesignMatrix, Variable
 from emwem.coding.numbers import read_numbers
 from emwem.coding.requests import (
     AnyRow,
@@ -29,6 +30,7 @@ from emwem.coding.requests import (
     DecimalsOf,
     Encoding,
     Equations,
+    FateOf,
     FirstStray,
     FirstStrayLabel,
     FormOf,
@@ -53,7 +55,10 @@ from emwem.readers import open_table
 from emwem.readers.cap import person_keys
 from emwem.readers.source import text_batch
 from emwem.readers.table import Irregularities
-from emwem.schema import Codebook
+from emwem.schema import Codebook, ColumnSpec
+from emwem.schema.outline import outline
+from emwem.sql import tree
+from emwem.sql.formula import Call
 from emwem.synthesis.moments import _Fit
 
 PIECES = [
@@ -156,6 +161,20 @@ OF_TEXT = {
     ValueLabel: st.builds(ValueLabel, COLUMN, SCALES),
 }
 PARTS = st.one_of(OF_TEXT[CodeOf], OF_TEXT[DecimalsOf], st.builds(BinOf, COLUMN, st.builds(Quantity, SCALES), EDGES))
+OF_TEXT[FateOf] = st.builds(
+    lambda labels, scale: FateOf(
+        DesignMatrix(
+            (labels, outline("b", ColumnSpec(type="integer")).model_copy(update={"scale": scale})),
+            Call(">", (tree.Column("b", "number"), tree.Constant(12))),
+            Call("at_least_0", (tree.Column("b", "number"),)),
+            (Variable(tree.Column("a", "code"), (1.0, 0.0)),),
+            (),
+        ),
+        (0.0, 12.0, 19_000.0),
+    ),
+    LABELS,
+    SCALES,
+)
 OF_TEXT[ByLabel] = st.builds(
     lambda labels, *parts: ByLabel("a", labels, ((*parts, None) * labels.size)[: labels.size]), LABELS, PARTS, PARTS
 )
