@@ -110,6 +110,13 @@ def test_the_other_methods_buy_a_cap_too(table, how):
     assert 2 <= run(small)["person"]["max_rows"] <= 8
 
 
+def test_the_largest_share_for_analyses_leaves_room_for_the_bounds(table):
+    options = {"analyses": ["SELECT count(*) FROM t"], "analysis_share": 0.9}
+    receipt = emwem.release(table[:2000], epsilon=8, person="who", **options).receipt
+    assert receipt["rounds"]
+    assert receipt["rho"] <= receipt["rho_cap"]
+
+
 def test_plan_and_check_need_no_cap(table):
     schema = SCHEMA | {"person": {"column": "who"}}
     plan = emwem.plan(schema, epsilon=1, rows=40_000)

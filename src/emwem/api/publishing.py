@@ -1,11 +1,13 @@
 """`emwem.release`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from emwem._checks import whole_number
 from emwem.analyses.named import Analyses, Named
 from emwem.curator import PrivacyUnit
+from emwem.curator.bounds import BOUNDS_SHARE
 from emwem.curator.private_table import PrivateTable
 from emwem.curator.spending import LedgerLike, checked_ledger, forgiving, spending
 from emwem.discovery import discover_all, label_thresholds
@@ -90,7 +92,11 @@ def release(
     frame_types, orders = private.frame_types(), private.category_orders()
     budget = Budget.within(exact_epsilon, exact_delta, thresholds=not private.schema.is_complete)
     advice = asked.advise(private.schema, budget, private.unit)
-    needed = label_thresholds(private.schema, budget, private.unit, discovery_share(private.schema, named.share))
+    set_aside = named.share
+    if named and private.unit.lacks_cap:  # The analyses have their share of what the bounds on a person leave.
+        named = replace(named, share=named.share * (1 - BOUNDS_SHARE))
+        set_aside = named.share + BOUNDS_SHARE
+    needed = label_thresholds(private.schema, budget, private.unit, discovery_share(private.schema, set_aside))
     private.preflight(force, needed, rows, advice)
     load_kernels(regressions=bool(named.formulas))
 
@@ -99,7 +105,7 @@ def release(
     ) as accountant:
         progress("Discovering", 0.05)
         curator = private.curator(accountant, asked.thrift)
-        found = discover_all(curator, private.schema, named.share)
+        found = discover_all(curator, private.schema, set_aside)
         settled = asked.settled(found.codebook)
         rows, on_rows = rows_to_make(curator, found, rows)
         announce(notes := curator.unit.notes() + found.notes + settled.notes + on_rows)

@@ -1,8 +1,10 @@
 """Buys the bounds on a person from the real rows, where the steward declared none.
 
-There are two. The *cap* is a number of rows that few people pass. It is the bound in L1, for selection, the certificate
-and whatever else is proved for one row. The *norm* of a marginal is the bound on its counts in L2. It is what a person
-at the cap would usually reach, given how often the rows of one person agree in each column.
+- The *cap* is a number of rows that few people pass. It is the bound for whatever is proved for one row.
+- The *low cap* is one that many pass. Discovery and selection, whose bounds are in L1, need it to keep their noise low.
+  `synthesis.restoring` makes up for the rows between the two.
+- The *norm* of a marginal bounds its counts in L2. It is what a person at a cap would usually reach, given how often
+  the rows of one person agree in each column.
 
 The constants bear on accuracy alone.
 """
@@ -28,6 +30,7 @@ Counts = NDArray[np.int64]
 
 CAP_SHARE = Fraction(3, 100)
 NORMS_SHARE = Fraction(1, 100)
+BOUNDS_SHARE = CAP_SHARE + NORMS_SHARE
 """Of a run's rho."""
 LOW_CAP_THRIFT = 16.0
 """For a method that has one cap for everything, and whose noise grows in proportion to it."""

@@ -7,7 +7,7 @@ from typing import Any
 from emwem import certificate
 from emwem._checks import whole_number
 from emwem.curator import PrivacyUnit
-from emwem.curator.bounds import CAP_SHARE, NORMS_SHARE
+from emwem.curator.bounds import BOUNDS_SHARE
 from emwem.discovery.budget import forecast
 from emwem.errors import RefusedError
 from emwem.privacy import Budget, checked_delta, checked_epsilon
@@ -60,7 +60,7 @@ def plan(
     kept = sum(fitted.columns[name].by is not None for name in columns)
     ordered = sum(fitted.columns[name].kind in ORDERED_KINDS for name in columns) - kept
     matching = rho_for_moments(budget, unit, ordered, len(columns), rows)
-    discovering += budget.rho * (CAP_SHARE + NORMS_SHARE) * is_assumed
+    discovering += budget.rho * BOUNDS_SHARE * is_assumed
     left = budget.rho - discovering - matching - certifying
     by_norm = unit.typical_norm() / unit.sensitivity() if is_assumed else 1
     sizes, variances = [each.codes for each in columns.values()], [each.variance for each in columns.values()]

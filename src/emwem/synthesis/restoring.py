@@ -45,13 +45,12 @@ class Rest:
         return cls(total, tuple(columns))
 
     def estimated(self, pool: Pool) -> "Estimate":
-        rows = max(1e-9, float(self.total.counts))
-        rows = max(0.0, rows - float(self.total.variance) / rows)  # A count within its noise is taken for none.
+        rows = max(0.0, float(self.total.counts))
         usual = [rows * _shares(pool.estimate((column,))) for column in range(len(pool.rows))]
         margins = [rows * _shares(_shrunk(each, usual[at])) for at, each in enumerate(self.columns)] or usual
         # Where nothing was measured, the rest might lie anywhere.
         variances = [float(each.variance) for each in self.columns] or [(rows / 4) ** 2] * len(usual)
-        in_all = [float(self.total.variance) * float((_shares(each) ** 2).max()) for each in margins]
+        in_all = [float(self.total.variance) * float(_shares(each).max()) for each in margins]
         return Estimate(pool, rows, margins, np.add(variances, in_all).tolist())
 
 
