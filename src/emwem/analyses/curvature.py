@@ -8,16 +8,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from emwem.analyses import tuning
-from emwem.analyses.pilot import power
+from emwem.analyses.pilot import Pilot, power
 from emwem.coding.text import Floats
 
 
 class NoisyHessian(NamedTuple):
+    at: Floats
     value: Floats
     spread: Floats
     """The noise in a' value b has the variance ((a' spread a) (b' spread b) + (a' spread b) ** 2) / 2."""
-    guess: Floats
-    """The pilot's, at the same coefficients."""
     lost: Floats
     """What the same clipping takes from the pilot's."""
 
@@ -32,16 +31,24 @@ class Curvature:
     """That diagonal, after blending."""
     floor: float
     """A smaller value could be noise alone."""
+    guess: Floats
+    spikes: Floats
+    """The pilot's Hessian, and its gaps from the measured one that noise cannot explain."""
 
     @classmethod
-    def of(cls, hessians: Sequence[NoisyHessian], guess: Floats) -> Self:
-        """At the coefficients where the pilot's Hessian is `guess`."""
-        size, metric = len(guess), np.linalg.inv(hessians[-1].spread)
+    def of(cls, hessians: Sequence[NoisyHessian], pilot: Pilot) -> Self:
+        """At the last one's coefficients."""
+        guess, size, metric = pilot.hessian(hessians[-1].at), pilot.size, np.linalg.inv(hessians[-1].spread)
+        is_fixed = pilot.family == "least_squares"
+        changes = [0 * guess if is_fixed or each is hessians[-1] else guess - pilot.hessian(each.at) for each in hessians]
         # The pilot says how the Hessian has changed since each measurement, but may be wrong about it.
-        spreads = [each.spread + tuning.DRIFT * _absolute(guess - each.guess, each.spread) for each in hessians]
-        sizes = np.array([np.sqrt(np.sum((metric @ each) * (metric @ each).T)) for each in spreads])
+        spreads = [
+            each.spread + tuning.DRIFT * _absolute(change, each.spread)
+            for each, change in zip(hessians, changes, strict=True)
+        ]
+        sizes = np.array([np.linalg.norm(np.linalg.eigvals(metric @ each)) for each in spreads])
         weights = (sizes.min() / sizes) ** 2 / ((sizes.min() / sizes) ** 2).sum()
-        measured = guess + sum(w * (each.value - each.guess) for w, each in zip(weights, hessians, strict=True))
+        measured = np.tensordot(weights, np.array([each.value for each in hessians]) + changes, 1)
         lost = sum(w * each.lost for w, each in zip(weights, hessians, strict=True))
         spread = np.tensordot(weights**2 * sizes, spreads, 1) / np.linalg.norm(weights * sizes)
 
@@ -53,7 +60,8 @@ class Curvature:
         kept = max(1 - 1 / max(ratio, 1), tuning.MIN_TRUST)
         blend = root @ guess @ root + directions * np.where(small, kept * gaps, gaps) @ directions.T
         values, vectors = np.linalg.eigh(blend)
-        return cls(measured, spread, root @ vectors, values, tuning.MIN_CURVATURE + kept * edge / 4)
+        floor, spiked = tuning.MIN_CURVATURE + kept * edge / 4, spread @ root @ directions[:, ~small]
+        return cls(measured, spread, root @ vectors, values, floor, guess, spiked * gaps[~small] @ spiked.T)
 
     @property
     def is_weak(self) -> np.ndarray:
@@ -67,11 +75,13 @@ class Curvature:
         squares = np.maximum(self.values, 0) ** 2 - tuning.MIN_CURVATURE**2
         return np.asarray(self.root / np.sqrt(np.maximum(squares, 1)) @ self.root.T)
 
-    def for_whitening(self, guess: Floats) -> Floats:
-        """The blend, which stays with the pilot where both are too flat to measure."""
-        own = np.einsum("ji,jk,ki->i", self.root, guess, self.root)
-        back = np.linalg.inv(self.root)
-        return np.asarray(back.T * np.maximum(self.values, np.minimum(own, self.floor)) @ back)
+    def carry(self) -> tuple[Floats, float]:
+        """A map of the pilot's terms that closes the spikes, as far as they can be seen; and its greatest stretch."""
+        root, back = power(self.guess, -0.5), power(self.guess, 0.5)
+        gaps, directions = np.linalg.eigh(root @ self.spikes @ root)
+        blurs = np.einsum("ji,jk,ki->i", directions, root @ self.spread @ root, directions)
+        ratios = np.maximum(1 + gaps, np.minimum(1, tuning.CARRY_FLOOR * blurs))
+        return back @ (directions * np.sqrt(ratios)) @ directions.T @ root, float(max(ratios.max(), 1 / ratios.min()))
 
     def error_of(self, step: Floats) -> Floats:
         """The covariance that the noise here gives to the Hessian times `step`."""

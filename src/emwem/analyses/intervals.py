@@ -12,6 +12,8 @@ from emwem.analyses import tuning
 from emwem.analyses.newton import Newton
 from emwem.coding.text import Floats
 
+SMALL = "The table is too small for this budget: noise hides its residuals."
+FAR = "Some rows lie very far from the rest, and would decide the fit. Declare bounds, or take logs."
 FLAT = "Noise hides how this term varies apart from the others: it is too rare, or too like another."
 UNSETTLED = "The estimate did not settle. The term may separate the outcomes, or have very few events."
 FEW = "Too few people bear on this term."
@@ -38,12 +40,13 @@ def intervals(newton: Newton) -> Intervals:
     # What a straight step misses of the curve, by the pilot's rows.
     changes = [pilot.at(ends[-1])[0] - pilot.at(start)[0] - slopes * (pilot.x @ (ends[-1] - start)) for start in starts]
     bends = (np.array(changes) * pilot.weights) @ pilot.x @ cautious.T
-    biases = np.array([np.sqrt(_along(cautious, each.shape)) * each.excess for each in scores]) * tuning.BIAS_PER_EXCESS
+    units, lengths = np.sqrt(_along(cautious, newton.shape)), newton.lengths
+    biases = np.outer(newton.excess(np.array([each.radius for each in scores])), units * newton.tail.leans)
 
     def errors(weights: Floats, end: Floats) -> tuple[Floats, Floats]:
         """Of a weighted mean of the two ends: the noise in its score, and what else may be wrong with each term."""
         step = end - weights @ starts
-        noise = sum(each.shape * (weight * each.sigma) ** 2 for weight, each in zip(weights, scores, strict=True))
+        noise = newton.shape * (weights**2 @ [each.sigma**2 for each in scores])
         doubts = (weights @ biases) ** 2 + (weights @ bends) ** 2 + (tuning.STEP_DOUBT * terms @ step) ** 2
         return noise + curvature.error_of(step), doubts
 
@@ -55,7 +58,7 @@ def intervals(newton: Newton) -> Intervals:
     # If the two ends disagree by more than all this explains, something else is wrong.
     doubts += np.maximum((terms @ (ends[1] - ends[0])) ** 2 - tuning.AGREEING_SIGMAS**2 * (first + last), 0)
     if pilot.clock is not None:
-        doubts += (tuning.PIECES_BIAS * terms @ estimate) ** 2
+        doubts += (tuning.PIECES_BIAS * terms @ estimate) ** 2 + newton.gap_to_cox**2
 
     # How much each row bears on each term, and so how many people its sandwich rests on.
     leverages = (pilot.x @ plain.T) ** 2
@@ -75,9 +78,16 @@ def intervals(newton: Newton) -> Intervals:
     is_flat |= (shown - 2 * blur < tuning.MIN_SHOWN) | (blur > tuning.MAX_BLUR)
     is_unsettled = np.abs(np.log((pilot.row_weights @ after) / (pilot.row_weights @ before))) > tuning.MAX_BEND
     margins = _student(freedom) * np.sqrt(variances) / np.clip(shown + blur / 2, tuning.MIN_SHOWN, 1)
-    reasons = np.select([is_flat, is_unsettled, freedom < tuning.MIN_FREEDOM], [FLAT, UNSETTLED, FEW], "")
+    faults = {
+        SMALL: lengths is None,
+        FAR: lengths is not None and lengths.is_open,
+        FLAT: is_flat,
+        UNSETTLED: is_unsettled,
+        FEW: freedom < tuning.MIN_FREEDOM,
+    }
+    reasons = np.select(np.broadcast_arrays(*faults.values()), list(faults), "")
     return Intervals(
-        terms @ estimate, margins, reasons.tolist(), plain @ noise @ plain.T, plain @ newton.meat @ plain.T
+        terms @ estimate + newton.gap_to_cox, margins, reasons.tolist(), plain @ noise @ plain.T, plain @ newton.meat @ plain.T
     )
 
 

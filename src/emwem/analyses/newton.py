@@ -1,7 +1,7 @@
 """Newton's method on noisy, clipped estimating equations. Each step is one pass over the private rows.
 
 Cheap steps go on until the coefficients settle. Two dear ones follow, and the estimate comes from those alone. Each
-pass also measures the Hessian, and most measure the lengths from which the next takes its radii.
+pass also measures the Hessian, and all but the last measure the lengths from which the next takes its radii.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from emwem.analyses import tuning
 from emwem.analyses.curvature import Curvature, NoisyHessian
 from emwem.analyses.lengths import Lengths
-from emwem.analyses.pilot import Pilot, power
+from emwem.analyses.pilot import Own, Pilot, power
 from emwem.coding.equations import PRODUCT_UNITS, SCORE_UNITS, Parts, Probe, symmetric
 from emwem.coding.text import Floats
 from emwem.curator.curator import NoisySums
@@ -25,10 +25,9 @@ Measure = Callable[[Probe, Parts[float]], Parts[NoisySums | None]]
 class Score(NamedTuple):
     at: Floats
     value: Floats
-    shape: Floats
-    """The ellipsoid that it was clipped to. The two sizes below are in its units."""
+    radius: float
     sigma: float
-    excess: float
+    """These two are in the units of `Newton.shape`, as it was then."""
 
 
 class Newton:
@@ -41,12 +40,13 @@ class Newton:
     def __init__(self, pilot: Pilot, measure: Measure, sigma: float, max_rows: int) -> None:
         self.pilot, self.people = pilot, pilot.count / math.sqrt(max_rows)
         self.scores: list[Score] = []
+        self.lengths: Lengths | None = None
         self._measure, self._sigma, self._max_rows = measure, sigma, max_rows
         self._coefficients = pilot.start()
-        self._first_shape = self._shape = pilot.shape(self._coefficients)
-        self._first_guess = pilot.gram(pilot.at(self._coefficients)[1])
+        self.shape = pilot.shape(self._coefficients)
+        self.tail = pilot.tail(self._coefficients, power(self.shape, -0.5), sigma)
+        self.gap_to_cox = pilot.gap_to_cox(self._coefficients)
         self._hessians: list[NoisyHessian] = []
-        self._lengths: Lengths | None = None
         self._widths: Lengths | None = None
 
     def run(self) -> None:
@@ -56,96 +56,105 @@ class Newton:
         while not is_settled and 1 - left + cheap.sum() <= tuning.MAX_FOR_CHEAP_STEPS:
             left -= cheap.sum()
             is_settled = self._step(Parts(*cheap))
-        for shares in np.array(tuning.DEAR_STEPS) * left / np.sum(tuning.DEAR_STEPS):
+            is_settled &= self._mend_pilot()
+        dear = np.array(tuning.DEAR_STEPS)
+        dear[:, Parts._fields.index("hessian")] *= np.clip(tuning.HARD / ease, *tuning.HESSIAN_FACTORS)
+        for shares in dear * left / dear.sum():
             self._step(Parts(*shares))
+
+    def excess(self, radii: Floats) -> Floats:
+        """What clipping at each radius may cut off, by the histogram or by the pilot, stretched to the same bulk."""
+        if self.lengths is None:
+            return 0 * radii
+        rows_each = self.pilot.count / self.people
+        scale = self.lengths.bulk * math.sqrt(rows_each) / self.tail.bulk
+        guessed = scale / rows_each * np.interp(radii / scale, self.tail.grid, self.tail.excesses)
+        return np.maximum(self.lengths.excess(radii), guessed)
 
     def _step(self, shares: Parts[float]) -> bool:
         """Measure, move, and say whether the coefficients have settled."""
-        pilot, at, shape = self.pilot, self._coefficients, self._shape
-        whitening, back = power(shape, -0.5), power(shape, 0.5)
-        own_lengths, own_widths = pilot.lengths(at, whitening)
-        radius = max(self._radius(own_lengths, self._sigma / math.sqrt(shares.score)), tuning.TINY)
-        width = max(self._width(own_widths, self._sigma / math.sqrt(shares.hessian)), tuning.TINY)
+        pilot, at = self.pilot, self._coefficients
+        whitening, back = power(self.shape, -0.5), power(self.shape, 0.5)
+        own = pilot.lengths(at, whitening)
+        radius = self._radius(own, self._sigma / math.sqrt(shares.score), is_last=not shares.score_lengths)
+        width = self._width(own, self._sigma / math.sqrt(shares.hessian))
         if not all(np.isfinite(each).all() for each in (at, whitening, radius, width)):
             raise FloatingPointError
-        noisy = self._measure(pilot.probe(at, whitening, (radius, math.sqrt(width)), shares.meat > 0), shares)
+        noisy = self._measure(pilot.probe(at, whitening, radius, math.sqrt(width), bool(shares.meat)), shares)
+        assert noisy.score is not None
+        assert noisy.hessian is not None
 
         def matrix(products: NoisySums, unit: float) -> tuple[Floats, Floats]:
             value = back @ symmetric(products.values, pilot.size) @ back * unit
-            return value, shape * (products.sigma / PRODUCT_UNITS * unit)
+            return value, self.shape * (products.sigma / PRODUCT_UNITS * unit)
 
         if noisy.score_lengths is not None:
-            self._lengths = Lengths.of(*noisy.score_lengths, radius)
-            self.people = pilot.count if self._max_rows == 1 else min(self._lengths.people, pilot.count)
+            # A logistic residual is at most 1.
+            longest = own.events.max() * tuning.PAST_THE_PILOT * self._max_rows if pilot.family == "logistic" else math.inf
+            self.lengths = Lengths.of(*noisy.score_lengths, radius, longest)
+            if self.lengths is not None and self._max_rows > 1:
+                self.people = min(self.lengths.people, pilot.count)
         if noisy.hessian_lengths is not None:
             self._widths = Lengths.of(*noisy.hessian_lengths, width)
         if noisy.meat is not None:
             self.meat, self.meat_spread = matrix(noisy.meat, radius**2)
-        assert noisy.score is not None and noisy.hessian is not None and self._lengths is not None
+        # The pilot's rows say nothing of how a person's are clipped together.
+        lost = pilot.lost(at, own.widths, width) if self._max_rows == 1 else np.zeros_like(back)
+        self._hessians.append(NoisyHessian(at, *matrix(noisy.hessian, width), lost))
+        self.curvature = Curvature.of(self._hessians, pilot)
+
         score, sigma = noisy.score.values * (radius / SCORE_UNITS), noisy.score.sigma * radius / SCORE_UNITS
-        self.scores.append(Score(at, back @ score, shape, sigma, self._lengths.excess(radius)))
+        self.scores.append(Score(at, back @ score, radius, sigma))
+        return self._move(back @ score, float(np.linalg.norm(score)), sigma)
 
-        slopes = pilot.at(at)[1]
-        guess, lost = pilot.gram(slopes), np.zeros_like(shape)
-        if self._max_rows == 1:  # The pilot's rows say nothing of how a person's are clipped together.
-            lost = guess - pilot.gram(slopes * (width / np.maximum(own_widths, width))[pilot.rows])
-        self._hessians.append(NoisyHessian(*matrix(noisy.hessian, width), guess, lost))
-        self.curvature = Curvature.of(self._hessians, guess)
-        step = self._damped(back @ score)
+    def _move(self, score: Floats, length: float, sigma: float) -> bool:
+        pilot, curvature, at = self.pilot, self.curvature, self._coefficients
+        # James and Stein's shrinkage, as a step that is mostly noise would only spoil a good start.
+        score = score * max(0, 1 - tuning.STEIN * (pilot.size - 1) * (sigma / max(length, tuning.TINY)) ** 2)
+        step, damping = curvature.inverse() @ score, curvature.floor / 8
+        while pilot.family != "least_squares" and np.quantile(np.abs(pilot.x @ step), 0.999) > tuning.MAX_MOVE:
+            step, damping = curvature.inverse(damping) @ score, 2 * damping
         self._coefficients = at + step
-        stretch = self._reshape(self.curvature.for_whitening(guess)) if shares.hessian_lengths else 1
-
-        length, bulk = np.linalg.norm(score), self._lengths.root_sum_of_squares
-        is_small = length < tuning.SETTLED * bulk * math.sqrt(self.people / pilot.size)
-        if pilot.family != "least_squares":
-            is_small &= step @ guess @ step < tuning.SETTLED**2 * (pilot.weights @ slopes)
         is_noise = length < sigma * (math.sqrt(pilot.size) + 2)
-        return bool(self._lengths.is_seen and stretch < tuning.SETTLED_STRETCH and (is_small or is_noise))
+        if self.lengths is None or self.lengths.is_open:
+            return is_noise and self.lengths is None
+        is_small = length < tuning.SETTLED * self.lengths.bulk * math.sqrt(self.people / pilot.size)
+        if pilot.family != "least_squares":
+            weights = pilot.weights * pilot.at(at)[1]
+            is_small &= bool(weights @ (pilot.x @ step) ** 2 < tuning.SETTLED**2 * weights.sum())
+        return is_small or is_noise
 
-    def _radius(self, own: Floats, sigma: float) -> float:
+    def _mend_pilot(self) -> bool:
+        """Bend the pilot where its Hessian is plainly wrong, and whiten anew. Says whether little has changed."""
+        carry, stretch = self.curvature.carry()
+        if stretch > tuning.MIN_STRETCH:
+            self.pilot = self.pilot.carried(carry)
+        if stretch > tuning.MIN_STRETCH or self.pilot.family != "least_squares":
+            self.shape = self.pilot.shape(self._coefficients)
+        return stretch < tuning.SETTLED_STRETCH
+
+    def _radius(self, own: Own, sigma: float, is_last: bool) -> float:
         """For the score."""
-        if self._lengths is None:
-            return self._passed_by(own, sigma) * math.sqrt(self._max_rows) or 1.0
-        bulk = self._lengths.root_sum_of_squares / math.sqrt(self.pilot.size)
-        # Where noise would be lost beside the sampling error, in the meat too, clip less than seems needed.
-        free = bulk * min(tuning.FREE_NOISE / sigma, math.sqrt(tuning.FREE_MEAT_NOISE / sigma))
-        return max(self._lengths.best_radius(sigma), free)
+        radius = own.scores.passed_by(tuning.FIRST_CLIPPED * self._sigma) * math.sqrt(self._max_rows) or 1.0
+        if self.lengths is not None:
+            # A cheap histogram misses what a dear one will see, so until then the radius falls only slowly.
+            floor = 0 if is_last else min(radius, self.scores[-1].radius / tuning.MAX_FALL)
+            # Where noise would be lost beside the sampling error, in the meat too, clip less than seems needed.
+            free = min(tuning.FREE_NOISE / sigma, math.sqrt(tuning.FREE_MEAT_NOISE / sigma))
+            grid, lean = self.lengths.grid, math.sqrt(np.mean(self.tail.leans**2)) * tuning.BIAS_DREAD
+            best = float(grid[np.argmin(np.hypot(sigma * grid, lean * self.excess(grid)))])
+            radius = max(best, floor, free * self.lengths.bulk / math.sqrt(self.pilot.size))
+        if self.pilot.family != "least_squares":
+            # Rare events may be too few to see, and they are what the estimate rests on.
+            radius = max(radius, own.events.passed_by(sigma))
+        return max(radius, tuning.TINY)
 
-    def _width(self, own: Floats, sigma: float) -> float:
+    def _width(self, own: Own, sigma: float) -> float:
         """The square of the Hessian's radius."""
-        width = self._passed_by(own, sigma) * self._max_rows
+        clipped = tuning.CLIPPED_PER_SIGMA * sigma
+        width = own.widths.passed_by(clipped) * self.pilot.count / self.people
         if self._widths is not None:
-            seen = self._widths.passed_by(self._clipped(sigma))
+            seen = self._widths.passed_by(min(clipped, tuning.MAX_CLIPPED * self.people))
             # The histogram's cells are coarse, so the pilot may place the radius near them.
             width = float(np.clip(width, seen / tuning.PILOT_SAY, seen * tuning.PILOT_SAY))
-        return max(width, tuning.FREE_HESSIAN_NOISE * (self.pilot.row_weights @ own) / self.pilot.size / sigma)
-
-    def _clipped(self, sigma: float) -> float:
-        return min(tuning.CLIPPED_PER_SIGMA * sigma, tuning.MAX_CLIPPED * self.people)
-
-    def _passed_by(self, own: Floats, sigma: float) -> float:
-        order = np.argsort(-own)
-        at = np.searchsorted(np.cumsum(self.pilot.row_weights[order]), self._clipped(sigma))
-        return float(own[order[min(at, len(order) - 1)]])
-
-    def _damped(self, score: Floats) -> Floats:
-        """Newton's step, shortened most where the Hessian is flattest, until no rate changes wildly."""
-        step, damping = self.curvature.inverse() @ score, self.curvature.floor / 8
-        while (
-            self.pilot.family != "least_squares" and np.quantile(np.abs(self.pilot.x @ step), 0.999) > tuning.MAX_MOVE
-        ):
-            step, damping = self.curvature.inverse(damping) @ score, 2 * damping
-        return step
-
-    def _reshape(self, hessian: Floats) -> float:
-        """Carry the first shape along the shortest map from the first guess to `hessian`, and say how far it moves."""
-        root, back = power(self._first_shape, -0.5), power(self._first_shape, 0.5)
-        before, after = root @ self._first_guess @ root, root @ hessian @ root
-        half, inverse = power(before, 0.5), power(before, -0.5)
-        carry = back @ inverse @ power(half @ after @ half, 0.5) @ inverse
-        shape, old = carry @ carry.T, power(self._shape, -0.5)
-        ratios = np.maximum(np.linalg.eigvalsh(old @ shape @ old), tuning.TINY)
-        stretch = float(max(ratios[-1], 1 / ratios[0]))
-        if stretch > tuning.MIN_STRETCH:
-            self._shape = shape
-        return stretch
+        return max(width, tuning.FREE_HESSIAN_NOISE * own.widths.total / self.pilot.size / sigma, tuning.TINY)

@@ -1,15 +1,27 @@
 """What the synthetic rows suggest about a regression: where to start, and how to whiten. All of it is public."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from emwem.analyses import tuning
+from emwem.analyses.fitting import likelihood
+from emwem.analyses.lengths import Sizes, Tail
 from emwem.coding.design import Rows
 from emwem.coding.equations import Clock, Probe, means_and_slopes
 from emwem.coding.text import Floats
+
+
+class Own(NamedTuple):
+    """The pilot's own lengths, once whitened."""
+
+    scores: Sizes
+    widths: Sizes
+    """The trace of each row's part of the Hessian."""
+    events: Sizes
+    """The length of a residual of 1, as often as one is expected."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +39,7 @@ class Pilot:
     """They add up to the real rows that the regression is expected to use."""
     rows: np.ndarray
     """Which row each line of `x` belongs to. A survival time has a line for each piece."""
+    times: Floats | None = None
 
     @classmethod
     def of(cls, family: str, rows: Rows, total: float, sigma: float, rng: np.random.Generator) -> Self:
@@ -49,7 +62,7 @@ class Pilot:
         clock = _clock(rows.time, rows.y, weight * rows.y.sum() / sigma)
         at, pieces, y, exposures = clock.pieces(rows.time[chosen], y)
         x = np.column_stack([np.eye(len(clock.cuts) + 1)[pieces], x[at]])
-        return cls(family, clock, centres, scales, x, y, exposures, weights[at], at)
+        return cls(family, clock, centres, scales, x, y, exposures, weights[at], at, rows.time[chosen])
 
     @property
     def size(self) -> int:
@@ -71,19 +84,13 @@ class Pilot:
             matrix[0] -= self.centres / self.scales
         return matrix
 
-    def probe(self, coefficients: Floats, whitening: Floats, radii: tuple[float, float], with_meat: bool) -> Probe:
+    def probe(self, at: Floats, whitening: Floats, radius: float, hessian_radius: float, with_meat: bool) -> Probe:
         scales = np.append(np.ones(self.size - len(self.scales)), self.scales)
-        matrix = whitening / scales[:, None]
-        return Probe(
-            self.family,
-            self.clock,
-            self.centres,
-            coefficients / scales,
-            matrix,
-            float(radii[0]),
-            float(radii[1]),
-            bool(with_meat),
-        )
+        radii = float(radius), float(hessian_radius)
+        return Probe(self.family, self.clock, self.centres, at / scales, whitening / scales[:, None], *radii, with_meat)
+
+    def carried(self, matrix: Floats) -> Self:
+        return replace(self, x=self.x @ matrix.T)
 
     def at(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """Each line's mean and slope."""
@@ -121,6 +128,19 @@ class Pilot:
                 break
         return coefficients
 
+    def gap_to_cox(self, coefficients: Floats) -> Floats:
+        """How far Cox's estimates lie from those by pieces of time, by one step of each from these coefficients."""
+        count = len(self.scales)
+        if self.times is None or not self.y.any():
+            return np.zeros(count)
+        x = self.x[np.diff(self.rows, prepend=-1) > 0, -count:]
+        cox = likelihood("cox", Rows(x, self.by_row(self.y), self.times, x[:, 0] > 0), coefficients[-count:], self.row_weights)
+        means, slopes = self.at(coefficients)
+        by_pieces = np.linalg.solve(self.gram(slopes), (self.weights * (self.y - means)) @ self.x)[-count:]
+        gap = np.linalg.pinv(cox.information, 1e-6, hermitian=True) @ cox.score - by_pieces
+        # A term that these rows can barely estimate says nothing of it.
+        return np.where(np.abs(by_pieces) < tuning.PILOT_MOVE, gap, 0) / self.scales
+
     def shape(self, coefficients: Floats) -> Floats:
         """The ellipsoid to which rows are clipped.
 
@@ -136,11 +156,29 @@ class Pilot:
             shape = self.gram(slopes * emphasis) * (self.weights @ slopes) / (self.weights @ (slopes * emphasis))
         return shape / self.count
 
-    def lengths(self, coefficients: Floats, whitening: Floats) -> tuple[Floats, Floats]:
-        """Of each row's score, and of its part of the Hessian."""
-        z, (means, slopes) = self.x @ whitening, self.at(coefficients)
-        scores = self.by_row(z * (self.y - means)[:, None])
-        return np.sqrt(np.einsum("ij,ij->i", scores, scores)), self.by_row(np.einsum("ij,ij->i", z, z) * slopes)
+    def hessian(self, coefficients: Floats) -> Floats:
+        return self.gram(self.at(coefficients)[1])
+
+    def lost(self, coefficients: Floats, widths: Sizes, width: float) -> Floats:
+        """What clipping takes from the Hessian."""
+        cuts = (1 - width / np.maximum(widths.values, width))[self.rows]
+        x, slopes = self.x[cuts > 0], (self.weights * cuts * self.at(coefficients)[1])[cuts > 0]
+        return np.asarray(x.T * slopes @ x)
+
+    def tail(self, coefficients: Floats, whitening: Floats, sigma: float) -> Tail:
+        scores = self.by_row((self.x @ whitening) * (self.y - self.at(coefficients)[0])[:, None])
+        sizes = Sizes(np.sqrt(np.einsum("ij,ij->i", scores, scores)), self.row_weights)
+        along = self.to_terms @ np.linalg.solve(self.hessian(coefficients), np.linalg.inv(whitening))
+        return Tail.of(sizes, scores @ (along / np.linalg.norm(along, axis=1, keepdims=True)).T, sigma)
+
+    def lengths(self, coefficients: Floats, whitening: Floats) -> Own:
+        z, (means, slopes), weights = self.x @ whitening, self.at(coefficients), self.row_weights
+        scores, squares = self.by_row(z * (self.y - means)[:, None]), np.einsum("ij,ij->i", z, z)
+        return Own(
+            Sizes(np.sqrt(np.einsum("ij,ij->i", scores, scores)), weights),
+            Sizes(self.by_row(squares * slopes), weights),
+            Sizes(np.sqrt(squares), self.weights * np.minimum(slopes, 1)),
+        )
 
 
 def power(matrix: Floats, exponent: float) -> Floats:
