@@ -40,7 +40,9 @@ class Curvature:
         """At the last one's coefficients."""
         guess, size, metric = pilot.hessian(hessians[-1].at), pilot.size, np.linalg.inv(hessians[-1].spread)
         is_fixed = pilot.family == "least_squares"
-        changes = [0 * guess if is_fixed or each is hessians[-1] else guess - pilot.hessian(each.at) for each in hessians]
+        changes = [
+            0 * guess if is_fixed or each is hessians[-1] else guess - pilot.hessian(each.at) for each in hessians
+        ]
         # The pilot says how the Hessian has changed since each measurement, but may be wrong about it.
         spreads = [
             each.spread + tuning.DRIFT * _absolute(change, each.spread)
@@ -80,7 +82,7 @@ class Curvature:
         root, back = power(self.guess, -0.5), power(self.guess, 0.5)
         gaps, directions = np.linalg.eigh(root @ self.spikes @ root)
         blurs = np.einsum("ji,jk,ki->i", directions, root @ self.spread @ root, directions)
-        ratios = np.maximum(1 + gaps, np.minimum(1, tuning.CARRY_FLOOR * blurs))
+        ratios = np.maximum(1 + gaps, np.minimum(1, tuning.MIN_CURVATURE * blurs))
         return back @ (directions * np.sqrt(ratios)) @ directions.T @ root, float(max(ratios.max(), 1 / ratios.min()))
 
     def error_of(self, step: Floats) -> Floats:

@@ -15,7 +15,7 @@ from emwem.coding.text import Floats
 SMALL = "The table is too small for this budget: noise hides its residuals."
 FAR = "Some rows lie very far from the rest, and would decide the fit. Declare bounds, or take logs."
 FLAT = "Noise hides how this term varies apart from the others: it is too rare, or too like another."
-UNSETTLED = "The estimate did not settle. The term may separate the outcomes, or have very few events."
+UNSETTLED = "The estimate did not settle. The term may separate the outcomes, or have too few events or rows."
 FEW = "Too few people bear on this term."
 
 
@@ -77,17 +77,22 @@ def intervals(newton: Newton) -> Intervals:
     is_flat = loads @ curvature.is_weak > tuning.MAX_WEAK_SHARE * loads.sum(axis=1)
     is_flat |= (shown - 2 * blur < tuning.MIN_SHOWN) | (blur > tuning.MAX_BLUR)
     is_unsettled = np.abs(np.log((pilot.row_weights @ after) / (pilot.row_weights @ before))) > tuning.MAX_BEND
+    has_run_off = pilot.family != "least_squares" and np.mean(np.abs(pilot.x @ estimate) > tuning.MAX_LOG_RATE) > 0.5
     margins = _student(freedom) * np.sqrt(variances) / np.clip(shown + blur / 2, tuning.MIN_SHOWN, 1)
     faults = {
         SMALL: lengths is None,
         FAR: lengths is not None and lengths.is_open,
         FLAT: is_flat,
-        UNSETTLED: is_unsettled,
+        UNSETTLED: is_unsettled | has_run_off,
         FEW: freedom < tuning.MIN_FREEDOM,
     }
     reasons = np.select(np.broadcast_arrays(*faults.values()), list(faults), "")
     return Intervals(
-        terms @ estimate + newton.gap_to_cox, margins, reasons.tolist(), plain @ noise @ plain.T, plain @ newton.meat @ plain.T
+        terms @ estimate + newton.gap_to_cox,
+        margins,
+        reasons.tolist(),
+        plain @ noise @ plain.T,
+        plain @ newton.meat @ plain.T,
     )
 
 

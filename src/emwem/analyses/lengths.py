@@ -26,9 +26,6 @@ class Sizes(NamedTuple):
     def total(self) -> float:
         return float(self.values @ self.weights)
 
-    def max(self) -> float:
-        return float(self.values.max())
-
     def passed_by(self, people: float) -> float:
         """The size that so many exceed, or that a small share do if that is fewer."""
         order = np.argsort(-self.values)
@@ -77,9 +74,9 @@ class Lengths:
     """What clipping at each is expected to cut off in all."""
 
     @classmethod
-    def of(cls, noisy: Integers, sigma: float, radius: float, longest: float = math.inf) -> Self | None:
-        """None if noise hides every cell. Lengths that are not seen are taken to stop at `longest`."""
-        counts, sigma = noisy.astype(np.float64), max(sigma, tuning.MIN_COUNT_SIGMA)
+    def of(cls, noisy: Integers, sigma: float, radius: float) -> Self | None:
+        """None if noise hides every cell."""
+        counts, sigma = noisy.astype(np.float64), max(sigma, tuning.MIN_SIGMA)
         seen = counts > tuning.SEEN_SIGMAS * sigma
         if not seen.any():
             return None
@@ -93,7 +90,6 @@ class Lengths:
         inner = at_edges[:, cells] + (at_edges[:, cells + 1] - at_edges[:, cells]) * parts / _PER_DOUBLING
         beyond = np.hstack([np.exp(inner), tails])
         grid = edges[0] * 2 ** (np.arange(beyond.shape[1]) / _PER_DOUBLING)
-        beyond *= grid <= max(longest, 2 * edges[top])
         return cls(top, grid, chances @ beyond, _excesses(grid, chances @ beyond))
 
     @property
@@ -131,7 +127,7 @@ def _falling(index: Floats, growth: Floats) -> Floats:
 
 
 def _tails(counts: Floats, sigma: float, before: float) -> tuple[Floats, Floats]:
-    """For each law, the people beyond each step past the top cell; and each law's chance. `counts` start at that cell."""
+    """Each law's people beyond each step past the top cell, and its chance. `counts` start at that cell."""
     sizes = np.geomspace(min(sigma / 8, counts[0] / 8), max(min(counts[0], 10 * sigma), 3 * sigma), tuning.TAIL_SIZES)
     size, index, growth = (each.reshape(-1, 1) for each in np.meshgrid(sizes, tuning.TAIL_INDICES, tuning.TAIL_GROWTHS))
     tails = size * _falling(index, growth)

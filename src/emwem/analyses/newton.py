@@ -89,9 +89,7 @@ class Newton:
             return value, self.shape * (products.sigma / PRODUCT_UNITS * unit)
 
         if noisy.score_lengths is not None:
-            # A logistic residual is at most 1.
-            longest = own.events.max() * tuning.PAST_THE_PILOT * self._max_rows if pilot.family == "logistic" else math.inf
-            self.lengths = Lengths.of(*noisy.score_lengths, radius, longest)
+            self.lengths = Lengths.of(*noisy.score_lengths, radius)
             if self.lengths is not None and self._max_rows > 1:
                 self.people = min(self.lengths.people, pilot.count)
         if noisy.hessian_lengths is not None:
@@ -115,14 +113,15 @@ class Newton:
         while pilot.family != "least_squares" and np.quantile(np.abs(pilot.x @ step), 0.999) > tuning.MAX_MOVE:
             step, damping = curvature.inverse(damping) @ score, 2 * damping
         self._coefficients = at + step
-        is_noise = length < sigma * (math.sqrt(pilot.size) + 2)
-        if self.lengths is None or self.lengths.is_open:
-            return is_noise and self.lengths is None
-        is_small = length < tuning.SETTLED * self.lengths.bulk * math.sqrt(self.people / pilot.size)
-        if pilot.family != "least_squares":
-            weights = pilot.weights * pilot.at(at)[1]
-            is_small &= bool(weights @ (pilot.x @ step) ** 2 < tuning.SETTLED**2 * weights.sum())
-        return is_small or is_noise
+        if any(each is not None and each.is_open for each in (self.lengths, self._widths)):
+            return False
+        if length < sigma * (math.sqrt(pilot.size) + tuning.NOISE_SIGMAS):
+            return True
+        if self.lengths is None:
+            return False
+        weights = pilot.weights * pilot.at(at)[1] + tuning.TINY
+        change = 0 if pilot.family == "least_squares" else math.sqrt(weights @ (pilot.x @ step) ** 2 / weights.sum())
+        return max(change, length / self.lengths.bulk / math.sqrt(self.people / pilot.size)) < tuning.SETTLED
 
     def _mend_pilot(self) -> bool:
         """Bend the pilot where its Hessian is plainly wrong, and whiten anew. Says whether little has changed."""
@@ -141,9 +140,10 @@ class Newton:
             floor = 0 if is_last else min(radius, self.scores[-1].radius / tuning.MAX_FALL)
             # Where noise would be lost beside the sampling error, in the meat too, clip less than seems needed.
             free = min(tuning.FREE_NOISE / sigma, math.sqrt(tuning.FREE_MEAT_NOISE / sigma))
+            free = min(free / math.sqrt(self.pilot.size), tuning.MAX_FREE / math.sqrt(self.people))
             grid, lean = self.lengths.grid, math.sqrt(np.mean(self.tail.leans**2)) * tuning.BIAS_DREAD
-            best = float(grid[np.argmin(np.hypot(sigma * grid, lean * self.excess(grid)))])
-            radius = max(best, floor, free * self.lengths.bulk / math.sqrt(self.pilot.size))
+            best = float(grid[np.argmin(np.hypot(max(sigma, tuning.MIN_SIGMA) * grid, lean * self.excess(grid)))])
+            radius = max(best, floor, free * self.lengths.bulk)
         if self.pilot.family != "least_squares":
             # Rare events may be too few to see, and they are what the estimate rests on.
             radius = max(radius, own.events.passed_by(sigma))
@@ -151,10 +151,11 @@ class Newton:
 
     def _width(self, own: Own, sigma: float) -> float:
         """The square of the Hessian's radius."""
-        clipped = tuning.CLIPPED_PER_SIGMA * sigma
+        clipped = max(tuning.CLIPPED_PER_SIGMA * sigma, tuning.MIN_SIGMA)
         width = own.widths.passed_by(clipped) * self.pilot.count / self.people
         if self._widths is not None:
             seen = self._widths.passed_by(min(clipped, tuning.MAX_CLIPPED * self.people))
             # The histogram's cells are coarse, so the pilot may place the radius near them.
             width = float(np.clip(width, seen / tuning.PILOT_SAY, seen * tuning.PILOT_SAY))
-        return max(width, tuning.FREE_HESSIAN_NOISE * own.widths.total / self.pilot.size / sigma, tuning.TINY)
+        free = min(tuning.FREE_HESSIAN_NOISE / self.pilot.size / sigma, tuning.MAX_FREE**2 / self.people)
+        return max(width, free * own.widths.total, tuning.TINY)

@@ -134,7 +134,9 @@ class Pilot:
         if self.times is None or not self.y.any():
             return np.zeros(count)
         x = self.x[np.diff(self.rows, prepend=-1) > 0, -count:]
-        cox = likelihood("cox", Rows(x, self.by_row(self.y), self.times, x[:, 0] > 0), coefficients[-count:], self.row_weights)
+        cox = likelihood(
+            "cox", Rows(x, self.by_row(self.y), self.times, x[:, 0] > 0), coefficients[-count:], self.row_weights
+        )
         means, slopes = self.at(coefficients)
         by_pieces = np.linalg.solve(self.gram(slopes), (self.weights * (self.y - means)) @ self.x)[-count:]
         gap = np.linalg.pinv(cox.information, 1e-6, hermitian=True) @ cox.score - by_pieces

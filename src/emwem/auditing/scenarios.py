@@ -42,6 +42,7 @@ from emwem.learning.boosting.cells import read_labels
 from emwem.privacy import Budget
 from emwem.privacy.ledger import Ledger
 from emwem.releases import Release
+from emwem.sessions.regressing import with_regression
 from emwem.sessions.session import live
 
 EPSILON = 3.0
@@ -224,6 +225,13 @@ def _live(table: Subject, start: Release) -> Published:
     return replace(published, files=answers | published.files)
 
 
+def _live_regression(table: Subject, start: Release) -> Published:
+    formula = "smoker ~ age + ward"
+    made = with_regression(start, table.file(), formula, epsilon=EPSILON, delta=DELTA, **table.options())
+    published = _published(made)
+    return replace(published, files=published.files | {"the answer": json.dumps(made.regress(formula)).encode()})
+
+
 def _attack_live(table: Path) -> list[Ranking]:
     # An answer lists only the groups that the release has rows for.
     public = pa.Table.from_pylist(decoys())
@@ -269,6 +277,7 @@ def _attack_classifier(table: Path) -> list[Ranking]:
 
 
 _QUERIES = [("age", lambda age: (age or 0) / 100), (("ward", "smoker"), lambda *cells: cells == ("west", "yes"))]
+_FORMULAS = ["fee ~ age + ward", "Surv(age, smoker) ~ fee"]
 
 SCENARIOS = (
     replace(_release("release, no schema", None), newcomers=tuple(NEWCOMERS)),
@@ -280,6 +289,8 @@ SCENARIOS = (
     _variant(Scenario("release, frame", _of_frame), by_person=False),
     _uncapped("release, by norm", {"columns": {"ward": {}, "smoker": {}, "age": {}}}),
     _variant(_release("keep and target", SMALL_SCHEMA, keep=[("ward", "age")], target="smoker")),
+    _variant(_release("formulas", FULL_SCHEMA, analyses=_FORMULAS)),
+    _variant(Scenario("live regression", _live_regression, prepare=_outdated_release)),
     _variant(_release("prefixes, within, by", LINKED_SCHEMA)),
     _variant(_release("public table", SMALL_SCHEMA, public=pa.Table.from_pylist(visits(400)))),
     _variant(Scenario("whole workload", _of_whole_workload), epsilon=_HUGE_EPSILON, random_newcomers=0),
