@@ -139,8 +139,8 @@ class CodedCurator:
         )
         return int(noisy[0]) / UNITS_PER_ROW, step.sigma / UNITS_PER_ROW, knee
 
-    def live(self, rho: Fraction, updates: int) -> LiveCurator:
-        return LiveCurator(self._table.codes(), self._mechanisms, rho, updates)
+    def live(self, rho: Fraction, alarms: int) -> LiveCurator:
+        return LiveCurator(self._table.codes(), self._mechanisms, rho, alarms)
 
     def select(
         self,

@@ -46,7 +46,7 @@ class SparseVector:
         cost = Budget(alarms * price**2 / 2, pure_epsilon=alarms * price)
         self.threshold = max(sensitivity, math.ceil(_SCALES_TO_THRESHOLD * scale))
         self.alarms_left = alarms
-        self._accountant, self._scale = accountant, scale
+        self._accountant, self.scale = accountant, scale
         free = Budget(Fraction(0), pure_epsilon=Fraction(0))
         self._comparison = Step(what, "comparison", sensitivity, scale, free, size=1)
         self._bar: int | None = None
@@ -56,7 +56,7 @@ class SparseVector:
     @property
     def quiet_limit(self) -> float:
         """A higher score stays quiet 5% of the time at most, as P[B - Z >= k] < exp(-(k - 1) / scale) / 2."""
-        return self.threshold + 1 + math.log(10) * float(self._scale)
+        return self.threshold + 1 + math.log(10) * float(self.scale)
 
     def is_above(self, score: int) -> bool:
         if not self.alarms_left:
@@ -75,6 +75,6 @@ class SparseVector:
     def _geometric(self) -> int:
         """The discrete Laplace law, given that the value is not negative."""
         while not self._noises:
-            drawn = discrete_laplace(self._scale, _DRAWN_AT_ONCE, self._accountant._bits)
+            drawn = discrete_laplace(self.scale, _DRAWN_AT_ONCE, self._accountant._bits)
             self._noises = [int(noise) for noise in drawn if noise >= 0]
         return self._noises.pop()

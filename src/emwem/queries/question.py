@@ -89,6 +89,12 @@ class Question:
         return row_query(self.query, self.codebook.modelled, MAX_QUESTION_CELLS)
 
     @functools.cached_property
+    def read(self) -> list[str]:
+        """The columns that it names."""
+        items = (self.query.where, self.query.value, *self.query.groups)
+        return list(dict.fromkeys(column.name for item in items if item for column in tree.columns_in(item.root)))
+
+    @functools.cached_property
     def groups(self) -> tuple[str, ...]:
         """The groups that are plain columns."""
         return tuple(group.name for group in self.query.groups if group.name is not None)

@@ -1,1 +1,1 @@
-"""Live sessions: answers are checked against the private table, through `curator.live`, and corrected."""
+"""Live sessions: questions are measured on the private table, or checked against it, and the rows learn from them."""

@@ -1,0 +1,100 @@
+"""What the rows should give for a measured question: a blend of the measurement and of what they gave before."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from emwem.coding.sums import LEVELS, levels_of
+from emwem.coding.text import Floats, Integers
+from emwem.queries import Answerer
+from emwem.queries.estimates import SyntheticRows
+from emwem.queries.limits import GAUSSIAN_95
+from emwem.queries.question import Question
+from emwem.queries.tallies import Tally
+from emwem.sql.statement import Aggregate
+
+_SURPRISE_SIGMAS = 3.5
+"""A larger miss is believed, however good the release is thought to be: the table may have changed since."""
+_MIN_SIGMAS = 2
+"""The mean of a group with fewer rows is left alone."""
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    question: Question
+    ends: tuple[float, float] | None
+    """Those between which a value's level goes from 0 to 1. None for a count."""
+    counts: Floats
+    """For each cell of `question.rowwise`."""
+    levels: Floats
+    """Each cell's mean level, or NaN to leave it free."""
+    moves: bool = False
+    """Whether it differs from what the rows gave."""
+    informs: bool = False
+    """Whether the measurement was sharper than what was known."""
+
+    def placed(self, rows: SyntheticRows) -> tuple[Integers, Floats]:
+        """Each row's cell and level. One more cell, the last, takes the rows that are not aggregated."""
+        cells, values = rows.cells(self.question)
+        return self.leveled(cells, values)
+
+    def leveled(self, cells: Integers, values: Floats) -> tuple[Integers, Floats]:
+        levels = levels_of(values, *self.ends) / LEVELS if self.ends else 0 * values
+        return np.where(cells < 0, len(self.counts), cells), levels
+
+    @classmethod
+    def of(cls, question: Question, tally: Tally, rows: SyntheticRows, weights: Floats, before: Answerer) -> Self:
+        """`before` does not know the tally yet, and says how far the rows can be trusted."""
+        noisy, sigma, window = tally.rows()[:-1], tally.sigma / tally.unit, tally.window
+        size, count_sigma = len(noisy), sigma * math.sqrt(tally.width)
+        empty = cls(question, window and (window.low, window.high), np.zeros(size), np.full(size, np.nan))
+        cells, levels = empty.placed(rows)
+        counts, sums = (np.bincount(cells, each, size + 1)[:-1] for each in (weights, weights * levels))
+        trust = _spreads(replace(question, query=replace(question.query, aggregate="count")), rows, weights, before)
+        steps = _steps(noisy.sum(axis=1) - counts, np.full(size, count_sigma), trust)
+        targets, informs = np.maximum(counts + steps, 0), bool((count_sigma < trust).any())
+        if window is None:
+            return replace(empty, counts=targets, moves=bool(steps.any()), informs=informs)
+        means = np.where(counts > 0, sums / np.maximum(counts, 1e-100), sums.sum() / max(counts.sum(), 1e-100))
+        # The noisy rows at the window's two ends balance about the true mean.
+        misses, sigmas = (1 - means) * noisy[:, 1] - means * noisy[:, 0], sigma * np.hypot(means, 1 - means)
+        trust = _spreads(replace(question, query=replace(question.query, aggregate="avg")), rows, weights, before)
+        trust = np.where(targets > _MIN_SIGMAS * count_sigma, trust * targets / (window.high - window.low), np.nan)
+        shifts = np.where(targets > _MIN_SIGMAS * count_sigma, _steps(misses, sigmas, trust), 0)
+        wanted = np.clip(means + shifts / np.maximum(targets, noisy.sum(axis=1)).clip(1), 0, 1)
+        return replace(
+            empty,
+            counts=targets,
+            levels=np.where((counts > 0) | (shifts != 0), wanted, np.nan),
+            moves=bool(steps.any() or shifts.any()),
+            informs=informs or bool((sigmas < trust).any()),
+        )
+
+
+def _spreads(question: Question, rows: SyntheticRows, weights: Floats, known: Answerer) -> Floats:
+    """For each cell, the standard error of the rows' answer. It is infinite if unknown, and NaN where they have none."""
+    assert question.rowwise is not None
+    query, spreads = question.query, np.full(question.rowwise.size + 1, np.nan)
+    if len(groups := rows.grouped(question.condition, query.groups)):
+        limits = known.limits(question, groups, groups.estimate(question, weights))
+        typical = known.typical(Aggregate(query.aggregate, query.value, query.groups, query.where), groups)
+        margins = np.fmin(np.fmin((limits.high - limits.low) / 2, typical), np.inf)
+        spreads[groups.cells(question)] = margins / GAUSSIAN_95
+    return spreads[:-1]
+
+
+def _steps(misses: Floats, sigmas: Floats, spreads: Floats) -> Floats:
+    """The part of each miss that is not noise.
+
+    The James-Stein rule judges it from the misses, and `spreads` from what was known. The smaller is taken, so that
+    neither a noisy measurement nor the many groups that were right already make the rows worse.
+    """
+    squares, known = (misses / sigmas) ** 2, ~np.isnan(spreads)
+    own = 1 - 1 / np.maximum(squares, 1)
+    shared = 1 - known.sum() / max(squares[known].sum(), known.sum(), 1e-9)
+    with np.errstate(divide="ignore"):
+        expected = np.where(known, 1 / (1 + (sigmas / spreads) ** 2), 0)
+    surprising = squares > _SURPRISE_SIGMAS**2 + 2 * math.log(len(misses))
+    return np.asarray(misses * np.where(surprising, own, np.minimum(expected, shared)))
