@@ -17,7 +17,7 @@ from emwem.notes import Note, NoteKind
 from emwem.privacy import Accountant, Budget, discrete_gaussian
 from emwem.readers import local
 from emwem.readers.hashing import mixed
-from emwem.sessions.learner import Finding, LiveLearner
+from emwem.sessions.session import Session
 from emwem.synthesis import default, methods
 
 
@@ -103,16 +103,14 @@ def a_confidential_warning_in_the_receipt(patch):
 
 
 def a_repeated_question_measured_for_free(patch):
-    def examine(self, what, question, brackets, real=LiveLearner.examine):
-        earlier = self._findings.get(question.query)
-        if earlier is None or earlier.sigma is None:
-            return real(self, what, question, brackets)
-        size, bits = earlier.counts.size, self.curator._mechanisms.accountant._bits
-        counts = np.bincount(question.cells.cell_of(self.curator._codes), minlength=size + 1)[:-1]
-        noisy = counts + discrete_gaussian(Fraction(round(earlier.sigma**2)), size, bits)
-        return Finding(noisy.reshape(earlier.counts.shape).astype(float), earlier.sigma)
+    def examine(self, sql, questions, real=Session._examine):
+        if any(each.sql == sql for each in self._measured.values()):
+            counts = np.bincount(questions[0].cells.cell_of(self._checker._codes))
+            noisy = counts + discrete_gaussian(Fraction(400), len(counts), self._accountant._bits)
+            self._model.weights = self._model.weights * noisy.sum() / self._model.weights.sum()
+        real(self, sql, questions)
 
-    patch.setattr(LiveLearner, "examine", examine)
+    patch.setattr(Session, "_examine", examine)
 
 
 def bits_seeded_from_the_clock(patch):

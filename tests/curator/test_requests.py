@@ -330,9 +330,7 @@ def test_the_curator_runs_no_callers_function():
         curator.encoded(Codebook(()))
     assert accountant.steps == []
     with pytest.raises(TypeError):
-        curator.encoded(Encoding(())).live(Fraction(1), 1).measure_if_wrong(
-            "a", print, np.zeros(2), np.zeros((1, 1, 1))
-        )
+        curator.encoded(Encoding(())).live(Fraction(1), 1).is_wrong(print, np.zeros(2), np.zeros((1, 1, 1)))
 
 
 @pytest.fixture(scope="module")

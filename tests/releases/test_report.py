@@ -93,7 +93,7 @@ def test_a_live_session_is_accounted_for():
     assert shares["Answering later questions"] == pytest.approx(0.5, abs=0.01)
     text = Page(report_html(improved._contents)).text
     assert 0 <= float(re.search(r"ε = ([\d.]+)", text)[1]) - improved.receipt["epsilon"] < 0.001
-    assert "later questions that improved it" in text
+    assert "later questions that were put to the real table" in text
     assert "That total holds only if" in text
     assert "Otherwise the guarantee is the cap of the ledger" in improved.receipt["notes"][-1]
 

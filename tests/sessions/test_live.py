@@ -1,5 +1,7 @@
+import contextlib
 import json
 import math
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -12,6 +14,7 @@ from support.command import emwem as command
 from support.survey import by_duckdb, by_group, released, survey
 
 import emwem
+from emwem.cli import lines
 from emwem.privacy import Budget, epsilon_for
 from emwem.releases.receipt import Receipt
 
@@ -23,17 +26,22 @@ def changed(**columns):
 
 MOVED = changed(town=np.where(survey()["age"].to_numpy() < 18, "Aa", "Bb"))
 WRONG = "SELECT town, count(*) FROM t WHERE age < 18 GROUP BY town"
+MANY = {"questions": 2000}
 
 
-def test_a_right_answer_is_checked_and_stays_as_it_was():
-    release, sql = released(epsilon=1), "SELECT count(*) FROM t WHERE age > 9 AND active AND town = 'Aa' AND fee > 0"
-    with emwem.live(release, survey(), epsilon=1) as session:
+def test_a_right_answer_is_checked_and_stays_as_it_was(caplog):
+    release, sql = (
+        released(epsilon=1),
+        "SELECT count(*) FROM t WHERE age >= 18 AND active AND town <> 'Aa' AND fee IS NOT NULL",
+    )
+    with emwem.live(release, survey(), epsilon=1, **MANY) as session:
         updates, [row] = session.updates_left, session.ask(sql)
         assert (row["basis"], session.updates_left) == ("checked", updates)
     assert row["estimate"] == release.ask(sql)[0]["estimate"]
     assert row["low"] <= by_duckdb(survey(), sql)[()] <= row["high"]
     assert session.release().synthetic() == release.synthetic()
     assert session.release().receipt["accuracy"] == release.receipt["accuracy"]
+    assert caplog.text.count("learned nothing") == 1
     with pytest.raises(emwem.RefusedError, match="over"):
         session.ask(sql)
 
@@ -63,7 +71,7 @@ def test_a_wrong_answer_is_measured_once_and_the_saved_release_has_learned_it(tm
         return max(abs(row["estimate"] - truths.get(group, 0)) for group, row in by_group(answer).items())
 
     assert worst(released().ask(sql)) > 5 * close
-    with emwem.live(released(), table, epsilon=1) as session:
+    with emwem.live(released(), table, epsilon=1, **({} if "royal" in sql or "GROUP" in sql else MANY)) as session:
         updates, answer = session.updates_left, session.ask(sql)
         assert session.ask(sql) == answer
         assert session.updates_left == updates - 1
@@ -78,14 +86,97 @@ def test_a_wrong_answer_is_measured_once_and_the_saved_release_has_learned_it(tm
     assert better.receipt["accuracy"]["mean_tv"]["low"] > released().receipt["accuracy"]["mean_tv"]["high"]
 
 
+@pytest.mark.parametrize(
+    "sql", ["SELECT count(*) FROM t WHERE tier = 'gold' AND active", "SELECT avg(fee) FROM t WHERE tier = 'gold'"]
+)
+def test_a_check_that_says_little_is_not_called_one(sql):
+    """Twenty rows are far too few to fail a check, whatever their fees."""
+    table = changed(fee=np.where(survey()["tier"].to_numpy() == "gold", 450, survey()["fee"].to_numpy()))
+    session = emwem.live(released(epsilon=1), table, epsilon=1, force=True, **MANY)
+    [row] = session.ask(sql)
+    assert session._passed and row["basis"] != "checked"
+
+
+FEW = [
+    "SELECT count(*) FROM t WHERE age > 41 AND active AND town = 'Aa' AND fee > 99.5",
+    "SELECT town, avg(fee * age) FROM t WHERE joined > '2021-02-11' GROUP BY town",
+    "SELECT month(joined), sum(fee) FROM t GROUP BY 1",
+    "SELECT tier = 'plus', stddev(fee) FROM t WHERE age < 33 GROUP BY 1",
+]
+
+
+def width(entries):
+    return np.median([np.inf if row["low"] is None else row["high"] - row["low"] for row in entries])
+
+
+def test_few_questions_are_measured_and_the_saved_release_keeps_their_limits(tmp_path, caplog):
+    release = released(epsilon=1)
+    with emwem.live(release, survey(), epsilon=1) as session:
+        answers = [session.ask(sql) for sql in FEW]
+    session.release().save(tmp_path)
+    saved, covered = emwem.load(tmp_path), []
+    for sql, entries in zip(FEW, answers, strict=True):
+        # The budget that was kept for more questions went on these in the end.
+        assert width(saved.ask(sql)) < width(entries) < width(release.ask(sql)) / 2
+        assert {row["basis"] for row in entries} == {"measured"}
+        truths = by_duckdb(survey(), sql)
+        for found in (entries, saved.ask(sql)):
+            covered += [row["low"] <= truths[group] <= row["high"] for group, row in by_group(found).items()]
+    assert np.mean(covered) >= 0.9
+    assert "learned nothing" not in caplog.text
+
+
+def test_a_lone_question_gets_the_whole_budget(caplog):
+    with emwem.live(released(), survey(), epsilon=1, questions=1) as session:
+        entries = session.ask(FEW[0])
+        assert session.ask(FEW[0].lower()) == entries
+        session.ask(FEW[1])
+    [step] = (step for step in session._accountant.steps if step.cost.rho)
+    assert step.cost.rho == pytest.approx(Budget.within(1, 1e-9, thresholds=False).rho * 15 / 16, rel=1e-3)
+    assert "questions are used up" in caplog.text
+
+
+def test_a_noisy_session_leaves_the_rows_alone_and_says_so(tmp_path):
+    released().save(out := tmp_path / "out")
+    pyarrow.csv.write_csv(survey(), data := tmp_path / "t.csv")
+    arguments = ["ask", out, "SELECT tier, count(*) FROM t GROUP BY 1", "--live", data, "--epsilon", 0.01]
+    result = command(*arguments, "-o", tmp_path / "after")
+    assert "learned nothing" in result.stderr and "improved" not in result.stderr
+    assert (tmp_path / "after/synthetic.csv").read_bytes() == (out / "synthetic.csv").read_bytes()
+
+
+@pytest.mark.parametrize("piped", ["", "SELECT avg(aeg) FROM t\n", "SELECT fee, joined, count(*) FROM t GROUP BY ALL"])
+def test_input_without_a_question_to_measure_spends_nothing(tmp_path, piped):
+    released().save(out := tmp_path / "out")
+    pyarrow.csv.write_csv(survey(), data := tmp_path / "t.csv")
+    result = command("ask", out, "--live", data, "--epsilon", 1, stdin=piped)
+    assert result.exit_code == 2 and "Spent" not in result.stderr
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_pipe_is_read_ahead_only_as_far_as_it_is_written(monkeypatch, ends):
+    monkeypatch.setattr(lines, "_QUIET_SECONDS", 0.01)
+    reading, writing = os.pipe()
+    with open(reading, "rb") as source, open(writing, "wb", buffering=0) as sink:
+        sink.write(b"one\r\n\ntwo\nthr")
+        if ends:
+            sink.close()
+        typed = lines.Lines(source)
+        if not ends:
+            sink.write(b"ee\nfour")
+            sink.close()
+        found = typed.are_all_ahead, typed.ahead, list(typed.rest(contextlib.nullcontext))
+    assert found == ((True, ["one", "two", "thr"], []) if ends else (False, ["one", "two"], ["three", "four"]))
+
+
 def test_a_check_that_passes_wrongly_is_covered_by_its_limits():
     """The real table has more rows in one group than the model, by about the threshold."""
     sql, passed, missed = "SELECT count(*) FROM t WHERE tier = 'basic' AND active AND town = 'Aa' AND age >= 18", 0, 0
     like = survey().filter(survey()["active"]).slice(0, 1).to_pylist()[0] | {"tier": "basic", "town": "Aa", "age": 30}
     for extra in range(100, 900, 80):
         table = pa.concat_tables([survey(), pa.Table.from_pylist([like] * extra, survey().schema)])
-        [row] = emwem.live(released(), table, epsilon=1).ask(sql)
-        passed += row["basis"] == "checked"
+        [row] = (session := emwem.live(released(), table, epsilon=1, **MANY)).ask(sql)
+        passed += bool(session._passed)
         missed += not row["low"] <= by_duckdb(table, sql)[()] <= row["high"]
     assert 2 <= passed <= 8
     assert missed <= 1
@@ -93,7 +184,7 @@ def test_a_check_that_passes_wrongly_is_covered_by_its_limits():
 
 def test_answers_go_on_from_the_model_when_the_budget_is_gone(caplog):
     doubled = pa.concat_tables([MOVED] * 3)
-    session = emwem.live(released(), doubled, epsilon=0.3)
+    session = emwem.live(released(), doubled, epsilon=0.3, **MANY)
     for age in range(5, 90):
         session.ask(f"SELECT town, count(*) FROM t WHERE age <= {age} AND joined > '2020-0{age % 9 + 1}-01' GROUP BY 1")
     assert session.updates_left == 0
@@ -105,7 +196,7 @@ def test_answers_go_on_from_the_model_when_the_budget_is_gone(caplog):
 
 def test_questions_from_several_threads_take_turns(monkeypatch):
     session = emwem.live(released(), MOVED, epsilon=1)
-    examine, inside, most_inside = session._learner.examine, [], []
+    examine, inside, most_inside = session._examine, [], []
 
     def slowly(*arguments):
         inside.append(None)
@@ -114,7 +205,7 @@ def test_questions_from_several_threads_take_turns(monkeypatch):
         inside.pop()
         return examine(*arguments)
 
-    monkeypatch.setattr(session._learner, "examine", slowly)
+    monkeypatch.setattr(session, "_examine", slowly)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(session.ask, [WRONG] * 4))
     assert most_inside == [1] * 4
@@ -170,9 +261,10 @@ def test_the_command_answers_each_line_and_outlives_a_typo(tmp_path):
         *arguments, tmp_path / "better", stdin=f"SELECT avg(aeg) FROM t\n\n{WRONG}\nSELECT count(*) FROM t\n"
     )
     answers = [json.loads(line) for line in result.stdout.splitlines()]
-    assert [{row["basis"] for row in answer} for answer in answers] == [set(), {"measured"}, {"checked"}]
+    assert [{row["basis"] for row in answer} for answer in answers] == [set(), {"measured"}, {"measured"}]
     assert result.exit_code == 0
     assert "nearest is age" in result.stderr
-    assert emwem.load(tmp_path / "better").receipt["sessions"][0]["checks"] == 2
+    assert "Up to 2 answers" in result.stderr
+    assert emwem.load(tmp_path / "better").receipt["sessions"][0]["checks"] == 0
     taken = command(*arguments, out, stdin=WRONG)
     assert (taken.exit_code, taken.stdout) == (2, "")

@@ -88,7 +88,7 @@ def test_a_live_session_keeps_them():
     grown = pa.concat_tables([confounded(), confounded().slice(0, ROWS // 10)])
     with emwem.live(release_of(0, 10), grown, epsilon=10, force=True) as session:
         session.ask("SELECT count(*) FROM t WHERE x > 0 AND g = 'a'")
-    assert session._learner.constraints
+    assert any(each.moves for each in session._model.constraints)
     assert (np.abs(errors(session.release().synthetic())) < 3).all()
 
 
@@ -96,8 +96,7 @@ def test_rows_that_a_session_adds_keep_their_bins_and_are_placed_inside_them():
     contents, rng = release_of(0, 10)._contents, np.random.default_rng(0)
     codebook, codes = contents.codebook, contents.rows[:, :3000]
     with emwem.live(release_of(0, 10), confounded(), epsilon=1, force=True) as session:
-        session._learner.rows.codes = np.hstack([session._learner.rows.codes, codes])
-        added = session._synthetic_rows().table[-3000:]
+        added = codebook.typed(session._model._draw(codes, session._rng), 3000)
     assert np.array_equal(codebook.encode(codebook.format(added).combine_chunks().to_batches()[0]), codes)
 
     def blur(rows):

@@ -1,5 +1,6 @@
 """Every way to spend budget, as the audit runs it. A new method joins by a line in `SCENARIOS`."""
 
+import functools
 import io
 import json
 import pickle
@@ -63,6 +64,11 @@ _QUESTIONS = (
     "SELECT ward, count(*) FROM t WHERE age < 35 GROUP BY ward",
     "SELECT count(*) FROM t WHERE no_such_column = 1",
 )
+_MEASURED_QUESTIONS = (
+    "SELECT age // 40 AS band, avg(smoker), count(*) FROM t WHERE ward LIKE '%st' GROUP BY band ORDER BY 3",
+    "SELECT median(age), stddev(age) FROM t",
+)
+_MANY = 10_000
 
 
 @dataclass(frozen=True)
@@ -207,8 +213,9 @@ def _improved_release() -> Release:
     return session.release()
 
 
-def _live(table: Subject, start: Release) -> Published:
-    session = live(start, table.file(), epsilon=EPSILON, delta=DELTA, **table.options())
+def _live(table: Subject, start: Release, questions: int | None = _MANY, sqls: Sequence[str] = _QUESTIONS) -> Published:
+    """Told of many questions, a session checks them all. Otherwise it measures the first, and again when it ends."""
+    session = live(start, table.file(), epsilon=EPSILON, delta=DELTA, questions=questions, **table.options())
 
     def answer(sql: str) -> bytes:
         try:
@@ -217,7 +224,7 @@ def _live(table: Subject, start: Release) -> Published:
             return str(error).encode()
 
     # As analysts ask: the same again at once, in other words, after other questions, and after the end.
-    asked = [*(each for sql in _QUESTIONS for each in (sql, sql, sql.lower())), *_QUESTIONS]
+    asked = [*(each for sql in sqls for each in (sql, sql, sql.lower())), *sqls]
     answers = {f"answer {number + 1}, to {sql!r},": answer(sql) for number, sql in enumerate(asked)}
     session.release()
     answers["the answer after the end"] = answer(_QUESTIONS[0])
@@ -236,7 +243,8 @@ def _attack_live(table: Path) -> list[Ranking]:
     # An answer lists only the groups that the release has rows for.
     public = pa.Table.from_pylist(decoys())
     start = release(public, epsilon=1000, schema=_CANARY_SCHEMA, **_UNIT)
-    rows = live(start, table, epsilon=EPSILON, delta=DELTA).ask("SELECT label, count(*) FROM t GROUP BY label")
+    session = live(start, table, epsilon=EPSILON, delta=DELTA, questions=1)
+    rows = session.ask("SELECT label, count(*) FROM t GROUP BY label")
     highs = {row["label"]: row["high"] for row in rows}
     return [np.array([highs.get(label) or 0 for label in CANARY_LABELS], np.float64)]
 
@@ -300,6 +308,13 @@ SCENARIOS = (
     replace(_release("mwem, delta 0", SMALL_SCHEMA, 0, method="mwem"), is_variant=True),
     _variant(_release("mwem, queries", SMALL_SCHEMA, method="mwem", queries=_QUERIES)),
     Scenario("live session", _live, _attack_live, _outdated_release, random_newcomers=3),
+    _variant(
+        Scenario(
+            "measuring session",
+            functools.partial(_live, questions=None, sqls=_MEASURED_QUESTIONS),
+            prepare=_outdated_release,
+        )
+    ),
     _variant(Scenario("second session", _live, prepare=_improved_release)),
     Scenario("classify", _classify, _attack_classifier, weights="capped"),
     _estimator("estimator", "ward"),

@@ -1,9 +1,9 @@
 """The commands that spend budget or use what it bought: release, sample, ask, classify, predict and budget."""
 
 import contextlib
+import itertools
 import json
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,11 +11,12 @@ import typer
 
 import emwem
 from emwem.cli import options
+from emwem.cli.lines import MAX_AHEAD, Lines
 from emwem.cli.terminal import deliver, printable, progress_bar, say, say_unit, tabulated
 from emwem.errors import RefusedError
 
 if TYPE_CHECKING:
-    from emwem.saving import PaidRun
+    pass
 
 budget = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep count of all that a data set has spent.")
 
@@ -130,21 +131,24 @@ def ask(
     sql: Annotated[
         str | None, typer.Argument(metavar="SQL", help="A query. With --live, by default, each line of stdin.")
     ] = None,
-    live: Annotated[str | None, typer.Option(metavar="FILE", help="Check answers against this private table.")] = None,
+    live: Annotated[str | None, typer.Option(metavar="FILE", help="Measure answers on this private table.")] = None,
     epsilon: Annotated[float | None, typer.Option(help="The privacy loss that --live spends.")] = None,
     delta: options.Delta = 1e-9,
     ledger: options.LedgerFile = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="FOLDER", help="Save the release that --live improved.")
+        Path | None, typer.Option("--out", "-o", metavar="FOLDER", help="Save the release with what --live measured.")
     ] = None,
     encoding: Annotated[str | None, typer.Option(help="Of the --live file, if its schema declares one.")] = None,
+    questions: Annotated[
+        int | None, typer.Option(metavar="N", help="How many will be typed for --live, so that they share its budget.")
+    ] = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Answer a SQL query, with 95% limits. It costs no privacy, unless it is --live."""
     if live is None:
-        if any(option is not None for option in (epsilon, ledger, out, encoding)):
-            raise RefusedError("--epsilon, --ledger, --out and --encoding are for a live session. Add --live FILE.")
+        if any(option is not None for option in (epsilon, ledger, out, encoding, questions)):
+            raise RefusedError("--epsilon, --ledger, --out, --encoding and --questions need --live FILE. Add it.")
         if sql is None:
             raise RefusedError('Give a query, as in: emwem ask out/ "SELECT count(*) FROM t"')
         _show_answer(emwem.load(folder).ask(sql), as_json)
@@ -153,18 +157,23 @@ def ask(
         raise RefusedError("A live session spends privacy. Say how much, with --epsilon.")
 
     from emwem.saving import paid_run
-    from emwem.sessions.session import live_into
+    from emwem.sessions.session import count_questions, live_into
 
     release = emwem.load(folder)
-    if sql is not None:
-        release.ask(sql)  # A session for one mistyped query would be wasted.
+    typed = Lines(sys.stdin.buffer if sql is None else None)
+    ahead = [sql] if sql is not None else typed.ahead
+    if typed.are_all_ahead:
+        found = count_questions(release, ahead)  # A session for mistyped queries alone would be wasted.
+        questions = found if questions is None else questions
+    elif questions is None and len(ahead) > MAX_AHEAD:
+        questions = len(ahead)
     settings = {"epsilon": epsilon, "delta": delta, "ledger": ledger, "encoding": encoding, "force": force}
     with (
         paid_run(out, is_folder=True, epsilon=epsilon, delta=delta) as run,
-        live_into(run, release, live, **settings) as session,
+        live_into(run, release, live, questions=questions, **settings) as session,
     ):
-        say(f"Spent epsilon {epsilon:g} and delta {delta:g}. Up to {session.updates_left} answers can be corrected.")
-        for query in _queries(run) if sql is None else [sql]:
+        say(f"Spent epsilon {epsilon:g} and delta {delta:g}. Up to {session.updates_left} answers can be measured.")
+        for query in itertools.chain(ahead, typed.rest(run.interruptible)):
             try:
                 _show_answer(session.ask(query), as_json)
             except RefusedError as error:
@@ -172,18 +181,8 @@ def ask(
                 if as_json:
                     deliver("[]")  # Keeps answers in step with questions.
     if out is not None:
-        say(f"Wrote the improved release to {out}")
-
-
-def _queries(run: "PaidRun") -> Iterator[str]:
-    """The lines of standard input. Only the wait for one can be interrupted, so the model is never half updated."""
-    while True:
-        with run.interruptible():
-            line = sys.stdin.buffer.readline()
-        if not line:
-            return
-        if query := line.decode("utf-8-sig", "replace").strip():
-            yield query
+        learned = f"what it measured of {session._learned} queries" if session._learned else "only its receipt to show"
+        say(f"Wrote the release to {out}, with {learned}.")
 
 
 def _show_answer(rows: list[dict[str, Any]], as_json: bool) -> None:

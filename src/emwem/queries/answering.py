@@ -20,7 +20,7 @@ from emwem.queries.results import Results, as_shown
 from emwem.queries.sums import CertifiedSums, SumLimits
 from emwem.queries.tallies import Tally, TallyLimits
 from emwem.queries.typical import Typical
-from emwem.sql import Statement
+from emwem.sql import Condition, Query, Statement, tree
 from emwem.sql.statement import Aggregate, Output
 
 Answer = list[dict[str, Any]]
@@ -29,6 +29,7 @@ LimitsFor = Callable[[Question, Groups, Floats, int], Limits]
 TypicalFor = Callable[[Aggregate, Groups], Floats]
 
 _FIELDS = ("aggregate", "estimate", "low", "high", "typical", "basis", "pooled")
+_NEARLY_SURE_PARTS = 50
 _MAX_SLICES = 500
 """Each combination of groups that are not plain columns takes a few milliseconds to bound."""
 
@@ -60,8 +61,29 @@ class Answerer:
     def limits(self, question: Question, groups: Groups, estimates: Floats, parts: int = 1) -> Limits:
         """The narrowest limits for each of `groups`, or NaN. Each fails at most once in 20 times `parts`."""
         found, weights = self._unnamed(question, groups, estimates, parts), self._even_weights(groups)
-        named = self.tallies.limits(question, groups, weights, estimates, parts)
-        return found if named is None else named.or_far_narrower(found)
+        named = self.tallies.limits(question, groups, weights, estimates, parts, self._pooled_rows(question))
+        if named is None:
+            return found
+        # A live session measures later than the release did, and the table may have changed since.
+        agree = (found.low <= named.high) & (named.low <= found.high) | np.isnan(named.low)
+        return named.or_far_narrower(found._replace(low=np.where(agree, found.low, np.nan)))
+
+    def _pooled_rows(self, question: Question) -> float:
+        """An upper limit, which hardly ever fails, on the rows whose unpublished labels might change the answer."""
+        query, doubts = question.query, {}
+        for item in filter(None, (query.where, query.value, *query.groups)):
+            doubts |= {
+                (each.column, each.doubtful): None for each in tree.walk(item.root) if type(each) is tree.Recoded
+            }
+        rows = 0.0
+        for column, labels in doubts:
+            if labels[:-1]:
+                pooled = Query("count", None, (), Condition(tree.HasLabel(column, labels[:-1]), ""))
+                limits = self._on_codes(Question(pooled, question.codebook), np.zeros(1), _NEARLY_SURE_PARTS)
+                rows += self._total if limits is None else float(limits.high[0])
+            elif (own := question.codebook.modelled[column.name]).pooled_code is None:
+                rows += own.hidden
+        return rows
 
     def typical(self, aggregate: Aggregate, groups: Groups) -> Floats:
         """For each group, the error that 95% of like answers stay within, or NaN."""

@@ -87,14 +87,21 @@ class TallyLimits:
         self._tallies, self._codebook, self._laplace = tuple(tallies), codebook, laplace
 
     def including(self, more: Sequence[Tally]) -> "TallyLimits":
-        return TallyLimits((*self._tallies, *more), self._codebook, self._laplace)
+        both = TallyLimits((*self._tallies, *more), self._codebook, self._laplace)
+        both._questions = self._questions + TallyLimits(more, self._codebook, self._laplace)._questions
+        return both
 
     @functools.cached_property
     def _questions(self) -> list[tuple[Tally, Question, Floats]]:
         return [(each, each.question(self._codebook), each.rows()) for each in self._tallies]
 
-    def limits(self, question: Question, groups: Groups, weights: Floats, means: Floats, parts: int) -> Limits | None:
-        """From all the tallies that cover each group, weighed by their precision. NaN where none does."""
+    def limits(
+        self, question: Question, groups: Groups, weights: Floats, means: Floats, parts: int, pooled: float = 0
+    ) -> Limits | None:
+        """From all the tallies that cover each group, weighed by their precision. NaN where none does.
+
+        Up to `pooled` rows were measured by their pooled label, and may truly belong elsewhere or have another value.
+        """
         if not self._tallies or question.rowwise is None:
             return None
         # A total over several of the answer's groups is bounded once.
@@ -117,15 +124,17 @@ class TallyLimits:
             sums, variances = np.moveaxis(np.array([each.excess(centres, side) for each in evidence]), 1, 0)
             return (shares * sums).sum(axis=0), sigmas * np.sqrt((shares**2 * variances).sum(axis=0))
 
+        ends = min(each.ends[-1] for each in evidence), max(each.ends[1] for each in evidence)
+
         def excess(centres: Floats, side: int) -> Floats:
-            return np.asarray(np.add(*bound(centres, side)))
+            misplaced = pooled * (np.maximum(ends[1], centres) - np.minimum(ends[0], centres))
+            return np.asarray(np.add(*bound(centres, side)) + misplaced)
 
         margin = bound(centres, 1)[1]
         if question.query.aggregate == "count":
             # Where noise has made a count negative, the cut interval must not look precise.
             low, high = np.maximum(-excess(centres, -1), 0), np.maximum(excess(centres, 1), margin / 2)
         else:
-            ends = min(each.ends[-1] for each in evidence), max(each.ends[1] for each in evidence)
             low, high = limits_of(excess, question, ends, means)
         low, high = np.where(covered, [low, high], np.nan)
         return Limits(low[again], high[again], np.where(covered, 2 * margin, np.inf)[again], covered[again])

@@ -74,7 +74,7 @@ class Constraint:
 
 
 def _spreads(question: Question, rows: SyntheticRows, weights: Floats, known: Answerer) -> Floats:
-    """For each cell, the standard error of the rows' answer. It is infinite if unknown, and NaN where they have none."""
+    """The standard error of the rows' answer in each cell: infinite if unknown, and NaN where they have none."""
     assert question.rowwise is not None
     query, spreads = question.query, np.full(question.rowwise.size + 1, np.nan)
     if len(groups := rows.grouped(question.condition, query.groups)):

@@ -36,7 +36,7 @@ _PROPOSED_ROWS, _MAX_NEW_ROWS = 30_000, 500
 """How many rows are tried for such cells, and how many each may keep. More reach rarer cells, and cost time."""
 _MAX_TERM_COLUMNS = 4
 _WEAK_LOG_FACTOR = 0.1
-"""A constraint on more columns, which changes no weight by more, is left out of the model, so that it keeps its terms."""
+"""A constraint on more columns is left out of the model if it changes no weight by more, so the terms are kept."""
 _DRAWN_VALUES = 20_000
 """About so many values are drawn from a term's bins, to find each cell's mean factor."""
 

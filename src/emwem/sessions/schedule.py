@@ -7,7 +7,7 @@ from typing import Self
 
 # These values are empirical, not derived. Each comment says what its value trades off.
 MAX_MEASURED = 200
-"""Measuring is more accurate than checking up to about 2,000 questions, but each takes a pass, and slows later answers."""
+"""Measuring beats checking up to about 2,000 questions, but each takes a pass, and slows the later answers."""
 _TIERS = ((8, Fraction(1, 2)), (24, Fraction(1, 5)))
 """So many questions share so much, when nothing is known of their number. The rest is for checks."""
 _MIN_UPDATES, _MAX_UPDATES = 3, 200

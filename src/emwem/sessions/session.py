@@ -154,7 +154,8 @@ class Session:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._close()
+        with self._turn:
+            self._close()
 
     @property
     def updates_left(self) -> int:
@@ -175,7 +176,6 @@ class Session:
         """End the session, and give the release with all that it measured and a receipt for both."""
         with self._turn, after_spending(*self._price, lambda: True):
             if self._final is None:
-                self._measure_again()
                 self._close()
                 self._final = Release(self._contents(), self._release._as_frame)
             return self._final
@@ -187,12 +187,13 @@ class Session:
         return len({self._measured[_key(each.question)].sql for each in constraints})
 
     def _close(self) -> None:
-        if self._is_open and not self._learned:
-            reason = (
-                "Its measurements were noisier than the release's own" if self._measured else "It measured no answer"
-            )
-            log.warning("The session learned nothing. %s, so the release is no better for it.", reason)
+        if not self._is_open:
+            return
         self._is_open = False
+        self._measure_again()
+        if not self._learned:
+            reason = "Its noise was above the release's own" if self._measured else "It measured no answer"
+            log.warning("The session learned nothing. %s, so the release is no better for it.", reason)
 
     def _examine(self, sql: str, questions: Sequence[Question]) -> None:
         """Measure or check the questions that are new, as far as the budget goes."""
@@ -296,8 +297,6 @@ def live_into(run: PaidRun, release: Release, data: Any, **options: Any) -> Iter
             pass  # The reader has seen enough, or the steward has.
         except Exception as error:
             failure = error
-        if run.output is not None or failure is not None:
-            session.release()  # Before the session closes, as the last of its budget may teach it something.
     if run.output is not None or failure is not None:
         final = session.release()
         with run.saving(Rescue.of(final)):

@@ -69,7 +69,7 @@ class Recoded:
     labels: tuple[str, ...]
     values: tuple[int, ...]
     doubtful: tuple[str, ...]
-    """Labels that stand for unpublished ones, whose rows may truly have any value."""
+    """Labels that stand for unpublished ones, whose rows may truly have any value. UNKNOWN_LABEL is last."""
 
 
 Expression: TypeAlias = Column | Constant | Call | Case | Recoded
