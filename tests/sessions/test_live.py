@@ -157,7 +157,7 @@ def test_input_without_a_question_to_measure_spends_nothing(tmp_path, piped):
 def test_a_pipe_is_read_ahead_only_as_far_as_it_is_written(monkeypatch, ends):
     monkeypatch.setattr(lines, "_QUIET_SECONDS", 0.01)
     reading, writing = os.pipe()
-    with open(reading, "rb") as source, open(writing, "wb", buffering=0) as sink:
+    with os.fdopen(reading, "rb") as source, os.fdopen(writing, "wb", buffering=0) as sink:
         sink.write(b"one\r\n\ntwo\nthr")
         if ends:
             sink.close()

@@ -181,8 +181,7 @@ def ask(
                 if as_json:
                     deliver("[]")  # Keeps answers in step with questions.
     if out is not None:
-        learned = f"what it measured of {session._learned} queries" if session._learned else "only its receipt to show"
-        say(f"Wrote the release to {out}, with {learned}.")
+        say(f"Wrote the release, with the session's measurements and receipt, to {out}")
 
 
 def _show_answer(rows: list[dict[str, Any]], as_json: bool) -> None:

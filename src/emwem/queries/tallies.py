@@ -88,7 +88,7 @@ class TallyLimits:
 
     def including(self, more: Sequence[Tally]) -> "TallyLimits":
         both = TallyLimits((*self._tallies, *more), self._codebook, self._laplace)
-        both._questions = self._questions + TallyLimits(more, self._codebook, self._laplace)._questions
+        both._questions = self._questions + [(each, each.question(self._codebook), each.rows()) for each in more]
         return both
 
     @functools.cached_property
