@@ -14,6 +14,7 @@ from emwem.coding.text import Floats
 
 class NoisyHessian(NamedTuple):
     at: Floats
+    width: float
     value: Floats
     spread: Floats
     """The noise in a' value b has the variance ((a' spread a) (b' spread b) + (a' spread b) ** 2) / 2."""

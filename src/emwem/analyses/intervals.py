@@ -57,6 +57,8 @@ def intervals(newton: Newton) -> Intervals:
     noise, doubts = errors(weights, estimate)
     # If the two ends disagree by more than all this explains, something else is wrong.
     doubts += np.maximum((terms @ (ends[1] - ends[0])) ** 2 - tuning.AGREEING_SIGMAS**2 * (first + last), 0)
+    # Where the Hessian may be flatter than it was taken to be, the last step may have stopped short.
+    doubts += ((cautious - plain) @ scores[-1].value) ** 2
     if pilot.clock is not None:
         doubts += (tuning.PIECES_BIAS * terms @ estimate) ** 2 + newton.gap_to_cox**2
 

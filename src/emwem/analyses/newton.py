@@ -98,7 +98,8 @@ class Newton:
             self.meat, self.meat_spread = matrix(noisy.meat, radius**2)
         # The pilot's rows say nothing of how a person's are clipped together.
         lost = pilot.lost(at, own.widths, width) if self._max_rows == 1 else np.zeros_like(back)
-        self._hessians.append(NoisyHessian(at, *matrix(noisy.hessian, width), lost))
+        self._hessians = [each for each in self._hessians if each.width * tuning.MAX_WIDENING > width]
+        self._hessians.append(NoisyHessian(at, width, *matrix(noisy.hessian, width), lost))
         self.curvature = Curvature.of(self._hessians, pilot)
 
         score, sigma = noisy.score.values * (radius / SCORE_UNITS), noisy.score.sigma * radius / SCORE_UNITS

@@ -83,6 +83,8 @@ MIN_LEAN, LEAN_GROWTH = 0.2, 1.0
 # The Hessian. Sizes are in sigmas of its diagonal.
 DRIFT = 0.25
 """How wrong the pilot may be about a change from one step to the next."""
+MAX_WIDENING = 3
+"""A measurement that was clipped much harder than the latest is dropped: it has less noise, but misses far rows."""
 SPIKE_MARGIN = 1.0
 """The largest eigenvalue of noise alone seldom passes its edge by more."""
 MIN_TRUST = 0.3

@@ -38,7 +38,7 @@ PRODUCT_UNITS = DIAGONAL * ROOT_UNITS**2
 """With these, the sums of two billion people do not overflow."""
 EDGES = 2.0 ** np.arange(-9, 7)
 """Of the histograms' cells: multiples of the score's radius, or of the square of the Hessian's."""
-_MAX_WIDTH = 16
+_MAX_WIDTH = 5
 """A person who passes the Hessian's clip by more than this weighs less in the score too, or steps would overshoot."""
 _MAX_EXPONENT = 50.0
 _MIN_RADIUS = 1e-100
