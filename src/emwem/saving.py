@@ -18,6 +18,7 @@ from types import FrameType
 from typing import Literal, Self
 
 from emwem._checks import user_path
+from emwem.analyses import exchange
 from emwem.coding import equations
 from emwem.curator import coded
 from emwem.curator.spending import Watch, after_spending, cause_of, watch
@@ -31,7 +32,7 @@ _HANG_UP = getattr(signal, "SIGHUP", None)
 
 
 @functools.cache
-def load_kernels(*, model: bool = True, regressions: bool = False) -> None:
+def load_kernels(*, model: bool = True, regressions: bool = False, tables: bool = False) -> None:
     """Compile or load the kernels before the debit, while a failure or Ctrl-C still costs nothing."""
     try:
         coded.load_kernels()
@@ -39,6 +40,8 @@ def load_kernels(*, model: bool = True, regressions: bool = False) -> None:
             pool.load_kernels()
         if regressions:
             equations.load_kernels()
+        if tables:
+            exchange.load_kernels()
     except Exception as error:
         raise RefusedError(f"The kernels do not run on this machine. Install Numba again. It said: {error}") from error
 

@@ -12,6 +12,7 @@ from typing import Self
 from emwem._checks import user_path
 from emwem.analyses.design import check_formula
 from emwem.analyses.formula import Formula
+from emwem.analyses.tables import check_query
 from emwem.errors import RefusedError
 from emwem.schema import Schema
 
@@ -60,6 +61,8 @@ class Named:
 
     def check(self, schema: Schema) -> None:
         """Refuse an analysis that the header and the schema show to be of no use."""
+        for query in self.queries:
+            check_query(query, schema)
         for formula in self.formulas:
             check_formula(formula, schema)
 

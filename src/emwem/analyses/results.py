@@ -85,4 +85,9 @@ class Results(Frozen):
     queries: tuple[str, ...] = ()
     """The named queries that were measured."""
     tallies: tuple[Tally, ...] = ()
-    """Those of their questions that are not plain marginals, and any of live sessions."""
+    """Those of their questions that were measured on values, and any of live sessions."""
+
+    @property
+    def unfitted(self) -> tuple[Tally, ...]:
+        """The tallies that rows from the model do not follow by themselves."""
+        return tuple(each for each in self.tallies if not each.is_fitted)

@@ -16,6 +16,7 @@ from emwem.notes import announce
 from emwem.privacy import Budget, checked_delta, checked_epsilon
 from emwem.releases import Contents, Release
 from emwem.releases.contents import MAX_SYNTHETIC_ROWS
+from emwem.releases.folder import check_room_for_answers
 from emwem.releases.frames import frame_maker
 from emwem.releases.receipt import Account, Receipt, noted, rounds_of
 from emwem.releases.writers import checked_format
@@ -98,7 +99,7 @@ def release(
         set_aside = named.share + BOUNDS_SHARE
     needed = label_thresholds(private.schema, budget, private.unit, discovery_share(private.schema, set_aside))
     private.preflight(force, needed, rows, advice)
-    load_kernels(regressions=bool(named.formulas))
+    load_kernels(regressions=bool(named.formulas), tables=bool(named.queries))
 
     with spending(
         budget, exact_epsilon, exact_delta, ledger, "release", private.unit.column, len(declared.columns)
@@ -154,6 +155,8 @@ def release(
 def release_into(run: PaidRun, file_format: str, data: Any, **options: Any) -> Release:
     assert run.output is not None
     checked_format(file_format)
+    if options.get("analyses"):
+        check_room_for_answers(run.output)
     made = release(data, **options)
     with run.saving(Rescue.of(made)):
         forgiving(options["progress"])("Writing", 0.97)

@@ -1,7 +1,7 @@
 """The curator of a table whose rows have been turned into codes."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -112,6 +112,14 @@ class CodedCurator:
                 return self._mechanisms.rescaled(what, self._table, self.domain, marginal, rho, norm, self._rows)
         noisy, step = self._mechanisms.add_noise(what, Purpose.MEASUREMENT, self._counts.of(marginal), rho)
         return Measurement(marginal, noisy.astype(np.float64), np.asarray(step.sigma**2))
+
+    def measure_named(self, rhos: Mapping[Marginal, Fraction]) -> tuple[Measurement, ...]:
+        """Marginals that the steward named, as `measure` gives them without norms, from one pass."""
+        found = []
+        for (marginal, rho), counts in zip(rhos.items(), self._table.count(list(rhos)) if rhos else (), strict=True):
+            noisy, step = self._mechanisms.add_noise(measuring(self.domain, marginal), Purpose.ANALYSIS, counts, rho)
+            found.append(Measurement(marginal, noisy.astype(np.float64), np.asarray(step.sigma**2)))
+        return tuple(found)
 
     def errors(
         self, synthetic: Codes, total: float, marginals: Sequence[Marginal], share: Budget, bands: Bands | None = None

@@ -36,6 +36,8 @@ class Tally(Frozen):
     beyond: tuple[Whole, ...] = ()
     """Empty if nothing can have been clipped."""
     beyond_sigma: Amount = 0.0
+    is_fitted: bool = False
+    """Whether the model was fitted to it."""
 
     def question(self, codebook: Codebook) -> Question:
         try:

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from emwem._checks import whole_number
-from emwem.analyses.agreement import Sieve, fresh_rows, joined, size_of, taken
+from emwem.analyses.agreement import Draw, Sieve, fresh_rows, joined, size_of, taken
+from emwem.analyses.exchange import Tilt
 from emwem.analyses.results import Results
 from emwem.coding.text import Integers
 from emwem.marginals import Codes, Measurement
@@ -48,11 +49,14 @@ class Contents:
         return None if self.transport is None else Mover(self.transport, self.codebook, self.model.pool)
 
     @functools.cached_property
-    def sieve(self) -> Sieve | None:
-        if not self.analyses.targets:
-            return None
-        draw = functools.partial(fresh_rows, self.codebook, self.model.pool, self.mover)
-        return Sieve(self.codebook, self.analyses.targets, draw)
+    def sieve(self) -> Sieve | Tilt | None:
+        targets, tallies = self.analyses.targets, self.analyses.unfitted
+        sieve = Sieve(self.codebook, targets, self.draw) if targets else None
+        return Tilt(self.codebook, tallies, self.model.total, self.draw, sieve) if tallies else sieve
+
+    @property
+    def draw(self) -> Draw:
+        return functools.partial(fresh_rows, self.codebook, self.model.pool, self.mover)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +68,7 @@ class Sample:
     size: int
     entropy: tuple[int, int]
     mover: Mover | None
-    sieve: Sieve | None
+    sieve: Sieve | Tilt | None
     first_rows: Codes | None = None
     first_units: Integers | None = None
 

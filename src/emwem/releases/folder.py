@@ -18,6 +18,8 @@ RECEIPT = "receipt.json"
 REPORT = "report.html"
 TABLES = "synthetic"
 """The folder of linked tables."""
+ANSWERS = "tables"
+"""The folder of the named queries' answers."""
 _NAMES = (MODEL, RECEIPT, REPORT, TABLES, "synthetic.csv", "synthetic.parquet")
 
 _TRIAL_BYTES = 2**16
@@ -55,6 +57,11 @@ def _check_vacant(path: Path, is_folder: bool) -> None:
         raise RefusedError(f"{path} exists already. It may have cost budget, so choose another name.")
     elif path.name.lower() in _NAMES and os.path.lexists(path.parent / MODEL):
         raise RefusedError(f"{path} belongs to a release, which is never written over. Choose another name.")
+
+
+def check_room_for_answers(folder: Path) -> None:
+    if os.path.lexists(folder / ANSWERS):
+        raise RefusedError(f"{folder / ANSWERS} exists already, and named tables go there. Choose another folder.")
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -101,8 +108,8 @@ def write_folder(folder: Path, files: Mapping[str, Writer]) -> None:
         except BaseException:
             for name in taken:
                 (folder / name).unlink(missing_ok=True)
-            with contextlib.suppress(OSError):
-                (folder / TABLES).rmdir()
+            for inner in (TABLES, ANSWERS):
+                _remove_if_empty(folder / inner)
             raise
 
 
@@ -114,8 +121,11 @@ def write_file(path: Path, write: Writer) -> None:
                 write(file)
             return
         target = path.resolve()
+        is_answer = (
+            target.parent.name.lower() == ANSWERS and target.exists() and (target.parent.parent / MODEL).exists()
+        )
         owned = target.parent if target.parent.name.lower() == TABLES else target
-        if any(each.name.lower() in _NAMES and (each.parent / MODEL).exists() for each in (target, owned)):
+        if is_answer or any(each.name.lower() in _NAMES and (each.parent / MODEL).exists() for each in (target, owned)):
             raise RefusedError(f"{path} belongs to a release, which is never written over. Choose another name.")
         if target.is_dir():
             raise RefusedError(f"{path} is a folder. Give the name of a file.")

@@ -12,6 +12,8 @@ import numpy as np
 from emwem._checks import user_path
 from emwem.analyses import curves
 from emwem.analyses.answering import Coefficients, coefficients, design_of
+from emwem.analyses.exchange import Table, exchanged
+from emwem.analyses.tables import tables_of
 from emwem.errors import RefusedError
 from emwem.queries import Answer, Answerer
 from emwem.queries.estimates import SyntheticRows
@@ -20,7 +22,7 @@ from emwem.releases import folder as folders
 from emwem.releases.conditions import sample_where
 from emwem.releases.contents import Contents, Sample
 from emwem.releases.model_file import read_model, write_model
-from emwem.releases.writers import checked_format, write_rows
+from emwem.releases.writers import checked_format, table_files, write_rows
 
 StrPath = str | os.PathLike[str]
 _OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".tsv", ".json", ".gz", ".zip")
@@ -79,9 +81,11 @@ class Release:
         # A table that was asked to be short is a poor sample of the model.
         codes = stored if stored.shape[1] >= min(total, pool.shape[1]) else pool
         units = contents.units if codes is stored else None
-        if codes is pool and contents.mover is not None:
-            rng = np.random.default_rng(0)
-            moved = contents.mover.shuffle(codebook.draw(pool, rng), rng)
+        if codes is pool and (contents.mover is not None or contents.analyses.unfitted):
+            moved = codebook.draw(pool, rng := np.random.default_rng(0))
+            moved = moved if contents.mover is None else contents.mover.shuffle(moved, rng)
+            if tables := [Table.of(each, codebook) for each in contents.analyses.unfitted]:
+                moved, _ = exchanged(codebook, tables, moved, total, contents.draw, rng)
             codes, units = codebook.codes_of(moved), codebook.units_of(moved)
         table = replace(Sample.published(contents), size=codes.shape[1], first_rows=codes, first_units=units).table()
         laplace = any(step.mechanism == "laplace" for step in contents.receipt.steps)
@@ -122,6 +126,8 @@ class Release:
             folders.REPORT: lambda file: file.write(report_html(contents).encode()),
             f"synthetic.{checked_format(format)}": lambda file: write_rows(file, rows, contents.codebook, format),
         }
+        if queries := contents.analyses.queries:
+            files |= table_files(queries, tables_of(queries, self._answerer))
         folders.write_folder(user_path(folder), files)
 
     def _write_model(self, file: BinaryIO) -> None:

@@ -1,8 +1,10 @@
 """Writes synthetic rows as CSV or Parquet."""
 
+import functools
 import itertools
-from collections.abc import Iterable
-from typing import BinaryIO
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,7 @@ import pyarrow.compute as pc
 
 from emwem.coding.text import defused, scalar, strings
 from emwem.errors import RefusedError
+from emwem.releases.folder import ANSWERS, Writer
 from emwem.schema import Codebook
 
 FORMATS = ("csv", "parquet")
@@ -40,6 +43,21 @@ def write_text_rows(file: BinaryIO, names: Iterable[str], chunks: Iterable[list[
     _write_lines(file, [defused(strings([name])) for name in names])
     for columns in chunks:
         _write_lines(file, columns)
+
+
+def table_files(queries: Sequence[str], tables: Iterable[tuple[list[str], list[list[Any]]]]) -> dict[str, Writer]:
+    """The answers to named queries, numbered in their order, and an index of them."""
+    names = [f"{number:0{len(str(len(queries)))}}.csv" for number in range(1, len(queries) + 1)]
+    index = ["file", "query"], [list(each) for each in zip(names, queries, strict=True)]
+    named = zip(["index.csv", *names], [index, *tables], strict=True)
+    return {f"{ANSWERS}/{name}": functools.partial(_write_table, *table) for name, table in named}
+
+
+def _write_table(header: list[str], rows: list[list[Any]], file: BinaryIO) -> None:
+    def text(value: Any) -> str:
+        return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+    write_text_rows(file, header, [[defused(strings([text(row[at]) for row in rows])) for at in range(len(header))]])
 
 
 def _write_lines(file: BinaryIO, columns: list[pa.Array]) -> None:

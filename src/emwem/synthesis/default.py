@@ -85,6 +85,12 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
             text = "The public table's relationships did not match the noisy counts, so it was not used."
             notes.append(Note(NoteKind.PUBLIC_TABLE, text))
         history += [update(pool, probe) for probe in probes]
+    for measurement in sorted(task.given, key=lambda each: each.counts.size):
+        history.append(update(pool, measurement))
+        if pool.effective_share_since_fit < tuning.REFIT_BELOW_SHARE:
+            _refit(pool)
+    if task.given:
+        _refit(pool, relink=True)
     if kept:
         history += [update(pool, curator.measure(marginal, parts * schedule.keeping)) for marginal in kept]
         pool.fit(tuning.FIT_STEPS)
@@ -239,7 +245,8 @@ def _rounded_marginals(task: Task, rows: int) -> tuple[Layout, list[float]]:
     workload, domain = task.workload, task.workload.domain
     columns, limit = len(domain), _MAX_ROUNDING_LOOKUPS // (3 * max(rows, 50_000))
     pairs = list(combinations(range(columns), 2))
-    wider = [*workload.keep, *(pairs[k] for k in task.rng.permutation(len(pairs))[:limit])]
+    kept = [*workload.keep, *(each.columns for each in task.given)]
+    wider = [*kept, *(pairs[k] for k in task.rng.permutation(len(pairs))[:limit])]
     if columns > 2 and limit > len(pairs):
         wider += sorted(workload.marginals(limit - len(pairs), task.rng), key=domain.cells)
     marginals: dict[Marginal, None] = dict.fromkeys((column,) for column in range(columns))
@@ -249,8 +256,7 @@ def _rounded_marginals(task: Task, rows: int) -> tuple[Layout, list[float]]:
             marginals[marginal] = None
             room -= cells
     weights = [
-        tuning.rounding_weight(len(marginal), columns)
-        + (tuning.KEPT_ROUNDING_WEIGHT if marginal in workload.keep else 0)
+        tuning.rounding_weight(len(marginal), columns) + (tuning.KEPT_ROUNDING_WEIGHT if marginal in kept else 0)
         for marginal in marginals
     ]
     return Layout.of(domain, list(marginals)), weights

@@ -28,8 +28,9 @@ from emwem.schema import Codebook, ColumnSpec, Schema
 from emwem.synthesis import default, dualquery, mwem, tuning
 from emwem.synthesis.classic import QueryFunction, QueryLike, checked_queries, tabulate
 from emwem.synthesis.moments import rho_for_moments, scored_columns, with_moments
-from emwem.synthesis.named import split, with_formulas, with_queries
+from emwem.synthesis.named import split, with_formulas
 from emwem.synthesis.sums import rho_for_sums, with_certified_sums
+from emwem.synthesis.tables import Tables
 from emwem.synthesis.task import Outcome, Progress, Steering, Task
 
 DEFAULT = "pool"
@@ -179,7 +180,9 @@ def synthesize(
     coded = curator.encoded(found.codebook.encoding)
     for_rounds = coded.by_norm(found.rows)
     ordered = len(scored_columns(found.codebook)) if method.name == DEFAULT else 0
-    for_queries, for_formulas = split(named, curator.budget.rho * named.share)
+    # A person who is cut to a norm counts for less in the model than in a named table.
+    tables = Tables.of(named.queries, found.codebook, fits_marginals=for_rounds is coded)
+    for_queries, for_formulas = split(replace(named, queries=tables.texts), curator.budget.rho * named.share)
     rho = curator.rho_beside(reserve) - for_queries - for_formulas
     # Named analyses take their share from the moments and the rounds alike.
     part = rho / curator.rho_beside(reserve)
@@ -188,14 +191,17 @@ def synthesize(
     rho -= for_moments + for_sums
     workload = steering.keeping_ranges(found.codebook).workload(domain)
     task = Task(found, workload, rho, rows, rng, progress, method.queries, public, curator.unit.sensitivity())
+    fitted = tables.measure_marginals(curator, coded, found.codebook, for_queries)
+    task = replace(task, given=fitted.measurements)
     outcome = METHODS[method.name](for_rounds, task)
     if for_moments:
         progress("Matching moments", 0.92)
         outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)
     if named:
         progress("Measuring the analyses", 0.93)
-        outcome = with_queries(curator, found.codebook, named, outcome, for_queries, rng)
+        outcome = tables.measure_others(curator, found.codebook, outcome, fitted, for_queries, rng)
         outcome = with_formulas(curator, found.codebook, named, outcome, for_formulas, rng)
+        outcome = tables.agreeing(found.codebook, outcome, fitted, rng)
     outcome = replace(outcome, rows=blanked(found.codebook.modelled, outcome.rows))
     progress("Certifying", 0.95)
     columns = found.codebook.encoding.modelled

@@ -29,13 +29,7 @@ def split(named: Named, rho: Fraction) -> tuple[Fraction, Fraction]:
     """The parts of `rho` for all the queries, and for all the formulas."""
     weight = _QUERIES_PER_FORMULA * len(named.formulas)
     for_formulas = rho * Fraction(weight, max(1, weight + len(named.queries)))
-    return rho - for_formulas, for_formulas
-
-
-def with_queries(
-    curator: Curator, codebook: Codebook, named: Named, outcome: Outcome, rho: Fraction, rng: np.random.Generator
-) -> Outcome:
-    return outcome
+    return (rho - for_formulas) * bool(named.queries), for_formulas
 
 
 def with_formulas(

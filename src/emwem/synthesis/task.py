@@ -46,6 +46,8 @@ class Task:
     """A public table for the default method to start from."""
     max_rows: int = 1
     """The most rows that one person brings."""
+    given: tuple[Measurement, ...] = ()
+    """Named tables, measured already, which the default method fits before its rounds."""
 
     def rows_to_keep(self, total: float) -> int:
         return min(MAX_ROWS_KEPT, round(total) if self.rows is None else self.rows)

@@ -276,6 +276,18 @@ UNLIKE_SIGMAS = 1.5
 REST_DOUBT = 0.3
 """The relative error that limits allow for, where the rest's counts in several columns are estimated."""
 
+# Named queries (tables.py)
+
+
+def table_weight(cells: int, is_count: bool) -> Fraction:
+    """A named question's part of the budget, beside the others'.
+
+    Equal parts would give every cell the same noise, and a power of 2/3 the least error in all, at the expense of the
+    small tables, which are read most. A sum has two entries for each cell.
+    """
+    return Fraction(round(100 * min(cells, 2_000) ** (1 / 3)) * (1 if is_count else 2))
+
+
 # Limits on sums that nobody named (sums.py)
 
 SUMS_SHARE, SUMS_SHARE_BY_LABEL, WORST_SUM_SHARE = Fraction(2, 100), Fraction(5, 100), Fraction(1, 4)
