@@ -15,7 +15,7 @@ from emwem.queries.tallies import Tally
 from emwem.queries.windows import Window
 from emwem.sql.names import shortened
 
-_BEYOND_SHARE = Fraction(1, 10)
+_BEYOND_SHARE = Fraction(1, 16)
 """Of a sum's budget, for counting the rows that are clipped. It only has to show a group that was badly misjudged."""
 _MIN_ROWS, _MIN_SIGMAS = 200, 20
 """Where fewer synthetic rows meet the condition, the whole table's values set the window."""

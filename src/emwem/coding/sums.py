@@ -21,8 +21,8 @@ from emwem.coding.rowwise import RowQuery, exact
 from emwem.coding.text import Floats, Integers, to_numpy
 
 LEVELS = 2**14
-MAX_END = 1e300
-"""Keeps the distance between two ends finite."""
+MAX_END = 1e100
+"""Keeps sums and squares finite."""
 
 
 def levels_of(values: Floats, low: float, high: float) -> Integers:

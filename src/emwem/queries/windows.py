@@ -1,9 +1,11 @@
 """The ends to which values are clipped before they are summed, and the allowance for what that hides.
 
 The ends come from synthetic rows, so discovery has paid for them. No private method can see a few rows far out. So the
-allowance rests on one assumption: the real tail is not much heavier than the one that discovery fitted.
+allowance rests on one assumption: the real tail goes on no more heavily than a Pareto tail that is fitted, with a
+margin, to the part that discovery saw.
 """
 
+import math
 from typing import Annotated, Self
 
 import numpy as np
@@ -17,16 +19,15 @@ from emwem.queries.estimates import Aggregated
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
-_CLIPPED_SIGMAS, _MAX_CLIPPED_SHARE = 5.0, 0.05
+_CLIPPED_SIGMAS, _MIN_CLIPPED, _MAX_CLIPPED_SHARE = 5.0, 20, 0.03
 """The rows beyond each end. Fewer add noise, and more add to the allowance. It balances the two."""
 _HEAP_REACH = 0.25
 """Where rows pile up at an undeclared end, they may have been clamped there. It moves out by this part of the range."""
-_TAIL_FACTOR, _HEAVY_TAIL_FACTOR = 1.4, 2.0
-"""Times the synthetic rows' excess. The second is for each unit of mean excess over the end's distance from the middle,
-as the sum of a heavy tail lies in its last few rows."""
+_SHAPE_MARGIN, _SHAPES = 0.15, (0.45, 0.85)
+"""What is added to a tail's estimated shape, which is 1 over its Pareto index; and the range that it is kept in."""
 _UNSEEN_SIGMAS = 0.2
 """Rows that are taken to lie a whole range beyond each undeclared end."""
-_ELSEWHERE = 0.7
+_ELSEWHERE = 0.5
 """Times the root of a group's share of the rows: the part of the tail that it may hold beyond its own."""
 
 
@@ -34,7 +35,7 @@ class Tail(Frozen):
     excess: Amount = 0.0
     """How far the synthetic values lie beyond the end, in all, scaled to the real table."""
     allowance: Amount = 0.0
-    """The most that the real values are taken to."""
+    """The same for the fitted tail."""
 
 
 class Window(Frozen):
@@ -60,7 +61,7 @@ class Window(Frozen):
         values = np.sort(np.clip(values, -MAX_END / 4, MAX_END / 4))
         if not len(values) or values[0] == values[-1]:
             return None
-        beyond = int(min(_CLIPPED_SIGMAS * sigma / weight, _MAX_CLIPPED_SHARE * len(values)))
+        beyond = int(min(max(_CLIPPED_SIGMAS * sigma / weight, _MIN_CLIPPED), _MAX_CLIPPED_SHARE * len(values)))
         # Where nearly all values are the same, the few others are all that there is to sum.
         while values[beyond] == values[-1 - beyond]:
             beyond //= 2
@@ -80,7 +81,7 @@ class Window(Frozen):
         elsewhere, hidden = _ELSEWHERE * np.sqrt(shares), {}
         for side, end, tail in ((-1, self.low, self.below), (1, self.high, self.above)):
             own = rows.totals(np.maximum(side * (rows.values - end), 0))
-            hidden[side] = tail.allowance * np.minimum((own / tail.excess if tail.excess else shares) + elsewhere, 1)
+            hidden[side] = tail.allowance * (np.clip(own / tail.excess if tail.excess else 0, shares, 1) + elsewhere)
         return hidden
 
 
@@ -95,12 +96,16 @@ def declared_bounds(column: Modelled) -> tuple[float, float]:
 def _end(ascending: Floats, beyond: int, weight: float, sigma: float, bound: float) -> tuple[float, Tail]:
     """The upper end. The lower one is that of the mirrored values."""
     end, span = float(ascending[-1 - beyond]), float(ascending[-1 - beyond] - ascending[beyond])
+    excess = weight * float(np.maximum(ascending[len(ascending) - beyond :] - end, 0).sum())
     is_binary = np.searchsorted(ascending, ascending[0], "right") == np.searchsorted(ascending, ascending[-1])
-    if end == ascending[-1] and end and not is_binary:
+    if not excess and end and not is_binary:
         end = max(end, min(end + _HEAP_REACH * span, bound))
-    excesses = np.maximum(ascending[len(ascending) - beyond :] - end, 0)
-    excess, rows = weight * float(excesses.sum()), weight * np.count_nonzero(excesses)
-    heaviness = min(1.0, excess / rows / max(end - float(np.median(ascending)), span / 10)) if rows else 0.0
-    room = max(bound - end, 0.0)
-    allowance = (_TAIL_FACTOR + _HEAVY_TAIL_FACTOR * heaviness) * excess + _UNSEEN_SIGMAS * sigma * min(span, room)
-    return end, Tail(excess=excess, allowance=allowance)
+    room, allowance = max(bound - end, 0.0), 0.0
+    if excess:
+        # The synthetic tail stops where noise hides the real one, so it is carried on from further in (Pickands 1975).
+        middle, inner = (float(ascending[max(0, len(ascending) - 1 - each * beyond)]) for each in (4, 16))
+        shape = math.log((end - middle) / (middle - inner), 4) if inner < middle < end else 0.0
+        shape = min(max(shape + _SHAPE_MARGIN, _SHAPES[0]), _SHAPES[1])
+        mean_excess = (end - inner) * shape / (1 - 16**-shape) / (1 - shape)
+        allowance = max(excess, weight * beyond * min(mean_excess, room))
+    return end, Tail(excess=excess, allowance=allowance + _UNSEEN_SIGMAS * sigma * min(span, room))

@@ -29,7 +29,7 @@ from emwem.queries.question import MAX_QUESTION_CELLS, Question
 from emwem.queries.tallies import Tally
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
-from emwem.sql.names import shortened, sql_name
+from emwem.sql.names import shortened
 from emwem.synthesis import tuning
 from emwem.synthesis.task import Outcome
 from emwem.transport import Mover
@@ -97,7 +97,7 @@ class Tables:
         wanted = {}
         for columns, own in rhos.items():
             if any(codebook.modelled[names[at]].hidden for at in columns):
-                groups = ", ".join(sql_name(names[at]) for at in columns)
+                groups = ", ".join('"' + names[at].replace('"', '""') + '"' for at in columns)
                 sql = f"SELECT {groups}, count(*) FROM t GROUP BY {groups}"
                 wanted[columns] = Wanted(sql, 0, questions_of(sql, codebook)[0], own)
         measurements = [*coded.measure_named({columns: own for columns, own in rhos.items() if columns not in wanted})]
@@ -175,7 +175,8 @@ def _is_marginal(question: Question) -> bool:
     """Whether each group is one cell of a marginal, or two for a share. More would add up their noise."""
     if question.derived or not 0 < len(question.columns) <= _MAX_FITTED_WIDTH:
         return False
-    if question.codebook.domain.cells(question.columns) > _MAX_FITTED_CELLS or (grid := question.marginal()) is None:
+    cells = math.prod(size + 1 for size in question.codebook.domain.shape(question.columns))
+    if cells > _MAX_FITTED_CELLS or (grid := question.marginal()) is None:
         return False
     ordered = (each for name, each in question.codebook.ordered_columns.items() if name in question.names)
     if any(each.anchor or each.ordered != each.high - each.low + 1 for each in ordered):
