@@ -53,7 +53,7 @@ def awkward_table(rng: np.random.Generator, rows: int = 20_000) -> pa.Table:
 def results(table: pa.Table, sql: str) -> dict:
     database = duckdb.connect(config={"threads": 1})
     database.register("t", table)
-    return {tuple(map(str, row[:-1])): row[-1] for row in database.execute(sql).fetchall()}
+    return {tuple(str(each).strip() for each in row[:-1]): row[-1] for row in database.execute(sql).fetchall()}
 
 
 class Scores:
