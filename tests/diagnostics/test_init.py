@@ -63,3 +63,25 @@ def test_a_public_parquet_file(desk):
     columns = tomllib.loads(desk.run("init", desk.folder / "t.parquet", "--public").stdout)["columns"]
     assert [columns["at"]["min"], columns["at"]["max"]] == moments
     assert (columns["x"]["max"], columns["x"]["decimals"]) == (0.3, 1)
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        (
+            {"events": "id,day,event", "patients": "id,age"},
+            {"patients": ("id", None, ""), "events": ("", "patients", "id")},
+        ),
+        (
+            {"Branches": "id,town", "orders": "id,CustomerID,branch_id", "customers": "id,age"}
+            | {"items": "order_id,CustomerID,price"},
+            {"customers": ("id", None, ""), "orders": ("id", "customers", "CustomerID")}
+            | {"items": ("", "orders", "order_id")},
+        ),
+    ],
+)
+def test_a_folder_of_tables_gives_their_links_and_none_is_public(desk, headers, expected):
+    for name, header in headers.items():
+        desk.file(f"{name}.csv", lines(header, ",".join("1" for _ in header.split(","))))
+    tables = Schema.from_dict(tomllib.loads(desk.run("init", desk.folder).stdout)).tables
+    assert {name: ("".join(each.key), each.parent, "".join(each.link)) for name, each in tables.items()} == expected

@@ -1,7 +1,9 @@
 """`init`: a schema to start from."""
 
+import contextlib
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,18 @@ from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_LABELS, MAX_
 from emwem.coding.requests import DecimalsOf
 from emwem.coding.scale import Scale, Value, room_for_decimals
 from emwem.coding.text import Integers, fold, looks_blank, strings, tidy, to_numpy
+from emwem.diagnostics.guessed_links import guessed_tree, link_in
 from emwem.diagnostics.rehearsal import exact_types
 from emwem.discovery import type_inference
 from emwem.discovery.column import LeftOut
 from emwem.errors import RefusedError
 from emwem.readers import LabelCount, Table, open_table
+from emwem.readers.collections import open_local, source_of, sources_in
+from emwem.readers.files import File
 from emwem.releases.folder import write_file
 from emwem.schema import ColumnSpec, Schema
 from emwem.schema.spec import FEW_VALUES, ORDERED_KINDS
+from emwem.schema.tables import MAX_TABLES, TableSpec
 
 _FROM_HEADER = """\
 # A draft from the header alone. It works as it is: what you do not declare is discovered with part of the budget.
@@ -51,7 +57,12 @@ _EXTRAS = """
 # If one person can have several rows:
 # [person]
 # column = "patient"
-# max_rows = 3
+# order = "admitted"    to publish whole histories
+"""
+_OF_TABLES = """\
+#
+# The keys and links are guessed from names: check them. A row of the first table, with all that hangs from it, is what
+# the release protects. Under a table with a parent, `order = "admitted"` keeps each parent's rows in sequence.
 """
 _SPIKE_SHARE = 0.05
 _FLOATING_SHARE = 0.01
@@ -63,6 +74,41 @@ def from_header(table: Table) -> str:
 
 
 def from_public(table: Table) -> str:
+    columns, remarks = _public_columns(table)
+    return _text(_FROM_PUBLIC, Schema(columns=columns), remarks)
+
+
+def from_tables(tables: Mapping[str, Table], public: bool) -> str:
+    """The links are guessed from names. No table is drafted as public, which would publish it without protection."""
+    tree, looked_up = guessed_tree({name: table.names for name, table in tables.items()})
+    remarks, specs = list[str](), {}
+    if not tree:  # Still a schema that works, and shows the form.
+        name = next(iter(tables))
+        tree = {name: TableSpec(key=tables[name].names[:1])}
+    for name, spec in tree.items():
+        columns, more = (
+            _public_columns(tables[name]) if public else (dict.fromkeys(tables[name].names, ColumnSpec()), [])
+        )
+        keys = (*spec.key, *spec.link)
+        specs[name] = spec.model_copy(update={"columns": {each: columns[each] for each in columns if each not in keys}})
+        remarks += [f"In {name!r}: {remark}" for remark in more if not any(repr(key) in remark for key in keys)]
+    for name in (name for name in tables if name not in tree):
+        if name not in looked_up:
+            remarks.append(f"Table {name!r} is left out, as no link was seen. Give it a `parent` and a `link`.")
+            continue
+        remarks.append(
+            f"Table {name!r} is left out. If it is public, give it `key = {looked_up[name]!r}` and `public = true`,"
+        )
+        remarks += [
+            f"  and in {other!r} put `lookups = {{ {column!r} = {name!r} }}` in place of that column."
+            for other in tree
+            if (column := link_in(tables[other].names, name, looked_up[name]))
+        ]
+    preface = (_FROM_PUBLIC if public else _FROM_HEADER) + _OF_TABLES + "".join(f"# {remark}\n" for remark in remarks)
+    return f"{preface}\n{Schema(tables=specs).to_toml()}"
+
+
+def _public_columns(table: Table) -> tuple[dict[str, ColumnSpec], list[str]]:
     stored = Schema().for_table(table.names, table.storage).columns
     types = exact_types(table, stored)
     _, found = table.tally([], [LabelCount(name, tidy) for name in stored])
@@ -75,7 +121,7 @@ def from_public(table: Table) -> str:
         if not isinstance(facts, LeftOut) or isinstance(inferred, LeftOut):
             columns[name] = ColumnSpec(**({} if isinstance(facts, LeftOut) else facts))
     # A schema without columns would publish them all.
-    return _text(_FROM_PUBLIC, Schema(columns=columns or dict.fromkeys(stored, ColumnSpec())), remarks)
+    return columns or dict.fromkeys(stored, ColumnSpec()), remarks
 
 
 def _text(preface: str, schema: Schema, remarks: list[str]) -> str:
@@ -167,8 +213,23 @@ def draft_schema(data: str, *, public: bool, out: Path | None, overwrite: bool) 
             raise RefusedError(f"{out} is the table itself. Give the schema another name, such as schema.toml.")
         if not overwrite:
             raise RefusedError(f"{out} exists already. Choose another name, or replace it with --force.")
-    table = open_table(data)
-    text = from_public(table) if public else from_header(table)
+    if tables := _linked_tables(data):
+        text = from_tables(tables, public)
+    else:
+        text = (from_public if public else from_header)(open_table(data))
     if out is not None:
         write_file(out, lambda file: file.write(text.encode()))
     return text
+
+
+def _linked_tables(data: str) -> dict[str, Table]:
+    """Empty for one table, which a folder's files or a workbook's sheets may also be the parts or the notes of."""
+    is_folder, tables = user_path(data).is_dir(), dict[str, Table]()
+    if not is_folder and File.at(user_path(data)).format() != "workbook":
+        return {}
+    sources = sources_in(data)
+    for name in sources if 1 < len(sources) <= MAX_TABLES else ():
+        with contextlib.suppress(RefusedError):  # Such as a page of notes.
+            tables[name] = open_local(source_of(name, sources), None, None)
+    headers = {name: table.names for name, table in tables.items()}
+    return tables if len({*map(frozenset, headers.values())}) > 1 and (is_folder or guessed_tree(headers)[0]) else {}
