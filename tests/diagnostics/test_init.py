@@ -73,7 +73,7 @@ def test_a_public_parquet_file(desk):
             {"patients": ("id", None, ""), "events": ("", "patients", "id")},
         ),
         (
-            {"Branches": "id,town", "orders": "id,CustomerID,branch_id", "customers": "id,age"}
+            {"Branches": "id,town", "orders": "id,CustomerID,branch_id", "customers": "id,branch"}
             | {"items": "order_id,CustomerID,price"},
             {"customers": ("id", None, ""), "orders": ("id", "customers", "CustomerID")}
             | {"items": ("", "orders", "order_id")},

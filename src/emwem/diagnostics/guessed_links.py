@@ -25,6 +25,7 @@ def guessed_tree(headers: Headers) -> tuple[dict[str, TableSpec], dict[str, str]
     if not links:
         return {}, {}
     tops = [name for _, name in links if not any(child == name for child, _ in links)] or [name for _, name in links]
+    tops += [name for name in keys if _rank(name) < len(_PROTECTED)]  # Patients, though each has a clinic.
     root = min(tops, key=lambda name: (_rank(name), -sum(parent == name for _, parent in links)))
     parents: dict[str, str | None] = {root: None}
     for _ in headers:
