@@ -54,7 +54,9 @@ class Tail:
 
         # The last few rows of a pilot are often cut short, so its tail is also continued from further in.
         index = math.log(3) / max(math.log(far / near), 0.01)
-        continued = people * _falling(np.array(index), np.array(tuning.PILOT_GROWTH))
+        if index < tuning.CLIFF:
+            index = math.log(3) / max(math.log(max(sizes.passed_by(people / 3), far) / far), 0.01)
+        continued = people * _falling(np.array(max(index, tuning.CLIFF)), np.array(tuning.PILOT_GROWTH))
         grid = far * 2 ** (np.arange(-4 * _PER_DOUBLING, len(continued)) / _PER_DOUBLING)
         own = np.cumsum(np.bincount(np.searchsorted(grid, values), weights, len(grid) + 1)[::-1])[-2::-1]
         beyond = np.maximum(own * tuning.PILOT_TAIL, np.pad(continued, (len(grid) - len(continued), 0)))

@@ -46,6 +46,8 @@ class Newton:
         self.shape = pilot.shape(self._coefficients)
         self.tail = pilot.tail(self._coefficients, power(self.shape, -0.5), sigma)
         self.gap_to_cox = pilot.gap_to_cox(self._coefficients)
+        self._units: list[float] = []
+        """At each step, the length of a residual of 1."""
         self._hessians: list[NoisyHessian] = []
         self._widths: Lengths | None = None
 
@@ -67,7 +69,9 @@ class Newton:
         if self.lengths is None:
             return 0 * radii
         rows_each = self.pilot.count / self.people
-        scale = self.lengths.bulk * math.sqrt(rows_each) / self.tail.bulk
+        # If rare events are in one bulk and not the other, their ratio means nothing. Real residuals are seldom larger.
+        most = tuning.PILOT_SAY * rows_each * self._units[-1] / self._units[0]
+        scale = min(self.lengths.bulk * math.sqrt(rows_each) / self.tail.bulk, most)
         guessed = scale / rows_each * np.interp(radii / scale, self.tail.grid, self.tail.excesses)
         return np.maximum(self.lengths.excess(radii), guessed)
 
@@ -76,6 +80,7 @@ class Newton:
         pilot, at = self.pilot, self._coefficients
         whitening, back = power(self.shape, -0.5), power(self.shape, 0.5)
         own = pilot.lengths(at, whitening)
+        self._units.append(max(own.events.passed_by(math.inf), tuning.TINY))
         radius = self._radius(own, self._sigma / math.sqrt(shares.score), is_last=not shares.score_lengths)
         width = self._width(own, self._sigma / math.sqrt(shares.hessian))
         if not all(np.isfinite(each).all() for each in (at, whitening, radius, width)):

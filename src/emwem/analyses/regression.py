@@ -31,6 +31,12 @@ def obstacle(design: Design, rows: Rows) -> str | None:
     return None
 
 
+def is_hopeless(design: Design, rows: Rows, total: float, rho: float) -> bool:
+    """Whether so small a budget is all but sure to give no limits, judging by the synthetic rows."""
+    count = total * len(rows.y) / len(rows.kept)
+    return count * math.sqrt(2 * rho) < max(tuning.MIN_PEOPLE, tuning.MIN_PEOPLE_PER_TERM * len(design.terms))
+
+
 def measure_regression(
     curator: Curator, design: Design, rows: Rows, total: float, rho: Fraction, rng: np.random.Generator
 ) -> Regression:

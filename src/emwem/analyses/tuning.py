@@ -57,6 +57,7 @@ MAX_FALL = 3
 CLIPPED_PER_SIGMA = 4
 """People whose part of the Hessian is cut. The pilot makes up for most of that."""
 PILOT_SAY = 1.5
+"""The factor by which the pilot and a coarse histogram may differ without either being wrong."""
 FREE_NOISE, FREE_MEAT_NOISE, FREE_HESSIAN_NOISE = 0.25, 0.01, 0.01
 """Noise that costs nothing: beside the sampling error, the meat and the Hessian."""
 MAX_FREE = 50
@@ -77,6 +78,8 @@ FAR_PEOPLE, MIN_FAR_ROWS = 7, 20
 """In the whole budget's sigmas, and in rows: how far out a pilot's tail can be believed."""
 PILOT_TAIL, PILOT_GROWTH = 1.5, 0.4
 """Real tails hold more people than the pilot's."""
+CLIFF = 0.7
+"""An index below this is no tail, but the gap between rare events and the rest."""
 MIN_LEAN, LEAN_GROWTH = 0.2, 1.0
 """Tails of both signs still leave a fifth uncancelled, and a lopsided one gets more so further out."""
 
@@ -101,5 +104,7 @@ MAX_WEAK_SHARE = 0.3
 """Of a term's variance, from directions too flat to measure. Noise alone mixes in about a tenth for each."""
 MAX_BEND = 0.5
 """The log of the change in a term's curvature over the last step. Under separation it is about 1 at every step."""
+MIN_PEOPLE, MIN_PEOPLE_PER_TERM = 15, 5
+"""In the whole budget's sigmas. With fewer, no trial gave limits, so a live regression is refused."""
 MAX_LOG_RATE = 30
 MIN_FREEDOM = 3
