@@ -23,7 +23,12 @@ from emwem.coding.requests import Equations, require
 FORMULAS = ["log(fee) ~ age * town", "active ~ fee", "poisson: age ~ I(fee ** 9)", "Surv(age, active) ~ fee + town"]
 NUMBERS = st.sampled_from(["", "x", "0", "-7", "1e308", "1e-320", "nan"]) | st.floats(0, 400).map(str)
 ROW = st.fixed_dictionaries(
-    {"fee": NUMBERS, "age": NUMBERS, "town": st.sampled_from(["Aa", "Bb", "?"]), "active": st.sampled_from(["no", "yes"])}
+    {
+        "fee": NUMBERS,
+        "age": NUMBERS,
+        "town": st.sampled_from(["Aa", "Bb", "?"]),
+        "active": st.sampled_from(["no", "yes"]),
+    }
 )
 
 

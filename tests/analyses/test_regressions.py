@@ -62,7 +62,11 @@ def assert_agrees(answer, estimates, errors):
 
 @pytest.mark.parametrize(
     ("formula", "family"),
-    [("y ~ x * arm", sm.families.Gaussian), ("sick ~ x + arm", sm.families.Binomial), ("visits ~ x", sm.families.Poisson)],
+    [
+        ("y ~ x * arm", sm.families.Gaussian),
+        ("sick ~ x + arm", sm.families.Binomial),
+        ("visits ~ x", sm.families.Poisson),
+    ],
 )
 def test_with_little_noise_it_is_statsmodels(formula, family):
     oracle = smf.glm(formula, trial(), family=family()).fit(cov_type="HC0")
@@ -85,7 +89,9 @@ def test_people_are_the_clusters():
 def test_another_spelling_finds_the_measurement_and_another_formula_does_not(tmp_path):
     exact().save(tmp_path)
     named = {row.pop("term"): row for row in exact().regress("y ~ x * arm")}
-    respelled = {row.pop("term"): row for row in json.loads(command("regress", tmp_path, "y~arm:x+arm+x", "--json").stdout)}
+    respelled = {
+        row.pop("term"): row for row in json.loads(command("regress", tmp_path, "y~arm:x+arm+x", "--json").stdout)
+    }
     assert respelled.pop("arm[T.b]:x") == named.pop("x:arm[T.b]")
     assert respelled == named
     assert "measured" not in {row["basis"] for row in exact().regress("visits ~ x", family="least_squares")}
@@ -116,7 +122,9 @@ def test_live_debits_the_ledger_once_and_a_refusal_costs_nothing(tmp_path):
 
 
 def rows_of(y, *terms):
-    return Rows(np.column_stack([np.ones(len(y)), *terms]).astype(float), np.asarray(y, float), None, np.ones(len(y), bool))
+    return Rows(
+        np.column_stack([np.ones(len(y)), *terms]).astype(float), np.asarray(y, float), None, np.ones(len(y), bool)
+    )
 
 
 def measured(family, real, pilot, rng, sigma=SIGMA):
@@ -125,7 +133,9 @@ def measured(family, real, pilot, rng, sigma=SIGMA):
     def measure(probe, shares):
         sums = np.split(probe.sums(real, None), np.cumsum(probe.sizes)[:-1])
         sigmas = [bound * sigma / math.sqrt(share) if share else 0 for bound, share in zip(BOUNDS, shares, strict=True)]
-        return Parts(*(NoisySums(rng.normal(*each), each[1]) if each[1] else None for each in zip(sums, sigmas, strict=True)))
+        return Parts(
+            *(NoisySums(rng.normal(*each), each[1]) if each[1] else None for each in zip(sums, sigmas, strict=True))
+        )
 
     return solved(family, pilot, len(real.y), measure, sigma, 1, rng)
 

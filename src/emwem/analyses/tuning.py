@@ -104,7 +104,7 @@ MAX_WEAK_SHARE = 0.3
 """Of a term's variance, from directions too flat to measure. Noise alone mixes in about a tenth for each."""
 MAX_BEND = 0.5
 """The log of the change in a term's curvature over the last step. Under separation it is about 1 at every step."""
-MIN_PEOPLE, MIN_PEOPLE_PER_TERM = 15, 5
-"""In the whole budget's sigmas. With fewer, no trial gave limits, so a live regression is refused."""
+MIN_PEOPLE, MIN_PEOPLE_PER_TERM = 20, 4
+"""In the whole budget's sigmas. With fewer, under 1 term in 20 gets limits, so a live regression is refused."""
 MAX_LOG_RATE = 30
 MIN_FREEDOM = 3

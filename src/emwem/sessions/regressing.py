@@ -13,7 +13,7 @@ from emwem.analyses.answering import Coefficients, design_of
 from emwem.analyses.curves import NO_TIMES, Groups, Points
 from emwem.analyses.formula import Formula
 from emwem.analyses.life_tables import measure_life_table
-from emwem.analyses.regression import measure_regression, obstacle
+from emwem.analyses.regression import is_hopeless, measure_regression, obstacle
 from emwem.curator import Curator
 from emwem.curator.spending import LedgerLike, after_spending, checked_ledger, spending
 from emwem.errors import RefusedError
@@ -85,6 +85,13 @@ def with_regression(release: Release, data: Any, formula: str, *, family: str | 
     rows = design.of_table(release._answerer.rows.table)
     if reason := obstacle(design, rows):
         raise RefusedError(reason)
+    epsilon, delta = checked_epsilon(options["epsilon"]), checked_delta(options["delta"])
+    rho = float(Budget.within(epsilon, delta, thresholds=False).rho)
+    if delta and not options.get("force") and is_hopeless(design, rows, contents.model.total, rho):
+        raise RefusedError(
+            "At this epsilon, noise would leave the formula with no limits. Nothing was spent. Give more, use fewer "
+            "terms, or go on with --force."
+        )
     load_kernels(model=False, regressions=True)
     # Seeded from what is public, so that all that is published is a function of the mechanisms' outputs.
     rng = np.random.default_rng(int.from_bytes(hashlib.sha256(rows.y.tobytes()).digest()))
