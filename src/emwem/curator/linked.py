@@ -212,6 +212,7 @@ def _times(table: MemberTable, encoding: Encoding, codes: Codes, order: str | No
     def read(batch: pa.RecordBatch) -> Integers:
         cells = batch.column(0) if table.inference is None else Respelling.of(column)(batch.column(0))
         units = np.clip(column.scale.rounded(column.scale.read(cells.dictionary)[0]), column.low, column.high)
-        return np.where(np.isnan(units), NO_TIME, np.nan_to_num(units).astype(np.int64))[to_numpy(cells.indices)]
+        times = np.where(np.isnan(units), NO_TIME, np.nan_to_num(units).astype(np.int64))
+        return np.asarray(times[to_numpy(cells.indices)])
 
     return np.concatenate([np.zeros(0, np.int64), *table.coded_batches([column.name], read)])

@@ -191,7 +191,9 @@ class Mechanisms:
         bound = math.isqrt(limit**2 + extra**2) + 1
         noisy, step = self.accountant.gaussian(what, sums, bound, rho, Purpose.MEASUREMENT)
         scale = 1 / (1 - min(max(int(noisy[-1]) * coarse / ROW / rows, 0), 0.5)) / ROW
-        return Measurement(marginal, (scale * noisy[:-1]).reshape(shape), np.asarray((scale * step.sigma) ** 2))
+        return Measurement(
+            marginal, np.asarray(scale * noisy[:-1], np.float64).reshape(shape), np.asarray((scale * step.sigma) ** 2)
+        )
 
     def select(self, what: str, scores: Integers, epsilon: Fraction, per_row: int, draws: int = 1) -> list[int]:
         """`per_row` bounds the change in each score."""
