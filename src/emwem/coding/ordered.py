@@ -63,6 +63,14 @@ class Bins(Frozen):
         edges = np.array((*self.starts, len(self.lows)))
         return np.array(self.lows, np.int64)[edges[:-1]], np.array(self.highs, np.int64)[edges[1:] - 1]
 
+    def has_gaps(self) -> bool:
+        """Whether two bins lie further apart than either is wide. Single values do not count, as they always do."""
+        cells, starts = np.flatnonzero(self.weights), np.array(self.starts, np.int64)
+        lows = np.array(self.lows)[cells[np.searchsorted(cells, starts)]]
+        highs = np.array(self.highs)[cells[np.searchsorted(cells, [*starts[1:], len(self.lows)]) - 1]]
+        widths = np.array([(highs - lows)[:-1], (highs - lows)[1:]])
+        return bool(((lows[1:] - highs[:-1] > widths.max(axis=0) + 1) & widths.all(axis=0)).any())
+
     def find(self, units: Floats) -> Integers:
         """The bin of each value. Those beyond the ends count in the end bins."""
         return np.searchsorted(self.ranges()[1][:-1], units)

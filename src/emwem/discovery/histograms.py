@@ -111,7 +111,13 @@ class Histogram:
         """The last unit before each wide empty stretch that has `min_rows` on either side. No bin should span one."""
         live = np.flatnonzero(self.rows)
         below, empty = np.cumsum(self.rows[live])[:-1], self.lows[live[1:]] - self.highs[live[:-1]] - 1
-        is_wide = empty > max(1.0, thresholds.MIN_GAP_WIDTH * self.spread())
+        # Between tight clusters, a stretch is wide by their measure, though it be little of the whole range.
+        reach = thresholds.GAP_SIDE_SHARE * self.rows.sum()
+        ends = np.searchsorted(below, [below - reach, below + reach])
+        sides = self.highs[live[:-1]] - self.lows[live[ends[0]]], self.highs[live[ends[1]]] - self.lows[live[1:]]
+        has_sides = (below > reach) & (below + reach < self.rows.sum())
+        by_sides = np.where(has_sides, thresholds.MIN_GAP_SIDES * (np.maximum(*sides) + 1), np.inf)
+        is_wide = empty > np.maximum(1.0, np.minimum(thresholds.MIN_GAP_WIDTH * self.spread(), by_sides))
         return list(self.highs[live[:-1]][is_wide & (np.minimum(below, self.rows.sum() - below) > min_rows)].tolist())
 
     def overlaid(self, low: int, high: int, rows: float) -> "Histogram":
@@ -177,7 +183,7 @@ class Histogram:
             # Otherwise a scale from 1 to 3 would gain a 4 and a 5.
             edges += map(grain.values, self.lows[solid], self.highs[solid])
         else:
-            edges.append(Histogram(self.low, self.highs, smooth).splits(cell_rows, scale))
+            edges += [Histogram(self.low, self.highs, smooth).splits(cell_rows, scale), self._flanks(live)]
         highs = np.unique(np.concatenate(edges))
         finer = Histogram(int(low), highs[(highs >= low) & (highs <= high)], np.empty(0))
         parent = np.minimum(np.searchsorted(self.highs, finer.highs), len(smooth) - 1)
@@ -187,6 +193,14 @@ class Histogram:
         expected = smooth[parent] * shares
         expected[np.searchsorted(finer.highs, points)] += [spikes[point] for point in points]
         return Histogram(finer.low, finer.highs, expected)
+
+    def _flanks(self, live: Integers) -> Integers:
+        """Edges just inside each long empty stretch, or the thin side of a cluster would be smeared over all of it."""
+        before, after = live[:-1], live[1:]
+        empty = self.lows[after] - self.highs[before] - 1
+        steps = thresholds.FLANK_CELLS * self.widths[np.array([before, after])]
+        edges = np.array([self.highs[before] + steps[0], self.lows[after] - 1 - steps[1]])
+        return np.asarray(edges[(steps > thresholds.FLANK_CELLS) & (steps < thresholds.MAX_FLANK_SHARE * empty)])
 
     def updated(
         self, counts: Floats, sigma: float, floor: float, public_range: bool, support: Presence | None

@@ -83,6 +83,8 @@ SURE_TO_PASS = 1.3  # A value with this many times the rows of a search's thresh
 PLACEABLE_SIGMAS = 12  # A lone island with fewer rows would get a fine cell or two, as wide as its coarse one.
 PLACED_CELLS = 8  # In fewer fine cells than this, the values of a lone island are guesses.
 MIN_GAP_WIDTH = 0.2  # Of the spread. No bin spans a wider empty stretch.
+MIN_GAP_SIDES, GAP_SIDE_SHARE = 2, 0.1  # Nor one so many times as wide as this share of the rows on either side of it.
+FLANK_CELLS, MAX_FLANK_SHARE = 3, 0.25  # Its ends are counted apart, for so many cells' width, if that is little of it.
 # Whole numbers are codes if so many spikes are not round, spikes hold this share, and they are this many values apart.
 MIN_ODD_SPIKES, MIN_CODES_SHARE, CODE_SPARSITY = 2, 0.3, 10
 MIN_GATHERED_SHARE = 0.15  # With this share on such spikes, a column that stays a quantity gets a note.

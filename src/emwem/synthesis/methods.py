@@ -27,7 +27,7 @@ from emwem.rules.groups import blanked
 from emwem.schema import Codebook, ColumnSpec, Schema
 from emwem.synthesis import default, dualquery, mwem, tuning
 from emwem.synthesis.classic import QueryFunction, QueryLike, checked_queries, tabulate
-from emwem.synthesis.moments import rho_for_moments, scored_columns, with_moments
+from emwem.synthesis.moments import rho_for_moments, scored_columns, smooth_part, with_moments
 from emwem.synthesis.named import split, with_formulas
 from emwem.synthesis.sums import rho_for_sums, with_certified_sums
 from emwem.synthesis.tables import Tables
@@ -185,7 +185,7 @@ def synthesize(
     for_queries, for_formulas = split(replace(named, queries=tables.texts), curator.budget.rho * named.share)
     rho = curator.rho_beside(reserve) - for_queries - for_formulas
     # Named analyses take their share from the moments and the rounds alike.
-    part = rho / curator.rho_beside(reserve)
+    part = rho / curator.rho_beside(reserve) * smooth_part(found.codebook)
     for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows, part)
     for_sums = rho_for_sums(curator, found.codebook, found.rows, rho) if method.name == DEFAULT else 0
     rho -= for_moments + for_sums

@@ -74,6 +74,13 @@ def scored_columns(codebook: Codebook) -> list[str]:
     return sorted(names, key=lambda name: -columns[name].ordered)[: fixed_point.MAX_SCORED]
 
 
+def smooth_part(codebook: Codebook) -> Fraction:
+    """The part of their usual share that the moments earn. Of a column in clusters, bins hold most that matters."""
+    columns = [codebook.ordered_columns[name] for name in scored_columns(codebook)]
+    parts = [tuning.CLUSTERED_PART if column.bins.has_gaps() else Fraction(1) for column in columns]
+    return sum(parts, Fraction(0)) / max(1, len(parts))
+
+
 def with_moments(
     curator: Curator, codebook: Codebook, outcome: Outcome, rho: Fraction, rng: np.random.Generator
 ) -> Outcome:

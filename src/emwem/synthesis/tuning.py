@@ -199,6 +199,8 @@ def moments_share(ordered_share: float) -> float:
     return min(0.25, 0.36 * ordered_share)
 
 
+CLUSTERED_PART = Fraction(1, 4)
+"""What a column in clusters counts for in that share. Less lets the rounds keep clusters apart, and blurs slopes."""
 TYPICAL_SQUARED_RADIUS = 1.7
 """For each scored column: about what the clipping radius comes to. It forecasts the noise before anything is fitted."""
 MAX_MOMENT_NOISE = 0.07
