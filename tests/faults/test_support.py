@@ -392,3 +392,14 @@ def test_record_and_replay_reaches_each_question_about_the_support(added):
         inputs = (call.private_input for call in calls)
         before, after = (each if isinstance(each, dict) else dict(enumerate(each)) for each in inputs)
         assert sum(abs(after.get(key, 1) - before.get(key, 1)) for key in {*before, *after}) <= 1
+
+
+@pytest.mark.parametrize("seed", range(5, 8))
+def test_the_stretch_between_two_near_clusters_stays_empty_and_in_no_bin(seed):
+    rng = np.random.default_rng(0)
+    values = rng.normal(rng.choice([34.05, 40.75, 41.88], 3000), 0.05).round(5)
+    result = run(padded({"x": values}, others=2), rho=EPSILON_ONE, seed=seed)
+    assert np.mean(np.abs(published(result).astype(float) - 41.3) < 0.3) < 0.005
+    lows, highs = result.codebook["x"].bins.ranges()
+    assert not ((lows < 4_080_000) & (highs > 4_183_000)).any()
+    assert result.codebook["x"].bins.has_gaps()
