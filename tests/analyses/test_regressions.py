@@ -101,6 +101,11 @@ def test_a_formula_that_discovery_rules_out_leaves_a_note_and_the_release():
     assert any("'y ~ name' was not measured" in note for note in exact().receipt["notes"])
 
 
+def test_an_outcome_that_never_varies_is_refused_before_spending():
+    with pytest.raises(emwem.RefusedError, match="never varies"):
+        emwem.regress(exact(), trial(), "I(y * 0) ~ x", family="least_squares", epsilon=1)
+
+
 def test_a_damaged_result_is_refused():
     stored = next(each for each in exact()._contents.analyses.regressions if each.terms).model_dump()
     for damage in ({"terms": ["x"]}, {"formula": "y"}, {"limits": [(1, 0)] * 4}, {"estimates": [math.nan] * 4}):

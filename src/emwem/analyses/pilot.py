@@ -66,7 +66,7 @@ class Pilot:
 
     @property
     def size(self) -> int:
-        return self.x.shape[1]
+        return int(self.x.shape[1])
 
     @property
     def count(self) -> float:
@@ -111,9 +111,9 @@ class Pilot:
     def start(self) -> Floats:
         """A fit that is held near to no effect, so that it is finite even if these rows separate the outcomes."""
         if self.family == "least_squares":
-            return np.linalg.solve(self.gram(self.exposures), (self.weights * self.y) @ self.x)
+            return np.asarray(np.linalg.solve(self.gram(self.exposures), (self.weights * self.y) @ self.x))
         nothing = np.zeros(self.size)
-        outcomes, exposure = self.weights @ self.y + 0.5, self.weights @ self.exposures + 1
+        outcomes, exposure = float(self.weights @ self.y) + 0.5, float(self.weights @ self.exposures) + 1
         rate = max(outcomes, 0.5) / (exposure - outcomes if self.family == "logistic" else exposure)
         nothing[: max(1, self.size - len(self.scales))] = math.log(rate)
         coefficients = nothing

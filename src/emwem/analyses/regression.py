@@ -28,6 +28,8 @@ def obstacle(design: Design, rows: Rows) -> str | None:
         return "The formula has no terms, and so no coefficients."
     if len(rows.y) < tuning.MIN_PILOT_ROWS:
         return "Almost no synthetic row has all the formula's values, so there is nothing to start from."
+    if not (rows.y.any() if design.family == "cox" else np.ptp(rows.y)):
+        return "The outcome never varies in the synthetic rows. Any events are too rare to be seen at this budget."
     return None
 
 

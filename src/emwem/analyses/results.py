@@ -48,7 +48,8 @@ class Regression(Frozen):
     def rows(self) -> Iterator[tuple[str, float | None, float | None, float | None]]:
         """Each term, its estimate and its limits."""
         for term, estimate, limits in zip(self.terms, self.estimates, self.limits, strict=True):
-            yield term, estimate, *(limits or (None, None))
+            low, high = limits or (None, None)
+            yield term, estimate, low, high
 
 
 class LifeTable(Frozen):

@@ -285,7 +285,7 @@ def _attack_classifier(table: Path) -> list[Ranking]:
 
 
 _QUERIES = [("age", lambda age: (age or 0) / 100), (("ward", "smoker"), lambda *cells: cells == ("west", "yes"))]
-_FORMULAS = ["fee ~ age + ward", "Surv(age, smoker) ~ fee"]
+_FORMULAS = ["age ~ ward", "Surv(age, smoker) ~ ward"]
 
 SCENARIOS = (
     replace(_release("release, no schema", None), newcomers=tuple(NEWCOMERS)),
@@ -297,7 +297,7 @@ SCENARIOS = (
     _variant(Scenario("release, frame", _of_frame), by_person=False),
     _uncapped("release, by norm", {"columns": {"ward": {}, "smoker": {}, "age": {}}}),
     _variant(_release("keep and target", SMALL_SCHEMA, keep=[("ward", "age")], target="smoker")),
-    _variant(_release("formulas", FULL_SCHEMA, analyses=_FORMULAS)),
+    _variant(_release("formulas", SMALL_SCHEMA, analyses=_FORMULAS)),
     _variant(Scenario("live regression", _live_regression, prepare=_outdated_release)),
     _variant(_release("prefixes, within, by", LINKED_SCHEMA)),
     _variant(_release("public table", SMALL_SCHEMA, public=pa.Table.from_pylist(visits(400)))),

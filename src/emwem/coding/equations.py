@@ -160,7 +160,7 @@ def means_and_slopes(family: str, linear: Floats, exposures: Floats) -> tuple[Fl
     return (rates / (1 + rates), rates / (1 + rates) ** 2) if family == "logistic" else (rates, rates)
 
 
-def symmetric(products: Floats, size: int) -> Floats:
+def symmetric(products: Integers, size: int) -> Floats:
     """The matrix that these products stand for, in squares of the radius."""
     upper = np.zeros((size, size))
     upper[np.triu_indices(size)] = products
