@@ -19,6 +19,7 @@ from emwem.analyses import intervals, tuning
 from emwem.analyses.fitting import fit
 from emwem.analyses.regression import solved
 from emwem.analyses.results import Regression
+from emwem.cli import analysing
 from emwem.coding.design import Rows
 from emwem.coding.equations import BOUNDS, Parts
 from emwem.curator.curator import NoisySums
@@ -95,6 +96,12 @@ def test_another_spelling_finds_the_measurement_and_another_formula_does_not(tmp
     assert respelled.pop("arm[T.b]:x") == named.pop("x:arm[T.b]")
     assert respelled == named
     assert "measured" not in {row["basis"] for row in exact().regress("visits ~ x", family="least_squares")}
+
+
+def test_narrow_limits_are_printed_with_enough_digits(capsys):
+    row = {"term": "x", "estimate": 2005.31, "low": 2005.12, "high": 2005.49, "basis": "measured", "reason": None}
+    analysing._show_coefficients([row], as_json=False)
+    assert capsys.readouterr().out.split()[-4:-1] == ["2,005.31", "2,005.12", "2,005.49"]
 
 
 def test_a_formula_that_discovery_rules_out_leaves_a_note_and_the_release():

@@ -1,6 +1,7 @@
 """The commands that fit models to a release."""
 
 import json
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,8 @@ import emwem
 from emwem.cli import options
 from emwem.cli.terminal import deliver, say, tabulated
 from emwem.errors import RefusedError
+
+_DIGITS = 4
 
 _Live = Annotated[str | None, typer.Option(metavar="FILE", help="Measure it on this private table.")]
 _Epsilon = Annotated[float | None, typer.Option(help="The privacy loss that --live spends.")]
@@ -99,13 +102,20 @@ def _show_coefficients(rows: list[dict[str, Any]], as_json: bool) -> None:
         if row["reason"]:
             reasons.setdefault(row["reason"], []).append(row["term"])
     names = ["term", "estimate", "low", "high", "basis"]
-    cells = ([_formatted(row[name]) for name in names] for row in rows)
+    cells = ([_formatted(row[name], _digits(row)) for name in names] for row in rows)
     deliver(json.dumps(rows) if as_json else "\n".join(tabulated(names, cells, range(1, 4))))
     for reason, terms in reasons.items():
         say(f"No limits{'' if len(terms) == len(rows) else ' for ' + ', '.join(terms)}. {reason}")
 
 
-def _formatted(value: str | float | None) -> str:
+def _digits(row: dict[str, Any]) -> int:
+    """Enough to tell the limits apart."""
+    if not (row["estimate"] and row["low"] is not None and row["high"] > row["low"]):
+        return _DIGITS
+    return min(max(_DIGITS, 3 + int(math.log10(abs(row["estimate"]) / (row["high"] - row["low"])))), 15)
+
+
+def _formatted(value: str | float | None, digits: int = _DIGITS) -> str:
     if value is None or isinstance(value, str):
         return value or "-"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:,.{digits}g}"
