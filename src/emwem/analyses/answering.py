@@ -10,11 +10,11 @@ from emwem.analyses.design import Design
 from emwem.analyses.fitting import fit
 from emwem.analyses.formula import Formula
 from emwem.analyses.results import Regression
+from emwem.analyses.unnamed import UNNAMED, Support
 from emwem.errors import RefusedError
 from emwem.schema import Codebook
 
 Coefficients = list[dict[str, Any]]
-_UNNAMED = "This formula was not named in the release. The steward can measure it with --live."
 
 
 def design_of(text: str, family: str | None, codebook: Codebook, measured: Iterable[Regression]) -> Design:
@@ -28,18 +28,30 @@ def design_of(text: str, family: str | None, codebook: Codebook, measured: Itera
     return design
 
 
-def coefficients(design: Design, measured: Iterable[Regression], synthetic: pa.Table) -> Coefficients:
+def coefficients(
+    design: Design, measured: Iterable[Regression], synthetic: pa.Table, support: Support | None
+) -> Coefficients:
     """A dict for each term. One that has no limits says why, and has the synthetic rows' estimate."""
     found = next((each for each in measured if (each.parsed.key, each.family) == design.key), None)
-    if found is None or not found.terms:
-        entries = [_entry(term, None, None, found.reason if found else _UNNAMED) for term in design.terms]
+    if found is None:
+        supported = support.limits(design, synthetic) if support else [UNNAMED] * len(design.terms)
+        entries = [
+            _entry(term, None, None, each)
+            if isinstance(each, str)
+            else _entry(term, None, each, None) | {"basis": "moments"}
+            for term, each in zip(design.terms, supported, strict=True)
+        ]
+    elif not found.terms:
+        entries = [_entry(term, None, None, found.reason) for term in design.terms]
     else:
         entries = _in_order(list(map(_entry, found.terms, found.estimates, found.limits, found.reasons)), design)
     if any(entry["estimate"] is None for entry in entries):
         guesses = dict(zip(design.terms, fit(design.family, design.of_table(synthetic)).coefficients, strict=True))
         for entry in entries:
             if entry["estimate"] is None and math.isfinite(guess := guesses.get(entry["term"], math.nan)):
-                entry["estimate"] = float(guess)
+                entry["estimate"] = guess = float(guess)
+                if entry["low"] is not None:
+                    entry.update(low=min(entry["low"], guess), high=max(entry["high"], guess))
     return entries
 
 

@@ -99,7 +99,7 @@ class Design:
         return self.of_drawn(self.untyped(table))
 
     def untyped(self, table: pa.Table) -> dict[str, Drawn]:
-        return {each.name: _untyped(each, table[each.name]) for each in self.matrix.modelled}
+        return {each.name: untyped(each, table[each.name]) for each in self.matrix.modelled}
 
 
 _UNUSABLE = {"id": "holds made-up IDs", "computed": "is computed. Write its arithmetic in I()"}
@@ -124,13 +124,13 @@ def check_formula(formula: Formula, schema: Schema) -> None:
             _bind(factor, known)
 
 
-def _untyped(column: Modelled, values: pa.ChunkedArray) -> Drawn:
+def untyped(column: Modelled, values: pa.ChunkedArray) -> Drawn:
     cells = values.combine_chunks()
     if isinstance(column, OrderedColumn):
         return column.untyped(cells)
     text, blank = cells.cast(pa.string()).fill_null(strings([""])[0]), to_numpy(cells.is_null())
     codes = truth_of(text) if column.kind == "boolean" else find_labels(text, column.all_labels)
-    return Drawn(np.maximum(codes, 0), blank | (codes < 0))
+    return Drawn(np.where(blank, column.value_codes, codes), blank)
 
 
 def _check_names(formula: Formula, usable: Collection[str], reasons: Mapping[str, str]) -> None:

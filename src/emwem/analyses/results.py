@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Annotated, Self
 
-from pydantic import Field, FiniteFloat, model_validator
+from pydantic import Field, FiniteFloat, PositiveInt, model_validator
 
 from emwem.analyses.formula import Family, Formula
 from emwem.coding.scale import Frozen
 from emwem.queries.sums import CertifiedSums
 from emwem.queries.tallies import Tally
+from emwem.transport import Curve, Transport
 
 Matrix = tuple[tuple[FiniteFloat, ...], ...]
 
@@ -70,6 +71,34 @@ class LifeTable(Frozen):
         return self
 
 
+class MomentSums(Frozen):
+    """The last round of moments: the `Whitening` of `coding.moments`, less what the transport holds, and its sums."""
+
+    effects: Matrix
+    factor: Matrix
+    weights: tuple[FiniteFloat, ...]
+    centres: tuple[FiniteFloat, ...]
+    curves: tuple[Curve, ...]
+    curve_weight: FiniteFloat
+    radius: PositiveInt
+    cross_radius: PositiveInt
+    values: tuple[FiniteFloat, ...]
+    sigmas: tuple[FiniteFloat, FiniteFloat]
+    """Of the products, and of the crosses."""
+
+    def suits(self, transport: Transport | None) -> bool:
+        if transport is None:
+            return False
+        d, count = len(transport.scores), len(transport.shifts)
+        return (
+            list(map(len, (*self.effects, *self.factor))) == [d] * (count + d)
+            and len(self.effects) == len(self.weights) == len(self.centres) == count
+            and all(row[at] > 0 for at, row in enumerate(self.factor))
+            and len(self.curves) in (0, d)
+            and len(self.values) == d * (d + 1) // 2 + (count + len(self.curves)) * d
+        )
+
+
 class Target(Frozen):
     """What synthetic rows are made to give: a formula's coefficients or, with `cuts`, the shares of its life table."""
 
@@ -79,6 +108,7 @@ class Target(Frozen):
 
 
 class Results(Frozen):
+    moments: MomentSums | None = None
     life_tables: tuple[LifeTable, ...] = ()
     targets: tuple[Target, ...] = ()
     regressions: tuple[Regression, ...] = ()

@@ -12,6 +12,7 @@ from emwem._checks import whole_number
 from emwem.analyses.agreement import Draw, Sieve, fresh_rows, joined, size_of, taken
 from emwem.analyses.exchange import Tilt
 from emwem.analyses.results import Results
+from emwem.analyses.unnamed import Support
 from emwem.coding.text import Integers
 from emwem.marginals import Codes, Measurement
 from emwem.model import Model
@@ -47,6 +48,13 @@ class Contents:
     @functools.cached_property
     def mover(self) -> Mover | None:
         return None if self.transport is None else Mover(self.transport, self.codebook, self.model.pool)
+
+    @property
+    def support(self) -> Support | None:
+        """None where the model's error and the sampling error may be more than `Support` allows for."""
+        if self.receipt.method != "pool" or self.receipt.unit != "row":
+            return None
+        return Support(self.codebook, self.transport, self.analyses.moments, self.measurements, self.model.total)
 
     @functools.cached_property
     def sieve(self) -> Sieve | Tilt | None:

@@ -117,6 +117,7 @@ def _read(archive: Archive) -> Contents:
             require(((column.low <= values) & (values <= column.high)).all())
     analyses = Results.model_validate_json(text("analyses.json")) if manifest.version >= 3 else Results()
     require(analyses.sums is None or analyses.sums.suits(codebook))
+    require(analyses.moments is None or analyses.moments.suits(transport))
     for target in analyses.targets:
         bound(target, codebook)
     for table in analyses.life_tables:

@@ -61,7 +61,7 @@ class Release:
         """
         measured = self._contents.analyses.regressions
         design = design_of(formula, family, self._contents.codebook, measured)
-        return coefficients(design, measured, self._answerer.rows.table)
+        return coefficients(design, measured, self._answerer.rows.table, self._contents.support)
 
     def survival(self, formula: str, *, plot: StrPath | None = None) -> curves.Points:
         """The curves of `Surv(time, event) ~ group`: a dict for each group and `time`, with the keys of `regress`.

@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from emwem.analyses.results import MomentSums
+from emwem.analyses.unnamed import MAX_SUMS
 from emwem.coding import moments as fixed_point
 from emwem.coding.columns import Drawn
 from emwem.coding.moments import Whitening
@@ -107,6 +109,7 @@ def with_moments(
     fit.temper(_Marginals(codebook, fitted, outcome.measurements, model.total))
     transport = fit.transport()
     moved = Mover(transport, codebook, model.pool).shuffle(rows, rng)
+    outcome = replace(outcome, analyses=outcome.analyses.model_copy(update={"moments": fit.last_sums()}))
     return replace(outcome, rows=codebook.codes_of(moved), units=codebook.units_of(moved), transport=transport)
 
 
@@ -233,6 +236,21 @@ class _Fit:
             bends=self._bends.tolist() if self._bends.any() else (),
         )
 
+    def last_sums(self) -> MomentSums | None:
+        """For the limits of formulas that are not named, unless they are too many to work with."""
+        whitening, (values, sigmas) = self._last[0], self._sums
+        if whitening.size > MAX_SUMS:
+            return None
+        return MomentSums(
+            **{name: getattr(whitening, name).tolist() for name in ("effects", "factor", "weights", "centres")},
+            curves=self._curves if len(whitening.curves) else (),
+            curve_weight=_WEIGHT_UNIT * tuning.CURVE_WEIGHT,
+            radius=whitening.radius,
+            cross_radius=whitening.cross_radius,
+            values=values.tolist(),
+            sigmas=sigmas,
+        )
+
     def measure_and_match(self, curator: Curator, total: float, rho: Fraction, steps: int, with_curves: bool) -> float:
         """Returns the least share of its variance that the round has left to any direction."""
         whitening, factor = self._whitening(with_curves)
@@ -257,6 +275,7 @@ class _Fit:
         target = target._replace(products=(vectors * np.maximum(values, floors)) @ vectors.T)
         self._match(target, now, whitening, factor, steps)
         sigmas = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
+        self._sums = np.append(products.values, crosses.values), (products.sigma, crosses.sigma)
         self._last = whitening, target, _Means.of(sigmas, whitening, total)
         return float(values[0] / max(np.linalg.eigvalsh(now.products)[0], least))
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from emwem.analyses.fitting import fit
 from emwem.coding.columns import BLANK_LABEL, truth_of
-from emwem.coding.text import Floats, Integers, strings
-from emwem.diagnostics.comparing.fitting import Fit, fit
-from emwem.diagnostics.comparing.numbers import finite, moments
+from emwem.coding.design import Rows
+from emwem.coding.text import Flags, Floats, Integers, strings
+from emwem.diagnostics.comparing.numbers import finite, moments, scaled
 from emwem.diagnostics.comparing.paired import Both, Paired, PairedColumn, format_days
 
 _REAL, _SYNTHETIC = 0, 1
@@ -55,6 +56,19 @@ class _Outcome(NamedTuple):
     """NaN for a row that is not used."""
     event: str | None
     """For a logistic regression, the value whose odds it explains."""
+
+
+class _Fit(NamedTuple):
+    """Each array has one entry for each term, which is NaN where it is undefined."""
+
+    coefficients: Floats
+    standard_errors: Floats
+    used: Flags
+    explained: float
+    """Adjusted R squared, for least squares."""
+
+    def of(self, term: int) -> tuple[float, float]:
+        return float(self.coefficients[term]), float(self.standard_errors[term])
 
 
 def regression(paired: Paired, target: PairedColumn | None, rng: np.random.Generator) -> dict[str, Any] | None:
@@ -124,11 +138,23 @@ def _sample(rows: Integers, limit: int, rng: np.random.Generator) -> Integers:
     return rows if len(rows) <= limit else np.sort(rng.choice(rows, limit, replace=False))
 
 
-def _fit(terms: Sequence[_Term], outcome: _Outcome, side: int, rows: Integers) -> Fit:
-    matrix = np.empty((len(terms), len(rows)))
+def _fit(terms: Sequence[_Term], outcome: _Outcome, side: int, rows: Integers) -> _Fit:
+    """With an intercept. Where terms are collinear, the later goes and the earlier stands for both."""
+    matrix, units = np.ones((1 + len(terms), len(rows))), np.ones(len(terms))
+    y, unit = scaled(outcome.values[side][rows])
+    if len(rows) < 2 or not np.ptp(y):
+        return _Fit(units * np.nan, units * np.nan, units == 0, math.nan)
     for at, term in enumerate(terms):
-        matrix[at] = term.values(side, rows)
-    return fit(matrix, outcome.values[side][rows], logistic=outcome.event is not None)
+        matrix[1 + at], units[at] = scaled(term.values(side, rows))
+    found = fit("least_squares" if outcome.event is None else "logistic", Rows(matrix.T, y, None, rows >= 0))
+    freedom = len(rows) - found.used.sum()
+    with np.errstate(all="ignore"):
+        factors = np.where((found.used & found.bounded)[1:] & (freedom > 0), unit / units, np.nan)
+        explained = 1 - np.sum((y - found.solution @ matrix) ** 2) / freedom / y.var()
+        errors = np.sqrt(np.diag(found.covariance))[1:] * factors
+        return _Fit(
+            found.solution[1:] * factors, errors, found.used[1:], explained if outcome.event is None else math.nan
+        )
 
 
 def _chosen(paired: Paired, rng: np.random.Generator) -> PairedColumn | None:

@@ -181,6 +181,26 @@ def rounds_chart(errors: Sequence[float], subjects: Sequence[str]) -> Chart:
     return chart
 
 
+def survival_chart(name: str, numbers: Floats) -> Chart:
+    """One curve inside its limits. `numbers` has a row of times, and rows of estimates and limits with NaN for none."""
+    left, right, bottom = 36, _DISTRIBUTION_WIDTH - 8, 108
+    chart, axis = Chart(_DISTRIBUTION_WIDTH, bottom + 18, f"The survival of {name}"), Axis.up_to(1, bottom, 6)
+    axis.draw_upright(chart, left, right)
+    last = float(numbers[0, -1])
+
+    def places(row: int) -> list[tuple[float, float]]:
+        known = numbers[[0, row]][:, ~np.isnan(numbers[row])].T.tolist()
+        return [(left + (right - left) * time / (last or 1), axis(share)) for time, share in known]
+
+    chart.line([*places(2), *reversed(places(3))], "shade1")
+    chart.line(places(1), "trace")
+    for (x, y), (time, share) in zip(places(1)[1:], numbers[:2, 1:].T.tolist(), strict=False):
+        chart.dot(x, y, "point", f"{percent(share)} at {time:g}")
+    chart.text(left, bottom + 10, "0", "tick")
+    chart.text(right, bottom + 10, f"{last:g}", "tick end")
+    return chart
+
+
 def meter(description: str, value: float, maximum: float, limits: tuple[float, float] | None = None) -> Chart:
     """A bar from 0 to `maximum`, small enough for a table's cell."""
     chart = Chart(150, 13, description)
