@@ -6,6 +6,7 @@ value is changed. So every rule, bound and spike holds, and a row's other column
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -245,8 +246,12 @@ def exchanged(
     codebook: Codebook, targets: Sequence[Target], rows: DrawnRows, draw: Draw, rng: np.random.Generator
 ) -> DrawnRows:
     """The rows, with as few as may be replaced by fresh ones. Each part of a long table is made to agree by itself."""
-    parts = np.array_split(np.arange(size_of(rows)), -(-size_of(rows) // _rows_at_once(targets)))
-    return joined([_exchanged(codebook, targets, taken(rows, part), draw, rng) for part in parts])
+    return joined([_exchanged(codebook, targets, taken(rows, part), draw, rng) for part in parts_of(targets, rows)])
+
+
+def parts_of(targets: Sequence[Target], rows: DrawnRows) -> list[slice]:
+    ends = np.linspace(0, size_of(rows), 2 + max(0, size_of(rows) - 1) // _rows_at_once(targets)).astype(int)
+    return list(itertools.starmap(slice, itertools.pairwise(ends.tolist())))
 
 
 def _exchanged(

@@ -6,6 +6,7 @@ from typing import Any
 
 from emwem._checks import whole_number
 from emwem.analyses.named import Analyses, Named
+from emwem.analyses.needs import needs_of
 from emwem.curator import PrivacyUnit
 from emwem.curator.bounds import BOUNDS_SHARE
 from emwem.curator.private_table import PrivateTable
@@ -98,7 +99,7 @@ def release(
         named = replace(named, share=named.share * (1 - BOUNDS_SHARE))
         set_aside = named.share + BOUNDS_SHARE
     needed = label_thresholds(private.schema, budget, private.unit, discovery_share(private.schema, set_aside))
-    private.preflight(force, needed, rows, advice)
+    private.preflight(force, needed, rows, advice, needs_of(named.formulas, private.schema))
     load_kernels(regressions=bool(named.formulas), tables=bool(named.queries))
 
     with spending(

@@ -2,7 +2,7 @@
 
 import filecmp
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from emwem.coding.canonical import FrameTypes
 from emwem.coding.requests import Encoding, require
 from emwem.curator.curator import Curator
 from emwem.curator.misreadings import Misreadings
+from emwem.curator.needs import Need, unmet
 from emwem.curator.preflight import (
     Preflight,
     check_fits,
@@ -87,6 +88,7 @@ class PrivateTable:
         needed: Mapping[str, int] | None = None,
         rows_out: int | None = None,
         advice: SizeAdvice | None = None,
+        needs: Sequence[Need] = (),
     ) -> None:
         """Read the whole table once, so that its faults are found while nothing is spent.
 
@@ -98,7 +100,7 @@ class PrivateTable:
         table = self.unit.bounded(self._table)
         found = Preflight.of(table, self.schema, find_people=self.unit.person is None)
         refuse_unbounded(found.found)
-        stops = found.stops() + too_few_rows(table, self.schema, needed or {})
+        stops = found.stops() + too_few_rows(table, self.schema, needed or {}) + unmet(table, needs)
         stops += too_little_room(
             found.found.rows if rows_out is None else rows_out, self.schema, watch.get().free_bytes
         )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from emwem.analyses.agreement import exchanged, fresh_rows, size_of, taken
+from emwem.analyses.agreement import exchanged, fresh_rows, parts_of, size_of, taken
 from emwem.analyses.curves import cells_of, fates_of
 from emwem.analyses.design import Design
 from emwem.analyses.fitting import fit
@@ -50,6 +50,22 @@ def agreeing(
     """`measured` has each design with its estimate, in which NaN is unknown, and the covariance of its noise."""
     if not measured and not outcome.analyses.life_tables:
         return outcome
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            return _agreeing(codebook, outcome, measured, rng)
+    except (ArithmeticError, np.linalg.LinAlgError):  # The measurements are paid for, and stand without this.
+        return _noting(outcome, [design for design, _, _ in measured])
+
+
+def _noting(outcome: Outcome, missed: Sequence[Design]) -> Outcome:
+    text = "The synthetic rows could not be made to agree with {!r}. Take its coefficients from `emwem regress`."
+    notes = (Note(NoteKind.ANALYSIS, text.format(shortened(design.formula.text))) for design in missed)
+    return replace(outcome, notes=(*outcome.notes, *notes))
+
+
+def _agreeing(
+    codebook: Codebook, outcome: Outcome, measured: Sequence[tuple[Design, Floats, Floats]], rng: np.random.Generator
+) -> Outcome:
     model, size = outcome.model, outcome.rows.shape[1]
     mover = outcome.transport and Mover(outcome.transport, codebook, model.pool)
     draw = functools.partial(fresh_rows, codebook, model.pool, mover)
@@ -76,21 +92,19 @@ def agreeing(
             targets += (Target(formula=table.formula, values=tuple(shares), cuts=table.cuts),)
             room -= np.count_nonzero(shares)
     can_agree = targets and size >= _MIN_ROWS_PER_TERM * max([1, *(len(target) for _, target, _ in matched)])
+    part = parts_of(targets, rows)[0]
     for _ in range(_MAX_EXCHANGES if can_agree else 0):
         rows = exchanged(codebook, targets, rows, draw, rng)
         outcome = replace(outcome, rows=codebook.codes_of(rows), units=codebook.units_of(rows))
-        if not any(_misses(design, rows, target, 0) for design, target, _ in matched):
+        if not any(_misses(design, taken(rows, part), target, 0) for design, target, _ in matched):
             break
     else:
-        missed += [design for design, target, sigmas in matched if _misses(design, rows, target, sigmas)]
-    text = "The synthetic rows could not be made to agree with {!r}. Take its coefficients from `emwem regress`."
-    notes = (Note(NoteKind.ANALYSIS, text.format(shortened(design.formula.text))) for design in missed)
-    analyses = outcome.analyses.model_copy(update={"targets": targets})
-    return replace(outcome, analyses=analyses, notes=(*outcome.notes, *notes))
+        missed += [design for design, target, sigmas in matched if _misses(design, taken(rows, part), target, sigmas)]
+    return _noting(replace(outcome, analyses=outcome.analyses.model_copy(update={"targets": targets})), missed)
 
 
 def _misses(design: Design, rows: DrawnRows, target: Floats, allowed: Floats | float) -> bool:
-    reached = fit(design.family, design.of_drawn(taken(rows, slice(_MAX_ROWS_JUDGED))))
+    reached = fit(design.family, design.of_drawn(rows))
     return bool((np.abs(reached.coefficients - target) > allowed + _MAX_MISS * reached.standard_errors).any())
 
 
