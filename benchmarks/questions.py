@@ -1,4 +1,4 @@
-"""Coverage, width and time of `ask`, and the live session's error beside evenly split Gaussian answers.
+"""Coverage, width and time of `ask`, and a live session's beside the release's own and Gaussian answers.
 
     python benchmarks/questions.py TABLE --schema SCHEMA --releases 5
 
@@ -8,7 +8,6 @@ The truth is DuckDB's answer on the table's own values, not on their bins. Print
 import argparse
 import functools
 import math
-import statistics
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -125,6 +124,61 @@ class Scores:
         print(f"\nAn answer takes {median:.1f} ms at the median, and {slow:.1f} ms at the 99th percentile.")
 
 
+def few_questions(release, queries: Queries, truths_of, options) -> None:
+    """Short sessions, of counts and of sums or means in turn. Each line has the release's own figures in brackets."""
+    print(
+        "\n| Questions | Answers | Coverage | Counts: mean error | Median width | Sums: median error | Median width |"
+    )
+    print("|---|---|---:|---:|---:|---:|---:|")
+    stream = [(queries.count, queries.aggregate)[at % 2]() for at in range(options.few_queries)]
+
+    def scores(asked, sql: str) -> tuple[float, float, float]:
+        [row], truth = asked.ask(sql), truths_of(sql)[()]
+        if None in (truth, row["estimate"], row["low"], row["high"]):
+            return math.nan, math.nan, math.nan
+        scale = 1 if "count(*)" in sql else abs(truth) or math.nan
+        covered = row["low"] <= truth <= row["high"]
+        return covered, abs(row["estimate"] - truth) / scale, (row["high"] - row["low"]) / scale
+
+    def figures(found: list[tuple[float, float, float]]) -> list[str]:
+        covered, errors, widths = np.array(found).T
+        counts = f"{np.nanmean(errors[::2]):.0f}", f"{np.nanmedian(widths[::2]):.0f}"
+        return [
+            f"{np.nanmean(covered):.0%}",
+            *counts,
+            *(f"{np.nanmedian(each[1::2]):.2%}" for each in (errors, widths)),
+        ]
+
+    before = [scores(release, sql) for sql in stream]
+    for size, hint in ((1, 1), (8, 8), (8, None), (len(stream), len(stream))):
+        found = defaultdict(list)
+        for start in range(0, min(len(stream), 24 * size), size):
+            with emwem.live(release, options.table, epsilon=options.live_epsilon, questions=hint) as session:
+                found["live"] += [scores(session, sql) for sql in stream[start : start + size]]
+            if hint not in (1, 8):
+                found["saved"] += [scores(session.release(), sql) for sql in stream[start : start + size]]
+        for name, each in found.items():
+            cells = map("{} ({})".format, figures(each), figures(before[: len(each)]))
+            print(f"| {size}{'' if hint else ', not announced'} | {name} | {' | '.join(cells)} |", flush=True)
+
+
+def many_questions(release, queries: Queries, truths_of, options) -> None:
+    stream = [queries.count() for _ in range(options.live_queries)]
+    truths, live = np.array([truths_of(sql)[()] for sql in stream]), Scores()
+    with emwem.live(release, options.table, epsilon=options.live_epsilon) as session:
+        errors = {"Live session": [live.ask(session, "Counts", sql, truths_of) for sql in stream]}
+    errors["The release alone"] = np.abs([release.ask(sql)[0]["estimate"] for sql in stream] - truths)
+    receipt = session.release().receipt
+    rows_each = receipt["person"]["max_rows"] if receipt["person"] else 1
+    for budget, rho in {"the session's": receipt["sessions"][0]["rho"], "release and session": receipt["rho"]}.items():
+        noisy = queries.rng.normal(truths, rows_each * math.sqrt(len(stream) / (2 * rho)))
+        errors[f"Gaussian answers, with the budget of {budget}"] = np.abs(noisy.clip(0, len(queries.real)) - truths)
+    live.show()
+    print(f"\n| {options.live_queries:,} successive counts | Mean error |\n|---|---:|")
+    for method, each in errors.items():
+        print(f"| {method} | {np.mean(each):,.1f} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("table", type=Path)
@@ -134,10 +188,10 @@ def main() -> None:
     parser.add_argument("--releases", type=int, default=5)
     parser.add_argument("--queries", type=int, default=200, help="of each kind, for each release")
     parser.add_argument("--live-queries", type=int, default=2000, help="asked of the first release")
+    parser.add_argument("--few-queries", type=int, default=96, help="for each size of short session, in all")
     parser.add_argument("--keep", type=Path, help="a folder in which releases are kept, and not made again")
     options = parser.parse_args()
-    rng, free, live = np.random.default_rng(0), Scores(), Scores()
-    errors = defaultdict(list)
+    rng, free = np.random.default_rng(0), Scores()
 
     for number in range(options.releases):
         kept = options.keep and options.keep / str(number)
@@ -153,30 +207,14 @@ def main() -> None:
         for kind, make in (kinds | ({"Sums and means": queries.aggregate} if queries.numbers else {})).items():
             for _ in range(options.queries):
                 free.ask(release, kind, make(), truths_of)
-        if number > 0 or not options.live_queries:
-            continue
-
-        stream = [queries.count() for _ in range(options.live_queries)]
-        with emwem.live(release, options.table, epsilon=options.live_epsilon) as session:
-            errors["Live session"] += [live.ask(session, "Counts", sql, truths_of) for sql in stream]
-        errors["The release alone"] += [abs(release.ask(sql)[0]["estimate"] - truths_of(sql)[()]) for sql in stream]
-        receipt = session.release().receipt
-        rows_each = receipt["person"]["max_rows"] if receipt["person"] else 1
-        for budget, rho in {
-            "the session's": receipt["sessions"][0]["rho"],
-            "release and session": receipt["rho"],
-        }.items():
-            sigma = rows_each * math.sqrt(len(stream) / (2 * rho))
-            truths = np.array([truths_of(sql)[()] for sql in stream])
-            noisy = np.clip(rng.normal(truths, sigma), 0, len(real))
-            errors[f"Gaussian answers, with the budget of {budget}"] += np.abs(noisy - truths).tolist()
-
-    free.show()
+        if number == 0:
+            first = release, queries, truths_of
+    if options.queries:
+        free.show()
+    if options.few_queries and queries.numbers:
+        few_questions(*first, options)
     if options.live_queries:
-        live.show()
-        print(f"\n| {options.live_queries:,} successive counts | Mean error |\n|---|---:|")
-        for method, each in errors.items():
-            print(f"| {method} | {statistics.mean(each):,.1f} |")
+        many_questions(*first, options)
 
 
 if __name__ == "__main__":
