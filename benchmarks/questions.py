@@ -126,9 +126,7 @@ class Scores:
 
 def few_questions(release, queries: Queries, truths_of, options) -> None:
     """Short sessions, of counts and of sums or means in turn. Each line has the release's own figures in brackets."""
-    print(
-        "\n| Questions | Answers | Coverage | Counts: mean error | Median width | Sums: median error | Median width |"
-    )
+    print("\n| Questions | Answers | Coverage | Counts: mean error | Width | Sums: median error | Width |")
     print("|---|---|---:|---:|---:|---:|---:|")
     stream = [(queries.count, queries.aggregate)[at % 2]() for at in range(options.few_queries)]
 
