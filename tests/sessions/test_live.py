@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 from support.command import emwem as command
+from support.noise import seeded_noise
 from support.survey import by_duckdb, by_group, released, survey
 
 import emwem
@@ -124,6 +125,22 @@ def test_few_questions_are_measured_and_the_saved_release_keeps_their_limits(tmp
             covered += [row["low"] <= truths[group] <= row["high"] for group, row in by_group(found).items()]
     assert np.mean(covered) >= 0.9
     assert "learned nothing" not in caplog.text
+
+
+def test_values_that_the_release_never_saw_are_measured_too():
+    """The rows cannot hold the long stays, and a window that went by the rows would clip most of them."""
+    rng = np.random.default_rng(0)
+    ward, stay = rng.choice(["a", "b"], 20_000, p=[0.9, 0.1]), rng.integers(1, 5, 20_000)
+    with seeded_noise(0):
+        release = emwem.release(pa.table({"ward": ward, "stay": stay}), epsilon=1)
+    table = pa.table({"ward": ward, "stay": np.where(ward == "b", rng.integers(1, 12, 20_000), stay)})
+    sqls = ["SELECT avg(stay) FROM t WHERE ward = 'b'", "SELECT count(*) FROM t WHERE stay > 8"]
+    with emwem.live(release, table, epsilon=1, questions=2, force=True) as session:
+        answers = [session.ask(sql) for sql in sqls]
+    for sql, [live] in zip(sqls, answers, strict=True):
+        truth = by_duckdb(table, sql)[()]
+        for row in (live, *session.release().ask(sql)):
+            assert abs(row["estimate"] - truth) < min(row["high"] - row["low"], truth / 5)
 
 
 def test_a_lone_question_gets_the_whole_budget(caplog):

@@ -28,6 +28,8 @@ class Wanted(NamedTuple):
     position: int
     question: Question
     rho: Fraction
+    stretch: tuple[float, float] = (1.0, 1.0)
+    """By how much the real values are thought to reach further down than the synthetic ones, and further up."""
 
 
 def measure_questions(
@@ -35,10 +37,12 @@ def measure_questions(
 ) -> tuple[Tally, ...]:
     """`rows`, which stand for `total` real ones, set the windows of sums."""
     parts, windows, rhos = [], [], []
-    for _, _, question, rho in wanted:
+    for _, _, question, rho, stretch in wanted:
         assert question.rowwise is not None
         window, clips = (
-            (None, False) if question.rowwise.is_count else _window(question, rows, total, curator.sigma(rho))
+            (None, False)
+            if question.rowwise.is_count
+            else window_for(question, rows, total, curator.sigma(rho), stretch)
         )
         parts.append(TallyOf(question.rowwise, window and (window.low, window.high)))
         windows.append(window)
@@ -60,7 +64,9 @@ def measure_questions(
     )
 
 
-def _window(question: Question, rows: SyntheticRows, total: float, sigma: float) -> tuple[Window, bool]:
+def window_for(
+    question: Question, rows: SyntheticRows, total: float, sigma: float, stretch: tuple[float, float] = (1, 1)
+) -> tuple[Window, bool]:
     """The window, and whether any value can lie beyond it."""
     value, weight = question.query.value, total / max(1, rows.table.num_rows)
     assert value is not None
@@ -80,4 +86,8 @@ def _window(question: Question, rows: SyntheticRows, total: float, sigma: float)
             np.nan_to_num(question.value_range, posinf=0, neginf=0), -MAX_END / 4, MAX_END / 4
         ).tolist()
         window = Window(low=first, high=last if last > first else first + max(1.0, abs(first)), rows=total, deviation=0)
+    elif stretch != (1, 1):
+        down, up = (np.subtract(stretch, 1) * (window.high - window.low)).tolist()
+        wider = np.clip(np.clip([window.low - down, window.high + up], low, high), -MAX_END, MAX_END).tolist()
+        window = window.model_copy(update={"low": min(wider[0], window.low), "high": max(wider[1], window.high)})
     return window, bool(window.low > low or window.high < high)

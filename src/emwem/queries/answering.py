@@ -29,7 +29,7 @@ LimitsFor = Callable[[Question, Groups, Floats, int], Limits]
 TypicalFor = Callable[[Aggregate, Groups], Floats]
 
 _FIELDS = ("aggregate", "estimate", "low", "high", "typical", "basis", "pooled")
-_NEARLY_SURE_PARTS = 50
+_NEARLY_SURE_PARTS, _REFUTING_PARTS = 50, 10
 _MAX_SLICES = 500
 """Each combination of groups that are not plain columns takes a few milliseconds to bound."""
 
@@ -55,12 +55,27 @@ class Answerer:
     def ask(self, sql: str) -> Answer:
         return self.answer(read_statement(sql, self.rows.codebook))
 
-    def answer(self, statement: Statement) -> Answer:
-        return answer(statement, self.rows, self.weights, self.limits, self.typical)
+    def answer(self, statement: Statement, limits: LimitsFor | None = None) -> Answer:
+        return answer(statement, self.rows, self.weights, limits or self.limits, self.typical, self._corrected)
+
+    def _corrected(self, aggregate: Aggregate, groups: Groups, estimates: Floats) -> Floats:
+        """The rows' estimates, but the middle of a tally's limits where it refutes them.
+
+        Rows cannot follow a measurement of values that discovery never saw.
+        """
+        if aggregate.function not in ("count", "sum", "avg") or not self.tallies or not len(groups):
+            return estimates
+        query = Query(aggregate.function, aggregate.value, aggregate.groups, aggregate.condition)
+        asked = Question(query, self.rows.codebook), groups, self.weights, estimates
+        sure = self.tallies.limits(*asked, _REFUTING_PARTS)
+        if sure is None or not (refuted := (estimates < sure.low) | (estimates > sure.high)).any():
+            return estimates
+        usual = self.tallies.limits(*asked, 1) or sure
+        return np.where(refuted, (usual.low + usual.high) / 2, estimates)
 
     def limits(self, question: Question, groups: Groups, estimates: Floats, parts: int = 1) -> Limits:
         """The narrowest limits for each of `groups`, or NaN. Each fails at most once in 20 times `parts`."""
-        found, weights = self._unnamed(question, groups, estimates, parts), self._even_weights(groups)
+        found, weights = self._unnamed(question, groups, estimates, parts), self.weights
         named = self.tallies.limits(question, groups, weights, estimates, parts, self._pooled_rows(question))
         if named is None:
             return found
@@ -89,20 +104,16 @@ class Answerer:
         """For each group, the error that 95% of like answers stay within, or NaN."""
         if self._typical is None:
             return np.full(len(groups), np.nan)
-        return self._typical.of_aggregate(aggregate, groups, self._even_weights(groups))
+        return self._typical.of_aggregate(aggregate, groups, self.weights)
 
     @functools.cached_property
     def _typical(self) -> Typical | None:
         return Typical.of(self._certificate, self.rows.codebook, self._certified_codes)
 
-    def _even_weights(self, groups: Groups) -> Floats:
-        """A live session's groups may have more rows than `weights` has."""
-        return np.full(len(groups.of_rows), self._total / len(groups.of_rows))
-
     def _unnamed(self, question: Question, groups: Groups, estimates: Floats, parts: int) -> Limits:
         found, places = unlimited(len(groups)), groups.places(question)
         window = self._sums and self._sums.window(question)
-        hidden = window.hidden(groups.rows_of(question, self._even_weights(groups))) if window else {}
+        hidden = window.hidden(groups.rows_of(question, self.weights)) if window else {}
         values = np.array([*map(groups.values, question.derived), 0.0 * places])
         _, firsts, slices = np.unique(np.fmin(values, np.inf), True, True, axis=1)
         for at, first in enumerate(firsts.tolist() if len(firsts) <= _MAX_SLICES else ()):
@@ -166,14 +177,20 @@ def means_of(question: Question, places: Any, estimates: Floats) -> Floats:
 
 
 def answer(
-    statement: Statement, rows: SyntheticRows, weights: Floats, limits: LimitsFor, typical: TypicalFor | None = None
+    statement: Statement,
+    rows: SyntheticRows,
+    weights: Floats,
+    limits: LimitsFor,
+    typical: TypicalFor | None = None,
+    corrected: Callable[[Aggregate, Groups, Floats], Floats] = lambda _, groups, estimates: estimates,
 ) -> Answer:
     """An entry for each group and output: the group's values, the estimate, its limits and their basis."""
     for message in statement.unpublished:
         log.warning("%s", message)
     groups = rows.grouped(statement.where, tuple(statement.groups.values()))
     aggregates = {name: part for name, part in statement.parts.items() if isinstance(part, Aggregate)}
-    results = Results(statement, groups, {name: groups.aggregate(a, weights) for name, a in aggregates.items()}).kept()
+    values = {name: corrected(each, groups, groups.aggregate(each, weights)) for name, each in aggregates.items()}
+    results = Results(statement, groups, values).kept()
     groups = results.groups
     if not len(groups):
         return []
@@ -188,9 +205,9 @@ def answer(
     keys = {_key(name, statement): results.shown(group) for name, group in statement.groups.items()}
     columns = [_entries(statement, output, results, of_aggregate, typical) for output in statement.outputs]
     return [
-        {key: values[at] for key, values in keys.items()}
+        {key: shown[at] for key, shown in keys.items()}
         | ({"aggregate": output.name} if len(columns) > 1 else {})
-        | {field: values[at] for field, values in entries.items()}
+        | {field: shown[at] for field, shown in entries.items()}
         | ({"pooled": True} if is_pooled or statement.unpublished else {})
         for at, is_pooled in enumerate(results.pooled().tolist())
         for output, entries in zip(statement.outputs, columns, strict=True)

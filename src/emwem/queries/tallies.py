@@ -88,6 +88,9 @@ class TallyLimits:
     def __init__(self, tallies: Sequence[Tally], codebook: Codebook, laplace: bool) -> None:
         self._tallies, self._codebook, self._laplace = tuple(tallies), codebook, laplace
 
+    def __len__(self) -> int:
+        return len(self._tallies)
+
     def including(self, more: Sequence[Tally]) -> "TallyLimits":
         both = TallyLimits((*self._tallies, *more), self._codebook, self._laplace)
         both._questions = self._questions + [(each, each.question(self._codebook), each.rows()) for each in more]

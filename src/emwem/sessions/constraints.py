@@ -15,8 +15,10 @@ from emwem.queries.question import Question
 from emwem.queries.tallies import Tally
 from emwem.sql.statement import Aggregate
 
-_SURPRISE_SIGMAS = 3.5
+_SURPRISE_SIGMAS = 3
 """A larger miss is believed, however good the release is thought to be: the table may have changed since."""
+_FAR_WORSE, _FAR_WORSE_CHANCE = 5, 0.1
+"""The tail of the rows' errors. A heavier one mends more of the bad answers, and adds noise to more of the good."""
 _MIN_SIGMAS = 2
 """The mean of a group with fewer rows is left alone."""
 
@@ -80,6 +82,8 @@ def _spreads(question: Question, rows: SyntheticRows, weights: Floats, known: An
     if len(groups := rows.grouped(question.condition, query.groups)):
         limits = known.limits(question, groups, groups.estimate(question, weights))
         typical = known.typical(Aggregate(query.aggregate, query.value, query.groups, query.where), groups)
+        # Where the certificate gives no limits, the typical error is only a guess.
+        typical = np.where(np.isnan(limits.high - limits.low), 2 * typical, typical)
         margins = np.fmin(np.fmin((limits.high - limits.low) / 2, typical), np.inf)
         spreads[groups.cells(question)] = margins / GAUSSIAN_95
     return spreads[:-1]
@@ -94,7 +98,14 @@ def _steps(misses: Floats, sigmas: Floats, spreads: Floats) -> Floats:
     squares, known = (misses / sigmas) ** 2, ~np.isnan(spreads)
     own = 1 - 1 / np.maximum(squares, 1)
     shared = 1 - known.sum() / max(squares[known].sum(), known.sum(), 1e-9)
-    with np.errstate(divide="ignore"):
-        expected = np.where(known, 1 / (1 + (sigmas / spreads) ** 2), 0)
+    expected = np.where(known, _believed(squares, np.clip(spreads / sigmas, 1e-6, 1e6) ** 2), 0)
     surprising = squares > _SURPRISE_SIGMAS**2 + 2 * math.log(len(misses))
     return np.asarray(misses * np.where(surprising, own, np.minimum(expected, shared)))
+
+
+def _believed(squares: Floats, variances: Floats) -> Floats:
+    """The posterior mean's share of a miss, in sigmas, if the rows are now and then far worse than was thought."""
+    totals = 1 + np.outer([1, _FAR_WORSE**2], variances)
+    logs = np.log([[1 - _FAR_WORSE_CHANCE], [_FAR_WORSE_CHANCE]]) - (np.log(totals) + squares / totals) / 2
+    chances = np.exp(logs - logs.max(axis=0))
+    return np.asarray((chances * (1 - 1 / totals)).sum(axis=0) / chances.sum(axis=0))

@@ -80,8 +80,10 @@ class WeightedRows:
             total = float(self.weights.sum())
             self._add_rows(new)
             self._rake(new, total, _TILTS)
+            # Where noise has made constraints disagree the last wins, and those of few cells have the least noise.
+            in_turn = sorted(self._recent.values(), key=lambda each: -np.count_nonzero(each.constraint.counts))
             for _ in range(_RAKING_PASSES):
-                for each in self._recent.values():
+                for each in in_turn:
                     self._rake(each, float(self.weights.sum()), 1)
 
     def _rake(self, raked: _Raked, total: float, tilts: int) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from emwem._checks import is_from, whole_number
-from emwem.analyses.tallying import Wanted, measure_questions
+from emwem.analyses.tallying import Wanted
 from emwem.certificate import certify_with_pairs
 from emwem.coding.text import Floats
 from emwem.curator import Curator, PrivacyUnit, PrivateTable
@@ -21,7 +21,7 @@ from emwem.curator.spending import LedgerLike, after_spending, checked_ledger, s
 from emwem.errors import RefusedError
 from emwem.notes import log
 from emwem.privacy import Accountant, Budget, checked_delta, checked_epsilon
-from emwem.queries import Answer, answer
+from emwem.queries import Answer
 from emwem.queries.aggregates import questions_in, questions_of
 from emwem.queries.answering import unlimited
 from emwem.queries.estimates import Groups
@@ -34,6 +34,7 @@ from emwem.schema import Schema
 from emwem.sessions.checks import Passed, can_check, checked
 from emwem.sessions.constraints import Constraint
 from emwem.sessions.learner import WeightedRows, constrained
+from emwem.sessions.measuring import measured
 from emwem.sessions.schedule import Schedule
 from emwem.sql import Query, Statement
 
@@ -203,7 +204,7 @@ class Session:
             log.warning("%s The answer is the release's own.", _TOO_FINE)
         had_updates = self.updates_left
         if wanted and self._shares:
-            self._measure([each._replace(rho=self._shares[-1] / len(wanted)) for each in wanted])
+            self._measure([each._replace(rho=self._shares[-1] / len(wanted)) for each in wanted], scout=True)
             self._shares.pop()
         else:
             for each in wanted:
@@ -225,16 +226,17 @@ class Session:
         if passed := checked(self._checker, question, self._model):
             self._passed[question.query] = passed
         else:
-            self._measure([wanted._replace(rho=schedule.checking * (1 - _CHECKING) / schedule.updates)])
+            self._measure([wanted._replace(rho=schedule.checking * (1 - _CHECKING) / schedule.updates)], scout=True)
 
-    def _measure(self, wanted: Sequence[Wanted]) -> None:
-        model = self._model
-        tallies = measure_questions(self._curator, wanted, model.rows, float(model.weights.sum()))
-        self._tallies += tallies
-        self._measured |= {_key(each.question): each for each in wanted}
-        for each, tally in zip(wanted, tallies, strict=True):
-            model.update(Constraint.of(each.question, tally, model.rows, model.weights, self._answerer))
-            self._answerer.tallies = self._answerer.tallies.including([tally])
+    def _measure(self, wanted: Sequence[Wanted], scout: bool = False) -> None:
+        model, answerer = self._model, self._answerer
+        for each, tallies in measured(self._curator, wanted, model.rows, model.weights, scout):
+            self._measured[_key(each.question)] = each
+            for tally in tallies:
+                self._tallies.append(tally)
+                model.update(Constraint.of(each.question, tally, model.rows, model.weights, answerer))
+                answerer.rows, answerer.weights = model.rows, model.weights
+                answerer.tallies = answerer.tallies.including([tally])
 
     def _measure_again(self) -> None:
         """What the schedule kept for questions that never came goes on those that did."""
@@ -255,11 +257,10 @@ class Session:
                 return known
             return by_check(question, groups, estimates, parts).or_far_narrower(known)
 
-        rows, weights = self._model.rows, self._model.weights
-        entries = answer(statement, rows, weights, narrowest, self._answerer.typical)
+        entries = self._answerer.answer(statement, narrowest)
         if not any(each.query in self._passed for each in questions):
             return entries
-        alone = answer(replace(statement, unpublished=()), rows, weights, by_check)
+        alone = self._answerer.answer(replace(statement, unpublished=()), by_check)
         return [e | {"basis": "checked"} if _is_tight(own) else e for e, own in zip(entries, alone, strict=True)]
 
     def _contents(self) -> Contents:
