@@ -36,6 +36,8 @@ class Tail(Frozen):
     """How far the synthetic values lie beyond the end, in all, scaled to the real table."""
     allowance: Amount = 0.0
     """The same for the fitted tail."""
+    each: Amount = 0.0
+    """A further allowance for each row, where a measured mean lay much nearer this end than the synthetic one."""
 
 
 class Window(Frozen):
@@ -82,6 +84,7 @@ class Window(Frozen):
         for side, end, tail in ((-1, self.low, self.below), (1, self.high, self.above)):
             own = rows.totals(np.maximum(side * (rows.values - end), 0))
             hidden[side] = tail.allowance * (np.clip(own / tail.excess if tail.excess else 0, shares, 1) + elsewhere)
+            hidden[side] += tail.each * rows.totals()
         return hidden
 
 

@@ -23,6 +23,9 @@ _STRETCH_SIGMAS, _MIN_STRETCH, _MAX_STRETCH = 2, 1.25, 8
 """The evidence for a wider window, and its range. Too narrow a window biases a mean, and too wide a one adds noise."""
 _NO_STRETCH = (1.0, 1.0)
 
+Sides = tuple[float, float]
+"""For the low end of a window, and the high end."""
+
 
 def measured(
     curator: Curator, wanted: Sequence[Wanted], rows: SyntheticRows, weights: Floats, scout: bool
@@ -32,46 +35,47 @@ def measured(
     sums = (at for at, each in enumerate(wanted) if each.question.query.aggregate != "count")
     clipped = [at for at in sums if window_for(wanted[at].question, rows, total, curator.sigma(wanted[at].rho))[1]]
     scouts = {at: wanted[at]._replace(rho=wanted[at].rho * _SCOUTING) for at in clipped if scout}
-    first = dict(
-        zip(scouts, measure_questions(curator, list(scouts.values()), rows, total), strict=True) if scouts else ()
-    )
+    looks = measure_questions(curator, list(scouts.values()), rows, total) if scouts else ()
+    first = dict(zip(scouts, looks, strict=True))
     for at, tally in first.items():
-        stretch = _stretch(wanted[at].question, tally, rows, weights)
+        stretch, _ = _surprises(wanted[at].question, tally, rows, weights)
         wanted[at] = wanted[at]._replace(rho=wanted[at].rho - scouts[at].rho, stretch=stretch)
     for at, (each, tally) in enumerate(zip(wanted, measure_questions(curator, wanted, rows, total), strict=True)):
-        if at not in first or each.stretch != _NO_STRETCH:
-            found.append((each, [tally]))
-        elif (stretch := _stretch(each.question, tally, rows, weights)) == _NO_STRETCH:
-            found.append((each, [first[at], tally]))
-        else:
-            found.append((each._replace(stretch=stretch), [_with_heavier_tails(tally, stretch)]))
+        stretch, levels = _surprises(each.question, tally, rows, weights)
+        kept = [first[at]] if at in first and each.stretch == stretch == _NO_STRETCH else []
+        later = each._replace(stretch=stretch) if each.stretch == _NO_STRETCH else each
+        found.append((later, [*kept, _with_heavier_tails(tally, levels)]))
     return found
 
 
-def _stretch(question: Question, tally: Tally, rows: SyntheticRows, weights: Floats) -> tuple[float, float]:
-    """How much wider the window must be, downwards and upwards, if values reach as far in proportion as means do."""
+def _surprises(question: Question, tally: Tally, rows: SyntheticRows, weights: Floats) -> tuple[Sides, Sides]:
+    """For groups whose mean lies far nearer one end than the rows have it: by what factor, and how near, from 0 to 1.
+
+    Values are taken to reach further in the same proportion as the mean.
+    """
     if tally.window is None:
-        return _NO_STRETCH
-    noisy, sigma = tally.rows()[:-1], tally.sigma / tally.unit
-    cells, values = rows.cells(question)
-    cells, levels = (
-        np.where(cells < 0, len(noisy), cells),
-        levels_of(values, tally.window.low, tally.window.high) / LEVELS,
-    )
-    counts, sums = (np.bincount(cells, each, len(noisy) + 1)[:-1] for each in (weights, weights * levels))
-    threshold, found = sigma * math.sqrt(_STRETCH_SIGMAS**2 + 2 * math.log(len(noisy))), []
+        return _NO_STRETCH, (0.0, 0.0)
+    noisy, (cells, values) = tally.rows()[:-1], rows.cells(question)
+    levels, used = levels_of(values, tally.window.low, tally.window.high) / LEVELS, cells >= 0
+    counts, sums = (np.bincount(cells[used], each[used], len(noisy)) for each in (weights, weights * levels))
+    threshold = tally.sigma / tally.unit * math.sqrt(_STRETCH_SIGMAS**2 + 2 * math.log(len(noisy)))
+    stretch, nearest = [], []
     for side, expected in enumerate((counts - sums, sums)):
-        share = np.maximum(expected / np.maximum(counts, 1e-100), 1e-3)
-        misses = (1 - share) * noisy[:, side] - share * noisy[:, 1 - side]
-        ratios = 1 + misses / share / np.maximum(np.maximum(counts, noisy.sum(axis=1)), 1)
-        ratio = ratios[(misses > threshold * np.hypot(share, 1 - share)) & (counts > 0)].max(initial=1)
-        found.append(float(min(ratio, _MAX_STRETCH)) if ratio > _MIN_STRETCH else 1.0)
-    return found[0], found[1]
+        shares = np.maximum(expected / np.maximum(counts, 1e-100), 1e-3)
+        misses = (1 - shares) * noisy[:, side] - shares * noisy[:, 1 - side]
+        seen = shares + misses / np.maximum(np.maximum(counts, noisy.sum(axis=1)), 1)
+        far = (misses > threshold * np.hypot(shares, 1 - shares)) & (counts > 0) & (seen > _MIN_STRETCH * shares)
+        stretch.append(min(float((seen / shares)[far].max(initial=1)), _MAX_STRETCH))
+        nearest.append(min(float(seen[far].max(initial=0)), 1))
+    return (stretch[0], stretch[1]), (nearest[0], nearest[1])
 
 
-def _with_heavier_tails(tally: Tally, stretch: tuple[float, float]) -> Tally:
-    """For a window that the scout wrongly passed: more rows lie beyond it than was allowed for, and each further."""
-    assert tally.window is not None
-    tails = zip(("below", "above"), (tally.window.below, tally.window.above), stretch, strict=True)
-    update = {side: tail.model_copy(update={"allowance": tail.allowance * by**2}) for side, tail, by in tails}
-    return tally.model_copy(update={"window": tally.window.model_copy(update=update)})
+def _with_heavier_tails(tally: Tally, levels: Sides) -> Tally:
+    """Allows for what an exponential tail with such a clipped mean would put beyond each open end: about its cube."""
+    if (window := tally.window) is None:
+        return tally
+    update = {
+        side: tail.model_copy(update={"each": (window.high - window.low) * level**3 * (tail.allowance > 0)})
+        for side, tail, level in zip(("below", "above"), (window.below, window.above), levels, strict=True)
+    }
+    return tally.model_copy(update={"window": window.model_copy(update=update)})
