@@ -117,17 +117,21 @@ class Release:
     def save(self, folder: StrPath, *, format: str = "csv") -> None:
         """Write all the release's files into `folder`, or none. A folder that holds a release is refused."""
         from emwem.releases.report import report_html
+        from emwem.releases.report.findings import Findings
 
         contents, rows = self._contents, Sample.published(self._contents)
         receipt = json.dumps(self.receipt, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+        queries = contents.analyses.queries
+        tables = list(tables_of(queries, self._answerer)) if queries else []
+        findings = Findings.of(contents, self._answerer.rows.table, tables) if contents.receipt.analyses else None
         files: dict[str, folders.Writer] = {
             folders.MODEL: lambda file: write_model(file, contents),
             folders.RECEIPT: lambda file: file.write(receipt.encode()),
-            folders.REPORT: lambda file: file.write(report_html(contents).encode()),
+            folders.REPORT: lambda file: file.write(report_html(contents, findings).encode()),
             f"synthetic.{checked_format(format)}": lambda file: write_rows(file, rows, contents.codebook, format),
         }
-        if queries := contents.analyses.queries:
-            files |= table_files(queries, tables_of(queries, self._answerer))
+        if queries:
+            files |= table_files(queries, tables)
         folders.write_folder(user_path(folder), files)
 
     def _write_model(self, file: BinaryIO) -> None:

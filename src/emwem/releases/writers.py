@@ -47,10 +47,17 @@ def write_text_rows(file: BinaryIO, names: Iterable[str], chunks: Iterable[list[
 
 def table_files(queries: Sequence[str], tables: Iterable[tuple[list[str], list[list[Any]]]]) -> dict[str, Writer]:
     """The answers to named queries, numbered in their order, and an index of them."""
-    names = [f"{number:0{len(str(len(queries)))}}.csv" for number in range(1, len(queries) + 1)]
-    index = ["file", "query"], [list(each) for each in zip(names, queries, strict=True)]
-    named = zip(["index.csv", *names], [index, *tables], strict=True)
-    return {f"{ANSWERS}/{name}": functools.partial(_write_table, *table) for name, table in named}
+    names = table_names(len(queries))
+    index = (
+        ["file", "query"],
+        [[name.removeprefix(f"{ANSWERS}/"), sql] for name, sql in zip(names, queries, strict=True)],
+    )
+    named = zip([f"{ANSWERS}/index.csv", *names], [index, *tables], strict=True)
+    return {name: functools.partial(_write_table, *table) for name, table in named}
+
+
+def table_names(count: int) -> list[str]:
+    return [f"{ANSWERS}/{number:0{len(str(count))}}.csv" for number in range(1, count + 1)]
 
 
 def _write_table(header: list[str], rows: list[list[Any]], file: BinaryIO) -> None:

@@ -111,7 +111,11 @@ def _query(text: str, file: str, table: Table) -> _Query:
     header, rows = table
     at = header.index("estimate")
     entries = [
-        (["(blank)" if value is None else str(value) for value in row[:at]], _shown(row[at]), _between(*row[at + 1 : at + 3]))
+        (
+            ["(blank)" if value is None else str(value) for value in row[:at]],
+            _shown(row[at]),
+            _between(*row[at + 1 : at + 3]),
+        )
         for row in rows[:_MAX_ENTRIES]
     ]
     return _Query(text, file, header[:at], entries, len(rows) - len(entries))

@@ -27,6 +27,7 @@ from emwem.releases.report.charts import (
     rounds_chart,
     told_apart,
 )
+from emwem.releases.report.findings import Findings
 from emwem.releases.report.page import number, percent, render
 
 _MAX_LABELS_NAMED = 6
@@ -57,7 +58,7 @@ _PURPOSES = {
 }
 
 
-def report_html(contents: Contents) -> str:
+def report_html(contents: Contents, findings: Findings | None = None) -> str:
     receipt, codebook = contents.receipt, contents.codebook
     pairs = Counter(pair for each in contents.measurements for pair in combinations(each.columns, 2))
     return render(
@@ -68,6 +69,7 @@ def report_html(contents: Contents) -> str:
         spending=spending(receipt),
         accuracy=receipt.accuracy,
         certificate=_certificate(receipt.accuracy),
+        findings=findings or Findings(),
         facts=[facts_row(column.name, column.facts()) for column in codebook.columns],
         left_out=codebook.left_out,
         notes=[note.text for note in receipt.typed_notes if note.kind not in (NoteKind.LEFT_OUT, NoteKind.TOTAL)],
