@@ -5,8 +5,12 @@ Those rules are public, so both depend on that row alone. A rule's *gain* is the
 if it votes for the row's class, -1 for its rival, and 0 otherwise. With two classes, that is the total weight less
 twice the weighted errors. Weights lie from 0 to 1 and fall with the margin.
 
+Where no class of three or more has a majority, such gains drive all the votes to a tie. So without a mass, a row then
+adds its *residual* for the class that the rule gives it: 1 if that is its own, less the softmax of its votes there.
+
 Sensitivity, for adding a row of weight w <= 1 (removing is the reverse, and K rows are K such steps):
 - Capped weights, min(1, base^margin), leave the other rows alone. A gain moves by at most w.
+- So do residuals, which lie from -1 to 1.
 - Dense weights, min(1, c base^margin), have the c that makes them sum to a public mass, or are all 1 if the rows are
   too few. The new row can only lower c, so every other weight falls, by at most w in all. A gain moves by at most 2w,
   and a weighted count of errors by at most w. The mass comes from a noisy count, never the true one.
@@ -35,6 +39,10 @@ _CAPPED = np.array([math.floor(UNITS * BASE**margin) for margin in range(40)], n
 
 _MAX_LEADS = (30, 10)
 """For the predicted class and the runner-up. Larger leads are counted with these."""
+
+
+_Gains = Callable[[NDArray[np.integer] | int, int], Integers]
+"""From each row's code and the number of codes: the gain of each class from each code, times a denominator."""
 
 
 class CodeRange(NamedTuple):
@@ -159,17 +167,7 @@ class WeakLearner:
 
     def _gains(self, splits: Sequence[CodeRange], mass: int | None) -> tuple[Integers, Integers]:
         """The gain of a vote for each class, in units, inside each split and outside it. Entry 0 is for all rows."""
-        margins, rivals = self._margins()
-        levels, weights, denominator = _weighed(margins, mass)
-        for_class, for_rival = levels * self.classes + self._labels, levels * self.classes + rivals
-
-        def exact(codes: NDArray[np.integer] | int, size: int) -> Integers:
-            """The gain of each class from each code, times `denominator`."""
-            cells = len(weights) * self.classes * size
-            net = np.bincount(for_class * size + codes, minlength=cells)
-            net -= np.bincount(for_rival * size + codes, minlength=cells)
-            return np.asarray(weights @ net.reshape(len(weights), self.classes * size)).reshape(self.classes, size).T
-
+        exact, denominator = self._residuals() if mass is None and self.classes > 2 else self._weighted(mass)
         table = np.array(splits, np.int64).reshape(-1, 3)
         within = np.repeat(exact(0, 1), 1 + len(splits), axis=0)
         for feature in np.unique(table[:, 0]):
@@ -180,6 +178,31 @@ class WeakLearner:
             within[1 + asked] = below[table[asked, 2] + 1] - below[table[asked, 1]]
         beyond = within[0] - within
         return (within * UNITS // denominator).astype(np.int64), (beyond * UNITS // denominator).astype(np.int64)
+
+    def _weighted(self, mass: int | None) -> tuple[_Gains, int]:
+        margins, rivals = self._margins()
+        levels, weights, denominator = _weighed(margins, mass)
+        for_class, for_rival = levels * self.classes + self._labels, levels * self.classes + rivals
+
+        def exact(codes: NDArray[np.integer] | int, size: int) -> Integers:
+            cells = len(weights) * self.classes * size
+            net = np.bincount(for_class * size + codes, minlength=cells)
+            net -= np.bincount(for_rival * size + codes, minlength=cells)
+            return np.asarray(weights @ net.reshape(len(weights), self.classes * size)).reshape(self.classes, size).T
+
+        return exact, denominator
+
+    def _residuals(self) -> tuple[_Gains, int]:
+        odds = _CAPPED[np.minimum(self._votes.max(axis=0) - self._votes, len(_CAPPED) - 1)]
+        residuals = -(odds * UNITS // odds.sum(axis=0))
+        residuals[self._labels, np.arange(len(self._labels))] += UNITS
+        whole = residuals.astype(np.float64)  # Doubles add whole numbers exactly, far beyond these sums.
+
+        def exact(codes: NDArray[np.integer] | int, size: int) -> Integers:
+            cells = np.broadcast_to(codes, len(self._labels)).astype(np.intp)
+            return np.column_stack([np.bincount(cells, each, size) for each in whole]).astype(np.int64)
+
+        return exact, UNITS
 
     def _margins(self) -> tuple[Integers, Integers]:
         """Each row's margin and its rival. Classes take turns to win ties."""
