@@ -1,5 +1,6 @@
 """Measures questions on the rows' own values, all in one pass."""
 
+import functools
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from emwem.queries.estimates import SyntheticRows
 from emwem.queries.question import Question
 from emwem.queries.tallies import Tally
 from emwem.queries.windows import Window
+from emwem.sql import tree
 from emwem.sql.names import shortened
 
 _BEYOND_SHARE = Fraction(1, 16)
@@ -75,12 +77,12 @@ def window_for(
         end if is_known and np.isfinite(end) else side * np.inf
         for side, end, is_known in zip((-1, 1), steps.ends, steps.declared, strict=True)
     )
+    squares = any(isinstance(node, tree.Call) and node.name in ("power", "exp") for node in tree.walk(value.root))
+    fitted = functools.partial(Window.of, weight=weight, sigma=sigma, bounds=(low, high), squares=squares)
     values = rows.values(value)
     own, values = values[rows.matching(question.condition) & np.isfinite(values)], values[np.isfinite(values)]
-    window = (
-        Window.of(own, weight, sigma, (low, high)) if len(own) >= max(_MIN_ROWS, _MIN_SIGMAS * sigma / weight) else None
-    )
-    if (window := window or Window.of(values, weight, sigma, (low, high))) is None:
+    window = fitted(own) if len(own) >= max(_MIN_ROWS, _MIN_SIGMAS * sigma / weight) else None
+    if (window := window or fitted(values)) is None:
         # The synthetic rows show one value at most, so only the bounds say what others there may be.
         first, last = np.clip(
             np.nan_to_num(question.value_range, posinf=0, neginf=0), -MAX_END / 4, MAX_END / 4

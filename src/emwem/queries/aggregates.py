@@ -9,6 +9,7 @@ import numpy as np
 from emwem.coding.columns import Drawn
 from emwem.coding.regions import Valued, code_grid
 from emwem.coding.rowwise import point_box
+from emwem.coding.text import Floats
 from emwem.queries.limits import Limits
 from emwem.queries.question import MAX_QUESTION_CELLS, Question, read_statement
 from emwem.schema import Codebook
@@ -18,7 +19,7 @@ from emwem.sql.statement import Aggregate
 LimitsOf = Callable[[Question, int], Limits]
 """Limits for each group of an answer, which fail at most once in 20 times this many."""
 
-_MAX_BANDS = 64
+_MAX_BANDS, _SHARES = 64, 40
 
 
 def questions_of(sql: str, codebook: Codebook) -> tuple[Question, ...]:
@@ -69,7 +70,7 @@ class Steps:
             (low, high, _), (widest_low, widest_high, _) = valued.span(codes), valued.span(codes, open_ended=True)
         filled = ~np.isnan(low)
         self._low, self._high = low[filled], high[filled]
-        tops = np.unique(self._high)
+        tops = np.unique(np.append(self._high, _inside_bins(value, codebook)))
         self.edges = (
             tops[np.unique(np.linspace(0, len(tops) - 2, _MAX_BANDS - 1).astype(int))] if len(tops) > 1 else tops[:0]
         )
@@ -84,6 +85,16 @@ class Steps:
 
     def least_above(self, edge: float) -> float:
         return float(np.maximum(self._low, edge)[self._high > edge].min())
+
+
+def _inside_bins(value: Formula, codebook: Codebook) -> Floats:
+    """More thresholds for a plain column, with equal shares of the rows between them. They serve a named quantile."""
+    column = codebook.ordered_columns.get(value.name or "")
+    if column is None or column.anchor is not None or not column.ordered:
+        return np.zeros(0)
+    below, bins = np.cumsum(column.bins.weights), column.bins
+    units = np.unique(np.array(bins.highs)[np.searchsorted(below, below[-1] * np.arange(1, _SHARES) / _SHARES)])
+    return value.span({column.name: point_box(column, Drawn(units, np.zeros(len(units), bool)))}).low
 
 
 def limits_of(aggregate: Aggregate, codebook: Codebook, limits: LimitsOf, parts: int) -> Limits:

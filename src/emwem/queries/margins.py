@@ -41,12 +41,11 @@ def margin_of(asked: Question, measured: Question, value: Formula | None) -> Mar
     wanted, known = asked.rowwise, measured.rowwise
     if wanted is None or known is None:
         return None
-    own, theirs = (_conjuncts(each) for each in (asked, measured))
-    if asked.query.groups == measured.query.groups and own == theirs and value is None:
-        every, ones = np.arange(known.size), np.ones(known.size)
-        return Margin(every, every, ones, ones, ones > 0, ones < 0)
-    if not set(_names([*asked.query.groups, *own, *filter(None, [value])])) <= set(known.columns):
+    if not set(wanted.columns) <= set(known.columns) and (asked.query.groups or asked.condition):
         return None
+    own, theirs = (_conjuncts(each) for each in (asked, measured))
+    if own == theirs and value is None and set(asked.query.groups) <= set(measured.query.groups):
+        return _summed_over(wanted, known, measured)
     # A condition that both have can be left out, and must be if it would tie columns together.
     shared = {part for part in own & theirs if len(part.columns) > 1}
     own, theirs = own - shared, theirs - shared
@@ -73,6 +72,24 @@ def margin_of(asked: Question, measured: Question, value: Formula | None) -> Mar
         least, greatest = np.multiply.outer(least, ends[0, kept]), np.multiply.outer(greatest, ends[1, kept])
         cells, targets, least, greatest = (each.ravel() for each in (cells, targets, least, greatest))
     return Margin(cells, targets, least, greatest, covered.ravel(), unlisted.ravel())
+
+
+def _summed_over(wanted: RowQuery, known: RowQuery, measured: Question) -> Margin:
+    """The usual case, which needs no trial."""
+    axes, places = [each.formula for each in known.groups], np.indices(known.shape).reshape(-1, known.size)
+    kept = [axes.index(each.formula) for each in wanted.groups]
+    targets = np.ravel_multi_index(tuple(places[kept]), wanted.shape) if kept else np.zeros(known.size, np.int64)
+    dropped = _names(each for at, each in enumerate(axes) if at not in kept)
+    is_open = any(_is_open(measured.codebook.modelled[name]) for name in dropped)
+    ones, covered = np.ones(known.size), np.ones(wanted.size, bool)
+    return Margin(np.arange(known.size), targets, ones, ones, covered, covered & is_open)
+
+
+def _is_open(column: Modelled) -> bool:
+    """Whether the column may hold values that it does not list."""
+    if isinstance(column, LabelColumn):
+        return column.pooled is None and column.hidden > 0
+    return not {"min", "max"} <= set(column.declared)
 
 
 def _conjuncts(question: Question) -> set[Condition]:
@@ -135,7 +152,7 @@ def _made_up(columns: list[Modelled], items: list[Formula | Condition]) -> tuple
 def _values(column: Modelled, constants: Floats) -> Drawn:
     """With a blank, and with what discovery may have missed."""
     if isinstance(column, LabelColumn):
-        units = np.array([*range(column.value_codes + 1), *[UNKNOWN] * (column.pooled is None and column.hidden > 0)])
+        units = np.array([*range(column.value_codes + 1), *[UNKNOWN] * _is_open(column)])
         return Drawn(units, units == column.value_codes)
     (least, greatest), span = column.scale.limits, column.high - column.low + 1
     low = column.low if "min" in column.declared else max(least, column.low - span)

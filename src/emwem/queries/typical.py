@@ -19,13 +19,13 @@ from emwem.sql import Query, tree
 from emwem.sql.statement import Aggregate
 
 # Fitted on the benchmark tables, from epsilon 0.3 to 10.
-POWER, FLOOR_ROWS = 0.35, 5
+POWER, FLOOR_ROWS = 0.35, 2
 """A cell of n rows has a mean error in proportion to (n + FLOOR_ROWS) ** POWER."""
-_OF_CELLS, _OF_RANGES, _OF_MEANS = 2.6, 3.2, 5.0
+_OF_CELLS, _OF_RANGES, _OF_MEANS = 2.4, 3.1, 5.0
 """The 95th percentile over the mean error: for labels, for ranges that may cut bins, and for sums in deviations."""
 _SAMPLING = 1.5
 """Times the root of a count. However good the model is, rows are drawn from it."""
-_INSIDE_BINS = 0.02
+_INSIDE_BINS = 0.03
 """In deviations, of a mean. Bins do not show it, and more rows do not shrink it."""
 _BORROWED_ROWS = 50
 _MAX_MEAN_TV = 0.6
@@ -46,8 +46,8 @@ class Typical:
         measured = accuracy.headline
         if not isinstance(measured, Interval) or not rows.size:
             return None
-        # About a sigma above the estimate, as too low a figure misleads more than too high a one.
-        if (mean_tv := measured.estimate + (measured.high - measured.low) / 4) > _MAX_MEAN_TV:
+        # Most of a sigma above the estimate, as too low a figure misleads more than too high a one.
+        if (mean_tv := measured.estimate + (measured.high - measured.low) / 6) > _MAX_MEAN_TV:
             return None
         bands = bands_of(codebook.encoding.modelled, rows) if accuracy.banded_tv else None
         total, rows = max(1, accuracy.scaled_to), rows[:, :_ROWS]

@@ -25,6 +25,8 @@ _HEAP_REACH = 0.25
 """Where rows pile up at an undeclared end, they may have been clamped there. It moves out by this part of the range."""
 _SHAPE_MARGIN, _SHAPES = 0.15, (0.45, 0.85)
 """What is added to a tail's estimated shape, which is 1 over its Pareto index; and the range that it is kept in."""
+_LEAST_SHAPE_OF_SQUARES = 0.8
+"""Squaring doubles the shape, so a variance turns on the very rows that noise hides."""
 _UNSEEN_SIGMAS = 0.2
 """Rows that are taken to lie a whole range beyond each undeclared end."""
 _ELSEWHERE = 0.5
@@ -55,7 +57,9 @@ class Window(Frozen):
         return self
 
     @classmethod
-    def of(cls, values: Floats, weight: float, sigma: float, bounds: tuple[float, float]) -> Self | None:
+    def of(
+        cls, values: Floats, weight: float, sigma: float, bounds: tuple[float, float], squares: bool = False
+    ) -> Self | None:
         """For synthetic `values` that each stand for `weight` rows, and noise of `sigma` on a count. None if all equal.
 
         `bounds` are those that no value can pass. They are infinite where unknown.
@@ -67,8 +71,8 @@ class Window(Frozen):
         # Where nearly all values are the same, the few others are all that there is to sum.
         while values[beyond] == values[-1 - beyond]:
             beyond //= 2
-        low, below = _end(-values[::-1], beyond, weight, sigma, -bounds[0])
-        high, above = _end(values, beyond, weight, sigma, bounds[1])
+        low, below = _end(-values[::-1], beyond, weight, sigma, -bounds[0], squares)
+        high, above = _end(values, beyond, weight, sigma, bounds[1], squares)
         deviation = float(np.std(np.clip(values, -low, high) / (high + low))) * (high + low)
         return cls(low=-low, high=high, rows=weight * len(values), deviation=deviation, below=below, above=above)
 
@@ -96,7 +100,9 @@ def declared_bounds(column: Modelled) -> tuple[float, float]:
     return low if "min" in column.declared else -np.inf, high if "max" in column.declared else np.inf
 
 
-def _end(ascending: Floats, beyond: int, weight: float, sigma: float, bound: float) -> tuple[float, Tail]:
+def _end(
+    ascending: Floats, beyond: int, weight: float, sigma: float, bound: float, squares: bool
+) -> tuple[float, Tail]:
     """The upper end. The lower one is that of the mirrored values."""
     end, span = float(ascending[-1 - beyond]), float(ascending[-1 - beyond] - ascending[beyond])
     excess = weight * float(np.maximum(ascending[len(ascending) - beyond :] - end, 0).sum())
@@ -108,7 +114,7 @@ def _end(ascending: Floats, beyond: int, weight: float, sigma: float, bound: flo
         # The synthetic tail stops where noise hides the real one, so it is carried on from further in (Pickands 1975).
         middle, inner = (float(ascending[max(0, len(ascending) - 1 - each * beyond)]) for each in (4, 16))
         shape = math.log((end - middle) / (middle - inner), 4) if inner < middle < end else 0.0
-        shape = min(max(shape + _SHAPE_MARGIN, _SHAPES[0]), _SHAPES[1])
+        shape = min(max(shape + _SHAPE_MARGIN, _LEAST_SHAPE_OF_SQUARES if squares else _SHAPES[0]), _SHAPES[1])
         mean_excess = (end - inner) * shape / (1 - 16**-shape) / (1 - shape)
         allowance = max(excess, weight * beyond * min(mean_excess, room))
     return end, Tail(excess=excess, allowance=allowance + _UNSEEN_SIGMAS * sigma * min(span, room))
