@@ -8,6 +8,7 @@ The truth is DuckDB's answer on the table as it is written, with nothing clamped
 """
 
 import argparse
+import contextlib
 import itertools
 import logging
 import tempfile
@@ -36,7 +37,7 @@ def awkward_table(rng: np.random.Generator, rows: int = 20_000) -> pa.Table:
     """The rarest kind has 2% of the rows, and values three times as large. Each person has two rows."""
     kind = rng.choice(list("abcd"), rows // 2, p=[0.55, 0.3, 0.13, 0.02]).repeat(2)
     scale = 100 * np.select([kind == "c", kind == "d"], [1.5, 3], 1)
-    claim = np.where(rng.random(rows) < 0.9, 0, rng.lognormal(1, 1, rows) * scale).round(2)
+    claim = np.where(rng.random(rows) < 0.7, 0, rng.lognormal(1, 1, rows) * scale).round(2)
     return pa.table(
         {
             "person": np.arange(rows) // 2,
@@ -124,7 +125,8 @@ def awkward(releases: int, epsilon: float) -> None:
                 real if "person" in options else real.drop_columns("person"), epsilon=epsilon, **options
             )
             for label, sql in AWKWARD.items():
-                scores.add((label, how), release, sql, results(real, sql))
+                with contextlib.suppress(emwem.RefusedError):  # Discovery may have lost the column.
+                    scores.add((label, how), release, sql, results(real, sql))
     scores.rows = dict(sorted(scores.rows.items(), key=lambda item: list(AWKWARD).index(item[0][0])))
     scores.show()
 

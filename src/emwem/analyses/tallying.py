@@ -9,11 +9,10 @@ import numpy as np
 
 from emwem.coding.sums import MAX_END, Tallies, TallyOf
 from emwem.curator import Curator
-from emwem.queries.aggregates import Steps
 from emwem.queries.estimates import SyntheticRows
 from emwem.queries.question import Question
 from emwem.queries.tallies import Tally
-from emwem.queries.windows import Window
+from emwem.queries.windows import Window, known_bounds
 from emwem.sql import tree
 from emwem.sql.names import shortened
 
@@ -72,11 +71,7 @@ def window_for(
     """The window, and whether any value can lie beyond it."""
     value, weight = question.query.value, total / max(1, rows.table.num_rows)
     assert value is not None
-    steps = Steps(value, question.codebook)
-    low, high = (
-        end if is_known and np.isfinite(end) else side * np.inf
-        for side, end, is_known in zip((-1, 1), steps.ends, steps.declared, strict=True)
-    )
+    low, high = known_bounds(value, question.codebook)
     squares = any(isinstance(node, tree.Call) and node.name in ("power", "exp") for node in tree.walk(value.root))
     fitted = functools.partial(Window.of, weight=weight, sigma=sigma, bounds=(low, high), squares=squares)
     values = rows.values(value)

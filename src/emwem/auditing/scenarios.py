@@ -144,7 +144,7 @@ def _published(made: Release) -> Published:
 def files_of(made: Release) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         made.save(folder)
-        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*.*")}
 
 
 def _rankings(made: Release) -> list[Ranking]:
@@ -286,6 +286,14 @@ def _attack_classifier(table: Path) -> list[Ranking]:
 
 _QUERIES = [("age", lambda age: (age or 0) / 100), (("ward", "smoker"), lambda *cells: cells == ("west", "yes"))]
 _FORMULAS = ["age ~ ward", "Surv(age, smoker) ~ ward"]
+_NAMED_QUERIES = [
+    "SELECT smoker, count(*) FROM t GROUP BY smoker",
+    "SELECT ward, smoker, count(*) FROM t GROUP BY ward, smoker",
+    "SELECT age // 25, avg(fee), count(*) FROM t WHERE age > 33 GROUP BY 1",
+]
+_SUMS_SCHEMA = {"columns": {**SMALL_SCHEMA["columns"], "ward": {}, "fee": {"type": "number"}}}
+_SUMS_EPSILON = 60.0
+"""Enough for sums by label to be measured on so few rows."""
 
 SCENARIOS = (
     replace(_release("release, no schema", None), newcomers=tuple(NEWCOMERS)),
@@ -298,6 +306,10 @@ SCENARIOS = (
     _uncapped("release, by norm", {"columns": {"ward": {}, "smoker": {}, "age": {}}}),
     _variant(_release("keep and target", SMALL_SCHEMA, keep=[("ward", "age")], target="smoker")),
     _variant(_release("formulas", SMALL_SCHEMA, analyses=_FORMULAS)),
+    _variant(
+        _release("queries and sums", _SUMS_SCHEMA, analyses=_NAMED_QUERIES, epsilon=_SUMS_EPSILON),
+        epsilon=_SUMS_EPSILON,
+    ),
     _variant(Scenario("live regression", _live_regression, prepare=_outdated_release)),
     _variant(_release("prefixes, within, by", LINKED_SCHEMA)),
     _variant(_release("public table", SMALL_SCHEMA, public=pa.Table.from_pylist(visits(400)))),

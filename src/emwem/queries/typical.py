@@ -14,6 +14,7 @@ from emwem.coding.text import Floats, Integers
 from emwem.marginals import Codes, Workload
 from emwem.queries.estimates import Groups
 from emwem.queries.question import Question
+from emwem.queries.windows import Window, known_bounds
 from emwem.schema import Codebook
 from emwem.sql import Query, tree
 from emwem.sql.statement import Aggregate
@@ -27,6 +28,8 @@ _SAMPLING = 1.5
 """Times the root of a count. However good the model is, rows are drawn from it."""
 _INSIDE_BINS = 0.03
 """In deviations, of a mean. Bins do not show it, and more rows do not shrink it."""
+_OF_TAILS, _TAIL_SIGMA = 0.5, 5.0
+"""The part of a window's allowance that counts as typical; and that window's noise, as a multiple of the scale."""
 _BORROWED_ROWS = 50
 _MAX_MEAN_TV = 0.6
 """Past this, the certificate says only that the rows are far off."""
@@ -68,7 +71,7 @@ class Typical:
         """For each group. NaN for the least and the greatest value, which turn on single rows."""
         function, codebook = aggregate.function, groups.rows.codebook
         query = Query("count" if function == "count" else "avg", aggregate.value, aggregate.groups, aggregate.condition)
-        owners, values, weights, places = groups.rows_of(Question(query, codebook), weights)
+        owners, values, weights, places = aggregated = groups.rows_of(Question(query, codebook), weights)
         rows = np.bincount(owners, weights, places.max(initial=0) + 1)
         if function == "count":
             names = {
@@ -84,13 +87,17 @@ class Typical:
             return _of_quantiles(aggregate.share, owners, values, relative)[places]
         with np.errstate(all="ignore"):
             means, deviations = _moments(owners, values, len(rows))
-            if function.startswith("var"):
-                deviations = _moments(owners, (values - means[owners]) ** 2, len(rows))[1]
+            if is_variance := function.startswith("var"):
+                aggregated = aggregated._replace(values=(values - means[owners]) ** 2)
+                deviations = _moments(owners, aggregated.values, len(rows))[1]
+            assert query.value is not None
+            bounds = (-np.inf, np.inf) if is_variance else known_bounds(query.value, codebook)
+            window = Window.of(aggregated.values, float(weights.mean()), _TAIL_SIGMA * self.scale, bounds, is_variance)
+            tails = _OF_TAILS * np.maximum(*window.hidden(aggregated).values()) if window else 0
+            of_sums = np.hypot((relative * deviations * rows)[places], tails)
             if function != "sum":
-                return np.asarray(relative * deviations)[places]
-            return np.hypot(relative * deviations * rows, means * self._error(self._nearer_end(rows), _OF_RANGES))[
-                places
-            ]
+                return np.asarray(of_sums / rows[places])
+            return np.hypot(of_sums, (means * self._error(self._nearer_end(rows), _OF_RANGES))[places])
 
     def _nearer_end(self, counts: Floats) -> Floats:
         """Nearly all the rows are counted about as well as the few others, but for the error in the total."""

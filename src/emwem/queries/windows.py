@@ -11,11 +11,13 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from emwem.coding.ordered import Modelled, OrderedColumn
 from emwem.coding.scale import Frozen
 from emwem.coding.sums import LEVELS, MAX_END, check_ends
 from emwem.coding.text import Floats
+from emwem.queries.aggregates import Steps
 from emwem.queries.estimates import Aggregated
+from emwem.schema import Codebook
+from emwem.sql import Formula
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -23,7 +25,7 @@ _CLIPPED_SIGMAS, _MIN_CLIPPED, _MAX_CLIPPED_SHARE = 5.0, 20, 0.03
 """The rows beyond each end. Fewer add noise, and more add to the allowance. It balances the two."""
 _HEAP_REACH = 0.25
 """Where rows pile up at an undeclared end, they may have been clamped there. It moves out by this part of the range."""
-_SHAPE_MARGIN, _SHAPES = 0.15, (0.45, 0.85)
+_SHAPE_MARGIN, _SHAPES = 0.12, (0.45, 0.8)
 """What is added to a tail's estimated shape, which is 1 over its Pareto index; and the range that it is kept in."""
 _LEAST_SHAPE_OF_SQUARES = 0.8
 """Squaring doubles the shape, so a variance turns on the very rows that noise hides."""
@@ -92,12 +94,11 @@ class Window(Frozen):
         return hidden
 
 
-def declared_bounds(column: Modelled) -> tuple[float, float]:
-    """Those of a column of numbers or a boolean, as `Window.of` takes them."""
-    if not isinstance(column, OrderedColumn):
-        return 0.0, 1.0
-    low, high = column.scale.values(np.array([column.low, column.high])).tolist()
-    return low if "min" in column.declared else -np.inf, high if "max" in column.declared else np.inf
+def known_bounds(value: Formula, codebook: Codebook) -> tuple[float, float]:
+    """Those that follow from declarations and from the formula itself, as `Window.of` takes them."""
+    steps = Steps(value, codebook)
+    (low, high), (has_low, has_high) = steps.ends, steps.declared
+    return float(low) if has_low and low <= high else -np.inf, float(high) if has_high and low <= high else np.inf
 
 
 def _end(
@@ -107,14 +108,23 @@ def _end(
     end, span = float(ascending[-1 - beyond]), float(ascending[-1 - beyond] - ascending[beyond])
     excess = weight * float(np.maximum(ascending[len(ascending) - beyond :] - end, 0).sum())
     is_binary = np.searchsorted(ascending, ascending[0], "right") == np.searchsorted(ascending, ascending[-1])
-    if not excess and end and not is_binary:
+    is_heap, heap = not excess and end and not is_binary, len(ascending) - int(np.searchsorted(ascending, end))
+    allowance = excess
+    if excess or (is_heap and heap <= _MAX_CLIPPED_SHARE * len(ascending)):
+        rows = beyond if excess else heap
+        allowance = max(excess, weight * rows * min(_mean_excess(ascending, rows, squares), max(bound - end, 0.0)))
+    if is_heap:
         end = max(end, min(end + _HEAP_REACH * span, bound))
-    room, allowance = max(bound - end, 0.0), 0.0
-    if excess:
-        # The synthetic tail stops where noise hides the real one, so it is carried on from further in (Pickands 1975).
-        middle, inner = (float(ascending[max(0, len(ascending) - 1 - each * beyond)]) for each in (4, 16))
-        shape = math.log((end - middle) / (middle - inner), 4) if inner < middle < end else 0.0
-        shape = min(max(shape + _SHAPE_MARGIN, _LEAST_SHAPE_OF_SQUARES if squares else _SHAPES[0]), _SHAPES[1])
-        mean_excess = (end - inner) * shape / (1 - 16**-shape) / (1 - shape)
-        allowance = max(excess, weight * beyond * min(mean_excess, room))
-    return end, Tail(excess=excess, allowance=allowance + _UNSEEN_SIGMAS * sigma * min(span, room))
+    return end, Tail(excess=excess, allowance=allowance + _UNSEEN_SIGMAS * sigma * min(span, max(bound - end, 0.0)))
+
+
+def _mean_excess(ascending: Floats, rows: int, squares: bool) -> float:
+    """Of the last so many `rows`. Synthetic tails stop where noise hides the real ones, so it is fitted further in.
+
+    The shape is the larger of two estimates, each from three quantiles (Pickands 1975).
+    """
+    at = {each: float(ascending[max(0, len(ascending) - 1 - each * rows)]) for each in (1, 2, 4, 8, 16, 32)}
+    triples = ((at[each], at[4 * each], at[16 * each]) for each in (1, 2))
+    shape = max((math.log((a - b) / (b - c), 4) for a, b, c in triples if a > b > c), default=0.0)
+    shape = min(max(shape + _SHAPE_MARGIN, _LEAST_SHAPE_OF_SQUARES if squares else _SHAPES[0]), _SHAPES[1])
+    return (at[1] - at[16]) * shape / (1 - 16.0**-shape) / (1 - shape)

@@ -29,7 +29,7 @@ from emwem.synthesis import default, dualquery, mwem, tuning
 from emwem.synthesis.classic import QueryFunction, QueryLike, checked_queries, tabulate
 from emwem.synthesis.moments import rho_for_moments, scored_columns, smooth_part, with_moments
 from emwem.synthesis.named import split, with_formulas
-from emwem.synthesis.sums import rho_for_sums, with_certified_sums
+from emwem.synthesis.sums import SumsPlan, plan_sums, with_certified_sums
 from emwem.synthesis.tables import Tables
 from emwem.synthesis.task import Outcome, Progress, Steering, Task
 
@@ -187,8 +187,8 @@ def synthesize(
     # Named analyses take their share from the moments and the rounds alike.
     part = rho / curator.rho_beside(reserve) * smooth_part(found.codebook)
     for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows, part)
-    for_sums = rho_for_sums(curator, found.codebook, found.rows, rho) if method.name == DEFAULT else 0
-    rho -= for_moments + for_sums
+    sums = plan_sums(curator, found.codebook, found.rows, rho) if method.name == DEFAULT else SumsPlan()
+    rho -= for_moments + sums.rho
     workload = steering.keeping_ranges(found.codebook).workload(domain)
     task = Task(found, workload, rho, rows, rng, progress, method.queries, public, curator.unit.sensitivity())
     fitted = tables.measure_marginals(curator, coded, found.codebook, for_queries)
@@ -206,6 +206,6 @@ def synthesize(
     progress("Certifying", 0.95)
     columns = found.codebook.encoding.modelled
     accuracy = certify_with_pairs(coded, outcome.rows, outcome.model.total, reserve, rng, columns)
-    if for_sums:
-        outcome = with_certified_sums(curator, found.codebook, outcome, accuracy, for_sums, rng)
+    if sums.rho:
+        outcome = with_certified_sums(curator, found.codebook, outcome, accuracy, sums, rng)
     return outcome, accuracy

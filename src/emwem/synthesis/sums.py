@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from emwem.coding.text import Floats
 from emwem.curator import Curator
 from emwem.queries.sums import Allowance, ByLabel, CertifiedSums, request_for
 from emwem.queries.typical import Typical
-from emwem.queries.windows import Window, declared_bounds
+from emwem.queries.windows import Window, known_bounds
 from emwem.schema import Codebook
+from emwem.sql import Formula, tree
 from emwem.synthesis import tuning
 from emwem.synthesis.task import Outcome
 
@@ -35,14 +37,14 @@ def _by(codebook: Codebook) -> tuple[str, ...]:
     return tuple(column.name for column, total in zip(columns, entries, strict=True) if total <= _MAX_ENTRIES)
 
 
-def _pairs(codebook: Codebook) -> list[tuple[str, str]]:
+def _pairs(codebook: Codebook, most: int) -> list[tuple[str, str]]:
     """The sums to measure by label: as many as are worth it, for the columns whose bins hide the most."""
     labels = [
         name for name in _by(codebook) if not codebook.modelled[name].ordered and codebook.modelled[name].size > 1
     ]
     hiding = {each.name: _inside_bins(each) for each in _summed(codebook) if isinstance(each, OrderedColumn)}
     names = sorted((name for name in hiding if hiding[name] > tuning.MIN_INSIDE_BINS), key=lambda name: -hiding[name])
-    return [(name, by) for name in names[: tuning.MAX_SUMS_BY_LABEL // max(1, len(labels))] for by in labels]
+    return [(name, by) for name in names[: most // max(1, len(labels))] for by in labels]
 
 
 def _inside_bins(column: OrderedColumn) -> float:
@@ -56,15 +58,28 @@ def _inside_bins(column: OrderedColumn) -> float:
     return float(width / spread) if spread else 0.0
 
 
-def rho_for_sums(curator: Curator, codebook: Codebook, rows: float, at_hand: Fraction) -> Fraction:
-    """What to keep for `with_certified_sums`. It is zero without numbers, and where noise would drown them."""
-    most = tuning.SUMS_SHARE_BY_LABEL if _pairs(codebook) else tuning.SUMS_SHARE
-    rho = min(curator.budget.rho * most, at_hand / 10)
-    if not (rho and codebook.ordered_columns and _summed(codebook)):
-        return Fraction(0)
-    if (signal := rows / curator.sigma(rho)) < tuning.MIN_SUMS_SIGNAL:
-        return Fraction(0)
-    return rho / min(10, math.ceil((signal / tuning.AMPLE_SUMS_SIGNAL) ** 2))
+class SumsPlan(NamedTuple):
+    rho: Fraction = Fraction(0)
+    pairs: tuple[tuple[str, str], ...] = ()
+    """The columns whose sums are measured, each with the category that they are taken by."""
+
+
+def plan_sums(curator: Curator, codebook: Codebook, rows: float, at_hand: Fraction) -> SumsPlan:
+    """Nothing is planned without numbers, or where noise would drown them."""
+    rho, by_label = (
+        min(curator.budget.rho * each, at_hand / 10) for each in (tuning.SUMS_SHARE, tuning.SUMS_SHARE_BY_LABEL)
+    )
+    if not (
+        rho > 0 and codebook.ordered_columns and _summed(codebook)
+    ) or rows < tuning.MIN_SUMS_SIGNAL * curator.sigma(rho):
+        return SumsPlan()
+
+    def is_clear(pairs: int) -> bool:
+        return rows >= tuning.MIN_BY_LABEL_SIGNAL * curator.sigma(by_label * (1 - tuning.WORST_SUM_SHARE) / pairs)
+
+    pairs = _pairs(codebook, sum(map(is_clear, range(1, tuning.MAX_SUMS_BY_LABEL + 1))))
+    rho = by_label if pairs else rho
+    return SumsPlan(rho / min(10, math.ceil((rows / curator.sigma(rho) / tuning.AMPLE_SUMS_SIGNAL) ** 2)), tuple(pairs))
 
 
 def with_certified_sums(
@@ -72,14 +87,14 @@ def with_certified_sums(
     codebook: Codebook,
     outcome: Outcome,
     accuracy: Certificate,
-    rho: Fraction,
+    plan: SumsPlan,
     rng: np.random.Generator,
 ) -> Outcome:
-    """Spends `rho` in one pass, unless the synthetic rows are too few or too far off for it to be of use."""
+    """One pass. Nothing is spent if the synthetic rows are too few or too far off for it to be of use."""
     if (typical := Typical.of(accuracy, codebook, outcome.rows)) is None:
         return outcome
     rows = codebook.draw(outcome.rows, rng) if outcome.units is None else codebook.rows_of(outcome.rows, outcome.units)
-    pairs, weight = _pairs(codebook), outcome.model.total / outcome.rows.shape[1]
+    (rho, pairs), weight = plan, outcome.model.total / outcome.rows.shape[1]
     for_worst = rho * (tuning.WORST_SUM_SHARE if pairs else 1)
     sigma, windows, values = curator.sigma(for_worst), {}, list[Floats]()
     for column in _summed(codebook):
@@ -87,7 +102,8 @@ def with_certified_sums(
         own = np.where(blank, np.nan, column.scale.values(units) if isinstance(column, OrderedColumn) else units)
         is_measured = any(column.name == summed for summed, _ in pairs)
         noise = tuning.BY_LABEL_CLIPPING * curator.sigma((rho - for_worst) / len(pairs)) if is_measured else sigma
-        if window := Window.of(own[~blank], weight, noise, declared_bounds(column)):
+        bounds = known_bounds(Formula.of(tree.Column(column.name, column.kind)), codebook)
+        if window := Window.of(own[~blank], weight, noise, bounds):
             windows[column.name] = window
             values.append(own)
     if not windows:
@@ -108,7 +124,7 @@ def with_certified_sums(
         knee=tuning.SUM_KNEE_SIGMAS * sigma,
     )
     sums, by_label = curator.sums(request), []
-    pairs = [(summed, other) for summed, other in pairs if summed in windows]
+    pairs = tuple(pair for pair in pairs if pair[0] in windows)
     # More labels mean smaller groups, whose means need more of the budget.
     weights = [min(codebook.modelled[other].size, tuning.MAX_LABELS_WEIGHED) for _, other in pairs]
     for (summed, other), part in zip(pairs, weights, strict=True):

@@ -298,13 +298,15 @@ MIN_SUMS_SIGNAL, AMPLE_SUMS_SIGNAL = 30, 2_000
 """In rows for each sigma of their noise. Below the first their limits say little, and above the second less will do."""
 MAX_SUMS_BY_LABEL = 6
 """Pairs of a number and a category. With more, each is measured less well than the worst error bounds it."""
+MIN_BY_LABEL_SIGNAL = 250
+"""The same for each sum by label. It is about where a mean gets limits a fifth of its size."""
 MAX_LABELS_WEIGHED = 6
 """A category's part of their budget follows its labels up to this many. Beyond, its groups are too small to help."""
 BY_LABEL_CLIPPING = 0.4
 """Their noise is this much of a worst error's, as it is taken about the window's middle. So fewer rows are clipped."""
 MIN_INSIDE_BINS = 0.2
 """A column whose bins are narrower, in deviations, has sums that counts of bins give well enough."""
-SUM_ALLOWANCES = (4.0, 2.0), (6.0, 4.0)
+SUM_ALLOWANCES = (3.0, 1.5), (5.0, 3.5)
 """For labels and for bins: the error allowed in a sum, and in a count, as multiples of the typical mean error. More
 widens every limit, and less lets one bad group widen them all."""
 SUM_KNEE_SIGMAS = 3.0
