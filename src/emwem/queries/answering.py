@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from emwem.certificate import Certificate
+from emwem.coding.sums import MAX_END
 from emwem.coding.text import Flags, Floats
 from emwem.marginals import Codes
 from emwem.notes import log
@@ -75,6 +76,9 @@ class Answerer:
 
     def limits(self, question: Question, groups: Groups, estimates: Floats, parts: int = 1) -> Limits:
         """The narrowest limits for each of `groups`, or NaN. Each fails at most once in 20 times `parts`."""
+        sizes = np.abs(np.append(estimates, question.value_range))
+        if (np.isfinite(sizes) & (sizes > MAX_END / 4)).any():  # Their squares would overflow.
+            return unlimited(len(groups))
         found, weights = self._unnamed(question, groups, estimates, parts), self.weights
         named = self.tallies.limits(question, groups, weights, estimates, parts, self._pooled_rows(question))
         if named is None:

@@ -66,7 +66,7 @@ class Window(Frozen):
 
         `bounds` are those that no value can pass. They are infinite where unknown.
         """
-        values = np.sort(np.clip(values, -MAX_END / 4, MAX_END / 4))
+        values = np.sort(np.clip(np.nan_to_num(values), -MAX_END / 4, MAX_END / 4))
         if not len(values) or values[0] == values[-1]:
             return None
         beyond = int(min(max(_CLIPPED_SIGMAS * sigma / weight, _MIN_CLIPPED), _MAX_CLIPPED_SHARE * len(values)))
