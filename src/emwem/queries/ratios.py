@@ -39,8 +39,8 @@ def _last_possible(falling: Callable[[Floats], Floats], start: Floats, first: fl
         if not searching.any():
             break
         point = inner + (outer - inner) * at_inner / np.where(searching, at_inner - at_outer, np.inf)
-        # A little beyond the chord's root, so that a straight function is done with in one step.
-        point = np.minimum(point + _TOLERANCE / 2 * np.abs(point - start), outer)
+        # A little beyond the chord's root, so that a straight function is done with in one step, even from its root.
+        point = np.minimum(point + _TOLERANCE / 2 * np.abs(point - start) + 1e-12 * (outer - inner), outer)
         value = falling(point)
         inside, outside = searching & (value >= 0), searching & (value < 0)
         is_near = outside & (-value <= _TOLERANCE * np.abs(at_start))
