@@ -158,18 +158,21 @@ class CodedCurator:
         weights: Sequence[int],
         allowance: float,
         rho: Fraction,
+        given: int | None = None,
     ) -> Marginal:
         """A marginal that the model gets badly wrong, by the exponential mechanism.
 
         The model's estimates are `pool_counts` times `rows_per_count`, and a score is a weight times the marginal's
-        `excess_errors`. A row moves one true count by UNITS_PER_ROW, and so that error by no more.
+        `excess_errors`. A row moves one true count by UNITS_PER_ROW, and so that error by no more; or by
+        twice as much, if the columns from `given` on are taken as given.
         """
         true_counts, starts = self._counts.flat(candidates)
-        errors = excess_errors(true_counts, starts, pool_counts, candidates, rows_per_count, allowance)
+        errors = excess_errors(true_counts, starts, pool_counts, candidates, rows_per_count, allowance, given)
         heaviest = max(map(abs, weights))
         scores = widened(errors, int(np.abs(errors).max()) * heaviest) * np.array(weights, np.int64)
         epsilon = draw_epsilon(self._mechanisms.budget, rho)
-        [chosen] = self._mechanisms.select("select a marginal", scores, epsilon, UNITS_PER_ROW * heaviest)
+        per_row = UNITS_PER_ROW * heaviest * (1 if given is None else 2)
+        [chosen] = self._mechanisms.select("select a marginal", scores, epsilon, per_row)
         return candidates.marginals[chosen]
 
 

@@ -154,6 +154,12 @@ class ContextCurator:
         table = HeldCodes(self._codes, self.domain, self._people)
         return self._mechanisms.by_norm(measuring(self.domain, marginal), table, self.domain, marginal, rho, norm)
 
+    def where(self, column: int, code: int) -> "ContextCurator":
+        """The context rows that have this code. Each is kept or not by itself, so a person has no more than before."""
+        kept = self._codes[int(column)] == int(code)
+        codes = self._codes.compress(kept, axis=1)
+        return ContextCurator(codes, self._people[kept], self._hashes[kept], self.domain, self._mechanisms)
+
     def norm(self, marginal: Marginal, rho: Fraction, people: float) -> float:
         """A norm that about so many `people` pass in this marginal."""
         squares = np.sort(squared_norms(self._codes, self._people, self.domain, marginal))
@@ -170,9 +176,10 @@ class ContextCurator:
         allowance: float,
         rho: Fraction,
         rows: int,
+        given: int | None = None,
     ) -> Marginal:
         """As `CodedCurator.select`, on at most so many `rows` of each person."""
-        return self.capped(rows).select(candidates, pool_counts, rows_per_count, weights, allowance, rho)
+        return self.capped(rows).select(candidates, pool_counts, rows_per_count, weights, allowance, rho, given)
 
     def capped(self, max_rows: int) -> CodedCurator:
         """At most `max_rows` context rows of each person, chosen by hash once their context is formed."""

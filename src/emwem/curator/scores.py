@@ -9,6 +9,8 @@ from emwem.marginals import Layout
 UNITS_PER_ROW = 1024
 CHANCE = 0.6
 """The part of the standard error of a count in the pool that is allowed for."""
+_FINER = 1024
+"""The parts of a unit in which a share of a row is held."""
 _MAX_UNITS = 2**42
 _MAX_CELLS = 2**20
 """With at most _MAX_UNITS a cell, no sum can overflow."""
@@ -21,6 +23,7 @@ def excess_errors(
     layout: Layout,
     rows_per_count: float,
     allowance: float,
+    given: int | None = None,
 ) -> NDArray[np.int64]:
     """For each marginal, the sum over its cells of max(|x - m| - h, -min(m, h)), in units.
 
@@ -28,6 +31,11 @@ def excess_errors(
     or that comes from the pool's own chance.
     The floor spares cells that are empty in both, so that large, sparse marginals are not punished. m and h are
     public and rounded to whole units, and each cell's term moves by at most as much as its x.
+
+    The columns from position `given` on are context, whose own counts the model is not asked to get right. The m in
+    |x - m| is then the true count of the cell's context, times the model's share of that context in the cell. The
+    shares are public, and add up to 1 at most. So a row moves one x by 1, and the m of one context by 1 in all: twice
+    as much as otherwise. The sum is exact in finer units, and rounded down once.
     """
     pool_counts = np.ascontiguousarray(pool_counts).astype(np.int32, casting="safe", copy=False)
     largest = int(pool_counts.view(np.uint32).max())  # A negative count shows as 2^31 or more.
@@ -42,7 +50,12 @@ def excess_errors(
     def score_share(share: tuple[int, int]) -> None:
         first, last = share
         starts = true_starts[first:last], layout.starts[first : last + 1]
-        _excess_errors(true_counts, pool_counts, *starts, estimates, slacks, errors[first:last])
+        if given is None:
+            _excess_errors(true_counts, pool_counts, *starts, estimates, slacks, errors[first:last])
+        else:
+            sizes = np.array(layout.domain.sizes)[columns := layout.columns[first:last]]
+            contexts = np.where(columns >= max(1, given), sizes, 1).prod(axis=1)
+            _errors_in_context(true_counts, pool_counts, *starts, contexts, estimates, slacks, errors[first:last])
 
     in_parallel(score_share, layout.shares())
     return errors
@@ -70,3 +83,34 @@ def _excess_errors(
             estimate, slack = estimates[np.uint32(counts[cell])], slacks[np.uint32(counts[cell])]
             total += max(abs(np.int64(truths[cell]) * UNITS_PER_ROW - estimate) - slack, -min(estimate, slack))
         errors[k] = total
+
+
+@kernel
+def _errors_in_context(
+    true_counts: NDArray[np.uint32],
+    pool_counts: NDArray[np.int32],
+    true_starts: NDArray[np.int64],
+    pool_starts: NDArray[np.int64],
+    contexts: NDArray[np.int64],
+    estimates: NDArray[np.int64],
+    slacks: NDArray[np.int64],
+    errors: NDArray[np.int64],
+) -> None:
+    """A marginal's last axes are its context. Fewer than 2^32 rows are held in memory, so no sum overflows."""
+    row = UNITS_PER_ROW * _FINER
+    for k in range(len(errors)):
+        counts = pool_counts[pool_starts[k] : pool_starts[k + 1]]
+        truths = true_counts[true_starts[k] : true_starts[k] + len(counts)]
+        total = floors = 0
+        for context in range(contexts[k]):
+            rows = shown = np.int64(0)
+            for cell in range(context, len(counts), contexts[k]):
+                rows += np.int64(truths[cell])
+                shown += np.int64(counts[cell])
+            for cell in range(context, len(counts), contexts[k]):
+                expected = rows * (row * np.int64(counts[cell]) // shown) if counts[cell] else 0
+                estimate, slack = estimates[np.uint32(counts[cell])], slacks[np.uint32(counts[cell])]
+                floor = min(estimate, slack)
+                total += max(abs(np.int64(truths[cell]) * row - expected) - (slack - floor) * _FINER, 0)
+                floors += floor
+        errors[k] = total // _FINER - floors

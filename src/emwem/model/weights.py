@@ -172,14 +172,22 @@ def stratified(codes: Codes, weights: Weights, sizes: Sequence[int], size: int, 
     return np.take(codes, rng.permutation(chosen), axis=1)
 
 
-def rake(codes: Codes, terms: Terms, targets: Flat, passes: int, slack_rows: float) -> tuple[Weights, Flat]:
+def rake(
+    codes: Codes,
+    terms: Terms,
+    targets: Flat,
+    passes: int,
+    slack_rows: float,
+    start: tuple[NDArray[np.int64], Weights] | None = None,
+) -> tuple[Weights, Flat]:
     """Weights that bring the rows' marginals towards `targets`, and the change of theta that they amount to.
 
     This is raking, or iterative proportional fitting: for each maximal term in turn, a row's weight is multiplied by
     target / count in its cell. `slack_rows` rows are added to both, so that nearly empty cells are left alone.
+    `start` gives other terms to rake, and weights to begin with, which are changed in place.
     """
-    weights, change = np.ones(codes.shape[1], np.float32), terms.zeros()
-    layout, maximal = terms.layout, np.tile(terms.maximal_terms[::-1], passes)
+    chosen, weights = start or (terms.maximal_terms, np.ones(codes.shape[1], np.float32))
+    layout, maximal, change = terms.layout, np.tile(chosen[::-1], passes), terms.zeros()
     tables = layout.columns[maximal], layout.strides[maximal], layout.starts[maximal], layout.starts[maximal + 1]
     _rake(codes, *tables, targets, np.float32(slack_rows), weights, change)
     return weights, change

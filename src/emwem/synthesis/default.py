@@ -194,9 +194,6 @@ def _measure_all(curator: CodedCurator, task: Task, rho: Fraction) -> list[Measu
     return [curator.measure(marginal, rho / len(chosen)) for marginal in chosen]
 
 
-merged = Measurement.merged
-
-
 def finish(pool: Pool, task: Task, corrections: Sequence[Measurement]) -> tuple[Model, Codes]:
     """Fit the model on a larger pool, and round it to the synthetic rows. Returns both.
 
