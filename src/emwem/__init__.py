@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from emwem.errors import EmwemError, RefusedError, StoppedError
 
 if TYPE_CHECKING:
+    from emwem.api.loading import load
     from emwem.api.publishing import release
     from emwem.classifiers.classifier import Classifier
     from emwem.classifiers.training import classify
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from emwem.diagnostics.comparing.comparison import compare
     from emwem.diagnostics.planning import plan
     from emwem.privacy.ledger import Ledger
-    from emwem.releases import Release, load
+    from emwem.releases import Release
     from emwem.schema import Schema
     from emwem.sessions.regressing import regress, survival
     from emwem.sessions.session import live
@@ -50,7 +51,7 @@ _HOMES = {
     "classify": "emwem.classifiers.training",
     "compare": "emwem.diagnostics.comparing.comparison",
     "live": "emwem.sessions.session",
-    "load": "emwem.releases",
+    "load": "emwem.api.loading",
     "plan": "emwem.diagnostics.planning",
     "regress": "emwem.sessions.regressing",
     "release": "emwem.api.publishing",

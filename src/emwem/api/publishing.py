@@ -22,7 +22,8 @@ from emwem.releases.frames import frame_maker
 from emwem.releases.receipt import Account, Receipt, noted, rounds_of
 from emwem.releases.writers import checked_format
 from emwem.saving import PaidRun, Rescue, load_kernels
-from emwem.schema import SchemaLike, as_schema
+from emwem.schema import SchemaLike
+from emwem.schema.declared import any_schema, is_linked
 from emwem.synthesis.classic import QueryLike
 from emwem.synthesis.methods import Method, rows_to_make, synthesize
 from emwem.synthesis.task import Progress, Steering
@@ -38,6 +39,7 @@ def release(
     rows: int | None = None,
     person: str | None = None,
     max_rows: int | None = None,
+    order: str | None = None,
     keep: Sequence[Sequence[str] | str] = (),
     target: str | None = None,
     analyses: Analyses = (),
@@ -54,10 +56,12 @@ def release(
     """Publish a file or a data frame under (epsilon, delta)-differential privacy. Each call spends that much.
 
     Args:
-        data: A path, or a pandas, Polars, Arrow, DuckDB or Spark frame.
+        data: A path, or a pandas, Polars, Arrow, DuckDB or Spark frame. For a schema with `tables`: a folder, a
+            workbook, a database, or a mapping of frames.
         schema: Public facts about the columns: a `Schema`, a path or a mapping. The rest is discovered with budget.
-        rows: How many synthetic rows to make. By default, the noisy count.
+        rows: How many synthetic rows to make, or people if the rows are linked. By default, the noisy count.
         person, max_rows: Protect whole people, not rows. Each keeps `max_rows` at most: by default, a noisy choice.
+        order: With `person`, the column that puts each one's rows in order. Whole histories are then published.
         keep: Groups of columns whose joint distribution matters most.
         target: A column that models will be trained to predict.
         analyses: Queries and formulas to measure directly, or the `Path` of a file with one on each line.
@@ -82,7 +86,14 @@ def release(
     Method.check_name(method, exact_delta, queries, public is not None, bool(named))
     rows = None if rows is None else whole_number("The number of rows", rows, 0, MAX_SYNTHETIC_ROWS)
     progress = forgiving(progress)
-    declared = as_schema(schema)
+    declared = any_schema(schema)
+    if order is not None or is_linked(declared):
+        from emwem.api.linked import refuse_options, release_linked
+
+        unsupported = {"--keep": keep, "--target": target, "--analysis": named, "--public": public is not None}
+        refuse_options(unsupported | {"--method": method != "pool", "--spark": spark})
+        whose = (person, order, max_rows)
+        return release_linked(data, declared, exact_epsilon, exact_delta, rows, whose, ledger, force, progress)
     ledger = checked_ledger(ledger, exact_epsilon, exact_delta, len(declared.columns))
 
     progress("Reading", 0.0)

@@ -35,6 +35,9 @@ def release(
     ] = None,
     person: options.PersonColumn = None,
     max_rows: options.MaxRows = None,
+    order: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="With --person: publish whole histories, in this order.")
+    ] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="A relationship that matters most. Repeatable.")
     ] = None,
@@ -74,6 +77,7 @@ def release(
                 rows=rows,
                 person=person,
                 max_rows=max_rows,
+                order=order,
                 keep=keep or (),
                 target=target,
                 analyses=[*(analysis or ()), *(() if analyses is None else lines_of(analyses))],
@@ -97,7 +101,7 @@ def _summary(receipt: dict[str, Any], out: Path) -> str:
     return (
         f"Wrote {receipt['rows']:,} synthetic rows of {published} columns to {out}\n"
         f"Spent epsilon {receipt['epsilon']:g} and delta {receipt['delta']:g} for each {receipt['unit']}."
-        f"{_headline(receipt['accuracy'])}"
+        f"{_headline(receipt['accuracy']) if receipt['accuracy'] else ''}"
     )
 
 

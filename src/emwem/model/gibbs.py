@@ -109,7 +109,9 @@ class Sweeper:
 
     def __call__(self, codes: Codes, rng: np.random.Generator) -> None:
         seed = np.uint64(rng.integers(2**63))
-        in_parallel(lambda rows: _sweep(codes, *rows, *self._arguments, seed), blocks(codes.shape[1], _ROWS_PER_TASK))
+        in_parallel(
+            lambda at: _sweep(codes, at[0], at[1], *self._arguments, seed), blocks(codes.shape[1], _ROWS_PER_TASK)
+        )
 
 
 def allowed(rows: Codes, forbidden: Sequence[Forbidden]) -> NDArray[np.bool_]:

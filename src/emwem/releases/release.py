@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -109,9 +110,7 @@ class Release:
             write_rows(to, sample, sample.codebook, "csv")
             return
         target = user_path(to)
-        if target.suffix.lower() in _OTHER_FORMATS:
-            raise RefusedError(f"Rows cannot be written as {target.suffix}. End the name in .csv or .parquet.")
-        file_format = "parquet" if target.suffix.lower() == ".parquet" else "csv"
+        file_format = format_of(target)
         folders.write_file(target, lambda file: write_rows(file, sample, sample.codebook, file_format))
 
     def save(self, folder: StrPath, *, format: str = "csv") -> None:
@@ -141,6 +140,12 @@ class Release:
         receipt = self._contents.receipt
         shape = f"{self._contents.row_count:,} rows, {len(self.columns)} columns"
         return f"<emwem.Release: {shape}, epsilon {receipt.epsilon}, delta {receipt.delta}>"
+
+
+def format_of(path: Path) -> str:
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise RefusedError(f"Rows cannot be written as {path.suffix}. End the name in .csv or .parquet.")
+    return "parquet" if path.suffix.lower() == ".parquet" else "csv"
 
 
 def load(path: StrPath) -> Release:

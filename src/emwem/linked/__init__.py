@@ -1,0 +1,1 @@
+"""Histories and related tables: the public side. The curator holds the private people."""

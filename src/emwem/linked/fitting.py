@@ -1,0 +1,185 @@
+"""Fits the tables' models from the root down. Each child table is learned beside synthetic parents."""
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from emwem.linked import tuning
+from emwem.linked.describing import Described
+from emwem.linked.histories import ChildModel
+from emwem.linked.learning import HistoryPool, Parents, learn
+from emwem.linked.outline import Outline
+from emwem.linked.population import Losses, Population
+from emwem.linked.view import View
+from emwem.marginals import Codes, Measurement, Workload
+from emwem.model import Model, Pool
+from emwem.model.chapters import Levels
+from emwem.model.denoise import denoised
+from emwem.releases.receipt import Round, rounds_of
+from emwem.synthesis import default
+from emwem.synthesis import tuning as default_tuning
+from emwem.synthesis.chapters import chapters_of
+from emwem.synthesis.schedule import Schedule
+from emwem.synthesis.task import Progress, Task
+
+
+class Learned(NamedTuple):
+    rounds: tuple[Round, ...] = ()
+    scaled_away: float = 0.0
+    """About how much of the table's counts was lost to the bound on each person, in the average measurement."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """All of it is publishable."""
+
+    population: Population
+    roots: Codes
+    """Rows of the root that are rounded to its model."""
+    learned: dict[str, Learned]
+    is_lost_in_noise: bool
+    """Whether the count of people may be all noise."""
+    rng: np.random.Generator
+
+
+def shares_of(outlines: Mapping[str, Outline], rho: Fraction) -> dict[str, Fraction]:
+    """Each table's part of the budget."""
+    weights = {}
+    for name, outline in outlines.items():
+        children = [each for each in outlines.values() if each.spec.parent == name]
+        features = len(outline.schema.columns) + sum(1 if each.spec.order is None else 2 for each in children)
+        weights[name] = Fraction(tuning.table_weight(features, outline.spec.parent is None)).limit_denominator(100)
+    return {name: rho * weight / sum(weights.values()) for name, weight in weights.items()}
+
+
+def fit(described: Described, shares: Mapping[str, Fraction], people: int | None, progress: Progress) -> Fitted:
+    """Spend what `described` has left of each table's share. `people` are wanted, if not the noisy count."""
+    population = Population(described.tables)
+    noisy = [*(each for found in described.found.values() for each in found.measurements), *described.counts.values()]
+    # Seeded from noisy counts, so that all that is published is a function of the mechanisms' outputs.
+    rng = np.random.default_rng(int.from_bytes(hashlib.sha256(b"".join(m.counts.tobytes() for m in noisy)).digest()))
+    left = {name: shares[name] - described.spent[name] for name in shares}
+
+    def stage(name: str, done: float) -> None:
+        progress("Measuring", 0.1 + 0.8 * (list(left).index(name) + done) / len(left))
+
+    root = population.root_name
+    total, sigma = _total(_known_counts(described, population.views[root]).values())
+    is_lost = total < default_tuning.ROW_COUNT_SIGMAS * sigma
+    people = default_tuning.MAX_ROWS_UNDER_NOISE if people is None and is_lost and total > 1e4 else people
+    task = Task(
+        described.found[root],
+        Workload(population.views[root].domain),
+        left[root],
+        people,
+        rng,
+        lambda _, at: stage(root, at),
+    )
+    population.root, roots, rounds = _fit_root(described, population.views[root], task)
+    learned, model = {root: Learned(rounds)}, population.root
+    wanted = math.ceil(
+        min(max(model.total, tuning.MIN_PEOPLE_FITTED), tuning.MAX_ROWS_FITTED / population.rows_a_person)
+    )
+    stand_ins = roots[:, :wanted] if roots.shape[1] >= min(wanted, round(model.total)) else model.draw(wanted, rng)
+    made = {root: population.roots(stand_ins, rng)}
+    for name, view in population.views.items():
+        if view.table.shape.parent is None:
+            continue
+        parent = made[view.table.shape.parent]
+        sizes = population.sizes(name, parent, np.arange(len(parent)), rng)
+        parents = Parents(parent.rows, parent.people, sizes, model.total / len(made[root]))
+        population.models[name], learned[name] = _fit_child(
+            described, view, parents, left[name], rng, functools.partial(stage, name)
+        )
+        if name in dict(view.parents).values():
+            made[name], _ = population.children(name, parent, rng, Losses())
+    return Fitted(population, roots, learned, is_lost, rng)
+
+
+def _known_counts(described: Described, view: View) -> dict[int, Measurement]:
+    """What discovery has counted of the table's own features."""
+    name, known = view.table.name, {}
+    for at, feature in enumerate(view.features[: view.own]):
+        if feature.value == "code":
+            known[at] = replace(described.found[name].estimates[feature.column], columns=(at,))
+        elif (counts := described.counts.get((name, feature.value, feature.child))) is not None:
+            known[at] = replace(counts, columns=(at,))
+    return known
+
+
+def _total(counts: Collection[Measurement]) -> tuple[float, float]:
+    """The noisy number of rows, and its sigma."""
+    precisions = [1 / np.broadcast_to(each.variance, each.counts.shape).sum() for each in counts]
+    if not precisions:
+        return 0.0, 1.0
+    return float(np.average([each.counts.sum() for each in counts], weights=precisions)), sum(precisions) ** -0.5
+
+
+def _chapters(view: View) -> dict[int, Levels]:
+    names = list(view.table.codebook.modelled)
+    return {view.columns[names[at]]: levels for at, levels in chapters_of(view.table.codebook).items()}
+
+
+def _fit_root(described: Described, view: View, task: Task) -> tuple[Model, Codes, tuple[Round, ...]]:
+    """The default method, on the root's columns and what it holds of its children."""
+    domain, known = view.domain, _known_counts(described, view)
+    if not known:
+        model = Model.of_rows(domain, np.zeros((0, 1), np.uint16), max(1.0, task.discovery.rows))
+        return model, np.zeros((0, task.rows_to_keep(model.total)), np.uint16), ()
+    curator = described.coded.context(view.context).capped(1)
+    total, _ = _total(known.values())
+    rough = [float(known[at].variance.mean()) if at in known else np.inf for at in range(len(domain))]
+    kept = [rule.columns for rule in view.forbidden if view.features[rule.columns[-1]].value == "end"]
+    kept = [pair for size, start, end in kept for pair in ((start, end),)]
+    schedule = Schedule.of(domain.sizes, rough, float(total), task.rho, curator.sigma(task.rho), len(kept))
+    for at, rho in schedule.top_ups.items():
+        again = curator.measure((at,), rho)
+        known[at] = known[at].merged(again) if at in known else again
+    one_way = [known[at] for at in range(len(domain))]
+    pool = Pool(domain, one_way, schedule.pool_size, task.rng, view.ordered, view.forbidden, _chapters(view))
+    extra = schedule.measure_all / schedule.rounds
+    schedule = replace(schedule, measure_all=Fraction(0), measuring=schedule.measuring + extra)
+    history = [default.update(pool, curator.measure(pair, schedule.keeping)) for pair in kept]
+    for step in default.run_rounds(curator, pool, task.workload, schedule, task.rng):
+        task.progress("Measuring", 0.7 * len(history) / (schedule.rounds + len(kept)))
+        history.append(step)
+    measurements, errors = zip(*history, strict=True)
+    return *default.finish(pool, task, []), rounds_of(domain, measurements, errors)
+
+
+def _fit_child(
+    described: Described,
+    view: View,
+    parents: Parents,
+    rho: Fraction,
+    rng: np.random.Generator,
+    progress: Callable[[float], None],
+) -> tuple[ChildModel, Learned]:
+    curator, known = described.coded.context(view.context), _known_counts(described, view)
+    cap, total = described.caps[view.table.name], max(1.0, parents.scale * float(parents.sizes.sum()))
+    lacking = [at for at in range(view.own) if at not in known]
+    for at in lacking:
+        known[at] = curator.measure((at,), rho * tuning.ONE_WAY_SHARE / len(lacking), cap**tuning.HISTOGRAM_NORM_POWER)
+    rho *= 1 - tuning.ONE_WAY_SHARE * bool(lacking)
+    one_way = [_rough(known[at], total, cap) for at in range(view.own)]
+    if not view.own or not parents.sizes.any():
+        return ChildModel.independent(
+            view, [denoised(each.counts, each.variance, total) for each in one_way]
+        ), Learned()
+    pool = HistoryPool(view, parents, one_way, _chapters(view), rng)
+    measurements, errors = zip(*learn(curator, pool, view, rho, rng, progress), strict=True)
+    return pool.child_model(), Learned(rounds_of(view.domain, measurements, errors), pool.scaled_away)
+
+
+def _rough(measurement: Measurement, total: float, cap: int) -> Measurement:
+    """Counts of capped people, as counts of all the rows. The rows that were cut may differ from the rest."""
+    variance = np.broadcast_to(measurement.variance, measurement.counts.shape)
+    scale = total / max(float(measurement.counts.sum()), float(variance.sum()) ** 0.5, 1.0)
+    counts = scale * measurement.counts
+    return Measurement(measurement.columns, counts, scale**2 * variance + (tuning.ROUGH_SHARE * counts) ** 2)

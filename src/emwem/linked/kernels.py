@@ -1,0 +1,27 @@
+"""Compiles or loads every kernel that linked tables need, while a failure still costs nothing."""
+
+import functools
+
+import numpy as np
+
+from emwem import saving
+from emwem.coding.ordered import Bins, OrderedColumn
+from emwem.coding.scale import Scale
+from emwem.linked.histories import ChildModel, Histories
+from emwem.linked.table import Shape, Table
+from emwem.linked.view import views_of
+from emwem.marginals.people import clipped_counts
+from emwem.schema import Codebook
+
+
+@functools.cache
+def load_kernels() -> None:
+    saving.load_kernels()
+    bins = Bins(lows=(1,), highs=(9,), weights=(1.0,), starts=(0,))
+    time = OrderedColumn(name="t", missing=False, scale=Scale(kind="integer"), low=1, high=9, bins=bins)
+    child = Table(Shape(name="b", parent="a", order="t", sizes=bins, gaps=bins), Codebook((time,)))
+    views = views_of({"a": Table(Shape(name="a"), Codebook(())), "b": child})
+    model = ChildModel.independent(views["b"], [np.ones(1), np.ones(2)])
+    parents = np.zeros((len(views["a"].features), 1), np.uint16)
+    children = Histories(views["b"], model).draw(parents, np.array([2]), np.random.default_rng(0))
+    clipped_counts(children.rows, children.parents, views["b"].domain, (0,), 1)

@@ -1,0 +1,30 @@
+"""Has the curator open linked tables, or a file of histories, and settles what is to be published."""
+
+from typing import Any
+
+from emwem.curator.linked import ROWS
+from emwem.curator.private_tree import PrivateTree
+from emwem.errors import RefusedError
+from emwem.linked.synthesis import Request
+from emwem.schema import Person, Schema
+
+
+def opened(
+    data: Any, declared: Schema, person: str | None, order: str | None, max_rows: int | None
+) -> tuple[PrivateTree, Request, Person]:
+    if declared.tables:
+        if (person, order, max_rows) != (None, None, None):
+            raise RefusedError(
+                "The schema's [tables] say who is protected. Leave out --person, --order and --max-rows."
+            )
+        private = PrivateTree.open(data, declared)
+        public = {name: private.public(name) for name, table in declared.tables.items() if table.public}
+        return private, Request.of_tree(declared, private.names, public), Person(column=private.person)
+    if declared.person is not None:
+        person = declared.person.column if person is None else person
+        order = declared.person.order if order is None else order
+    if person is None or order is None or person == order:
+        raise RefusedError("--order puts each person's rows in order. Give --person too, as another column.")
+    private = PrivateTree.open_flat(data, declared, person, order, max_rows)
+    request = Request.of_flat(declared, private.names[ROWS], person, order, private.max_rows)
+    return private, request, Person(column=person, order=order, max_rows=private.max_rows)

@@ -1,0 +1,232 @@
+"""Draws whole synthetic people from the tables' models, such that every rule holds.
+
+A row that breaks a rule is drawn again, and a history ends where no row will do. A family that breaks a count is drawn
+again, and a person is dropped if no family will do.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from emwem.coding.columns import Drawn
+from emwem.coding.context import NO_TIME
+from emwem.coding.ordered import OrderedColumn, with_anchors
+from emwem.coding.text import Flags, Integers
+from emwem.linked import tuning
+from emwem.linked.histories import ChildModel, Histories
+from emwem.linked.rules import Reference, Rule, forbidden_by, looked_up_box, rules_of
+from emwem.linked.table import Table
+from emwem.linked.view import View, views_of
+from emwem.marginals import Codes
+from emwem.model import Model
+from emwem.rules.cells import permits
+from emwem.rules.decoding import DrawnRows
+from emwem.sql import Box
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    """Synthetic rows of one table, grouped by parent and in order."""
+
+    table: Table
+    rows: Codes
+    """Context rows."""
+    values: DrawnRows
+    parents: Integers
+    parent: "Made | None" = None
+
+    def __len__(self) -> int:
+        return len(self.parents)
+
+    @functools.cached_property
+    def people(self) -> Integers:
+        return self.parents if self.parent is None else self.parent.people[self.parents]
+
+    def taken(self, at: Integers) -> "Made":
+        values = {name: Drawn(units[at], blank[at]) for name, (units, blank) in self.values.items()}
+        return Made(self.table, self.rows.take(at, axis=1), values, self.parents[at], self.parent)
+
+    def boxes(self, rule: Rule, at: Integers) -> dict[str, Box]:
+        """What the rule's names stand for in these rows."""
+        return {name: self._box(reference, at) for name, reference in rule.references.items()}
+
+    def _box(self, reference: Reference, at: Integers) -> Box:
+        absent = np.zeros(len(at), np.bool_)
+        if reference.is_previous:
+            absent = (at == 0) | (self.parents[at - 1] != self.parents[at])
+            at = np.where(absent, at, at - 1)
+        made = self
+        while made.table.name != reference.table and made.parent is not None:
+            made, at = made.parent, made.parents[at]
+        drawn = made.values[reference.column]
+        units, blank = drawn.units[at], drawn.blank[at]
+        if reference.public:
+            return looked_up_box(made.table, reference, units)
+        return made.table.codebook.modelled[reference.column].box(units, units, blank | absent)
+
+
+@dataclass(eq=False)
+class Losses:
+    """What rules cost a draw."""
+
+    people: int = 0
+    rows: dict[str, int] = field(default_factory=dict)
+    """For each table, those by which histories ended early."""
+
+
+@dataclass(eq=False)
+class Population:
+    """The tables, the root first and each after its parent, with their models. All of it is publishable."""
+
+    tables: dict[str, Table]
+    root: Model | None = None
+    models: dict[str, ChildModel] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.views, self.rules = views_of(self.tables), rules_of(self.tables)
+        for name, view in self.views.items():
+            view.forbidden += [each for rule in self.rules[name] for each in forbidden_by(rule, view, self.tables)]
+
+    @property
+    def root_name(self) -> str:
+        return next(iter(self.tables))
+
+    @functools.cached_property
+    def rows_a_person(self) -> float:
+        """In all the tables, on average, going by the noisy sizes of families."""
+        rows: dict[str | None, float] = {None: 1.0}
+        for name, table in self.tables.items():
+            sizes = table.shape.sizes
+            mean = 1 if sizes is None else np.average(np.add(sizes.lows, sizes.highs) / 2, weights=sizes.weights)
+            rows[name] = rows[table.shape.parent] * float(mean)
+        return sum(rows.values()) - 1
+
+    def people(self, rows: Codes, rng: np.random.Generator, losses: Losses) -> dict[str, Made]:
+        """The people with these root rows, but for those who cannot obey the rules."""
+        made = {self.root_name: (root := self.roots(rows, rng))}
+        dropped = ~self._obey(root, np.arange(len(root)))
+        for name, table in self.tables.items():
+            if table.shape.parent is not None:
+                made[name], failed = self.children(name, made[table.shape.parent], rng, losses)
+                dropped[made[table.shape.parent].people[failed]] = True
+        losses.people += int(dropped.sum())
+        return only(made, ~dropped)
+
+    def roots(self, rows: Codes, rng: np.random.Generator) -> Made:
+        view = self.views[self.root_name]
+        return Made(view.table, rows, _decoded(view, rows, None, rng), np.arange(rows.shape[1]))
+
+    def sizes(self, name: str, parent: Made, at: Integers, rng: np.random.Generator) -> Integers:
+        """A number of children for each of these parents, from the bin that it holds."""
+        bins, feature = self.tables[name].shape.sizes, self.views[parent.table.name].find("children", child=name)
+        assert bins is not None
+        return bins.draw(parent.rows[feature, at].astype(np.int64), len(at), rng)
+
+    def children(self, name: str, parent: Made, rng: np.random.Generator, losses: Losses) -> tuple[Made, Integers]:
+        """The children of every parent, and the parents for whom none would do."""
+        histories = Histories(self.views[name], self.models[name])
+        counting = [rule for rule in self.rules[parent.table.name] if rule.child == name]
+        waiting, parts = np.arange(len(parent)), []
+        for _ in range(tuning.FAMILY_ATTEMPTS):
+            sizes = self.sizes(name, parent, waiting, rng)
+            made = self._families(histories, self.views[name], parent, waiting, sizes, rng)
+            fits = np.ones(len(parent), np.bool_)
+            for rule in counting:
+                counts = {key: _counted(made, count.where, len(parent))[waiting] for key, count in rule.counts.items()}
+                boxes = parent.boxes(rule, waiting) | {key: Box(each, each) for key, each in counts.items()}
+                fits[waiting] &= permits(rule.condition, boxes)
+            parts.append(made if fits.all() else made.taken(np.flatnonzero(fits[made.parents])))
+            losses.rows[name] = losses.rows.get(name, 0) + int(sizes[fits[waiting]].sum()) - len(parts[-1])
+            if not (waiting := waiting[~fits[waiting]]).size:
+                break
+        return _together(parts), waiting
+
+    def _families(
+        self, histories: Histories, view: View, parent: Made, at: Integers, sizes: Integers, rng: np.random.Generator
+    ) -> Made:
+        table, contexts = view.table, parent.rows.take(at, axis=1)
+        if table.shape.distinct is None and all(rule.counts for rule in self.rules[table.name]):
+            children = histories.draw(contexts, sizes, rng)
+            return Made(
+                table, children.rows, _decoded(view, children.rows, children.times, rng), at[children.parents], parent
+            )
+
+        owners = np.repeat(at, sizes)
+        values = {name: Drawn(np.zeros_like(owners), np.zeros(len(owners), np.bool_)) for name in view.columns}
+        draft = Made(table, np.zeros((0, len(owners)), np.uint16), values, owners, parent)
+
+        def check(rows: Codes, times: Integers, places: Integers, position: int) -> Flags:
+            for name, (units, blank) in _decoded(view, rows, times, rng).items():
+                values[name].units[places], values[name].blank[places] = units, blank
+            return self._obey(draft, places) & _is_distinct(draft, places, position)
+
+        children = histories.draw(contexts, sizes, rng, check)
+        return Made(table, children.rows, draft.taken(children.places).values, at[children.parents], parent)
+
+    def _obey(self, made: Made, at: Integers) -> Flags:
+        fits = np.ones(len(at), np.bool_)
+        for rule in self.rules[made.table.name]:
+            if not rule.counts:
+                fits &= permits(rule.condition, made.boxes(rule, at))
+        return fits
+
+
+def only(made: Mapping[str, Made], people: Flags) -> dict[str, Made]:
+    """The rows of the people who are flagged."""
+    if people.all():
+        return dict(made)
+    kept: dict[str, Made] = {}
+    for name, each in made.items():
+        part = each.taken(np.flatnonzero(people[each.people]))
+        above = each if each.parent is None else each.parent
+        parents = (np.cumsum(people[above.people]) - 1)[part.parents]
+        kept[name] = Made(each.table, part.rows, part.values, parents, kept.get(above.table.name))
+    return kept
+
+
+def _counted(made: Made, where: Rule | None, parents: int) -> Integers:
+    at = np.arange(len(made))
+    counts = True if where is None else where.condition.outcomes(made.boxes(where, at))[0]
+    return np.bincount(made.parents[np.broadcast_to(counts, at.shape)], minlength=parents)
+
+
+def _is_distinct(made: Made, places: Integers, position: int) -> Flags:
+    """Whether each row differs from all its earlier siblings in the columns of its key."""
+    if made.table.shape.distinct is None:
+        return np.ones(len(places), np.bool_)
+    earlier, same = places[:, None] - np.arange(1, position + 1), np.ones((len(places), position), np.bool_)
+    for units, blank in (made.values[name] for name in made.table.shape.distinct):
+        same &= np.where(blank[places, None], blank[earlier], ~blank[earlier] & (units[earlier] == units[places, None]))
+    return np.asarray(~same.any(axis=1))
+
+
+def _together(parts: Sequence[Made]) -> Made:
+    if len(parts) == 1:
+        return parts[0]
+    first, parents = parts[0], np.concatenate([part.parents for part in parts])
+    values = {
+        name: Drawn(*map(np.concatenate, zip(*(part.values[name] for part in parts), strict=True)))
+        for name in first.values
+    }
+    whole = Made(first.table, np.hstack([part.rows for part in parts]), values, parents, first.parent)
+    return whole.taken(np.argsort(parents, kind="stable"))
+
+
+def _decoded(view: View, rows: Codes, times: Integers | None, rng: np.random.Generator) -> DrawnRows:
+    """Values for the rows' own columns. The order column takes `times`, and gaps from it move with it."""
+    codebook, order = view.table.codebook, view.table.order
+    values = codebook.draw(rows[[view.columns[name] for name in codebook.modelled]], rng)
+    if order is None or times is None:
+        return values
+    codes, before = rows[view.swept].astype(np.int64), values[order.name]
+    if not isinstance(order, OrderedColumn):
+        return values | {order.name: order.draw(codes, rng)}
+    values[order.name] = now = order.drawn(codes, np.where(times == NO_TIME, before.units, times))
+    shift = np.where(before.blank | now.blank, 0, now.units - before.units)
+    for name, column in codebook.ordered_columns.items():
+        if order.name in with_anchors([name], codebook.modelled)[:-1]:
+            units, blank = values[name]
+            values[name] = Drawn(np.where(blank, units, column.from_gap(units, shift)), blank)
+    return values

@@ -1,0 +1,75 @@
+"""The tuned constants of linked tables. They affect accuracy and speed, never privacy."""
+
+from fractions import Fraction
+
+# The budget. The first share is of the whole, and the others are of one table's.
+CONSTANTS_SHARE = Fraction(1, 40)
+CAP_SHARE, SIZES_SHARE, GAPS_SHARE = Fraction(1, 40), Fraction(1, 20), Fraction(1, 30)
+ONE_WAY_SHARE = Fraction(1, 20)
+SELECTION_SHARE = Fraction(1, 10)
+ROOT_WEIGHT = 0.5
+DISCOVERY_FACTOR, FINER_BINS = Fraction(1), 1
+
+
+def table_weight(features: int, is_root: bool) -> float:
+    return float(ROOT_WEIGHT * features**0.5 if is_root else (features + 2) ** 0.5)
+
+
+# Bins for the sizes of families and the gaps in time.
+SIZE_RATIO, GAP_RATIO = 1.25, 1.5
+"""By how much the cells that are counted grow."""
+SIZE_BINS, GAP_BINS = 10, 12
+HISTOGRAM_NORM_POWER = 0.7
+"""A person's norm in one column's counts is about this power of their rows."""
+FAINT_SIGMAS, CLEAR_SIGMAS, SURE_SIGMAS, CLIFF_SIGMAS = 2.5, 4, 5.5, 20
+LEAST_BINNED, SINGLE_VALUE_SHARE = 0.5, 0.6
+TAIL_CELLS, TAIL_POWER, TAIL_RATES, LEAST_IN_TAIL = 14, 0.5, (4, 60), 0.02
+COUNTER_SHARE = 0.9
+"""If so many gaps are the same, the order column only counts the rows."""
+
+# What a row sees of others.
+GROUPS = 10
+MAX_LOOKED_UP, MAX_LOOKUP_DETAIL = 20, 0.6
+MAX_DERIVED_CELLS = 300_000
+
+# The rounds of a child table.
+ROUNDS_FACTOR = 0.2
+FIRST_SHARE, LAST_SHARE, SHORT_LENGTH = 0.1, 0.2, 1.5
+"""Of the rounds, for the first rows and the last of long histories. Those of this length need none."""
+WIDTH_WEIGHTS = (4, 5, 5)
+LAG_WEIGHT, PLAIN_WEIGHT = 3, 2
+ALLOWANCE_SIGMAS = 0.4
+COUNTED_QUANTILE = 0.8
+"""The share of people who have all their rows counted in a selection."""
+NORM_QUANTILES = (0.3, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997, 1)
+CLIPPING_COST = 0.02
+"""The error that remains, for each share of the counts that is scaled away and made up from the synthetic people."""
+
+
+def rounds(signal: float, own: int) -> int:
+    """`signal` is the rows over the noise that the table's whole budget would put on one count."""
+    return max(2, round(ROUNDS_FACTOR * float(signal ** (1 / 3)) * (own + 3)))
+
+
+# Fitting a child table.
+POOL_ROWS = 40_000
+MIN_PEOPLE_FITTED, MAX_ROWS_FITTED = 2_000, 1_000_000
+FITS = 14
+FINAL_FITS = ((8, 1), (8, 1), (8, 1), (8, 2), (8, 2), (6, 3))
+"""The steps of each, and the growth of its pool."""
+ROUGH_SHARE, TOTAL_DOUBT, KEPT_DOUBT, CONTEXT_DOUBT = 0.1, 0.03, 0.3, 0.2
+"""Relative errors: of capped counts, of the rows, of the share that scaling takes, and of the rows in a context."""
+FEW_ROWS = 20
+RAKING_PASSES, SLACK_ROWS = 3, 10
+
+
+def pool_size(rows: float, length: float) -> int:
+    return round(min(max(rows, 5_000), POOL_ROWS * float(max(1, length / 3) ** 0.3)))
+
+
+# Drawing people.
+ROW_ATTEMPTS, FAMILY_ATTEMPTS = 40, 60
+MIN_REPLACEMENTS, MAX_DRAWS_A_PERSON = 50, 4
+CELLS_AT_ONCE = 30_000_000
+MAX_ROWS_UNDER_NOISE = 20_000
+NOTED_LOSS = 0.002
