@@ -118,6 +118,16 @@ def test_a_noisy_majority_of_five_is_learned(mass):
     assert (scorecard.points(bits[:, 20_000:]).argmax(axis=1) == labels[20_000:]).mean() >= 0.89
 
 
+@pytest.mark.parametrize("rounds", [40, 41, 42])
+def test_the_commonest_of_three_classes_wins_without_a_majority(rounds):
+    rng, chances = np.random.default_rng(0), np.array([[0.46, 0.3, 0.24], [0.24, 0.3, 0.46]])
+    codes = rng.integers(2, size=(1, 20_000))
+    labels = (rng.random((20_000, 1)) > chances.cumsum(axis=1)[codes[0]]).sum(axis=1)
+    learner = WeakLearner(codes, labels, 3, Accountant(Budget(Fraction(1)), rng.bytes))
+    points = boost(learner, SPLITS, rounds, Fraction(1)).points(np.array([[0, 1]]))
+    assert (points[[0, 1], [0, 2]] > np.sort(points)[:, 1]).all()
+
+
 def test_a_scorecard_merges_rules_and_keeps_their_vote():
     low, high = SPLITS[:2]
     card = Scorecard.of(

@@ -1,7 +1,8 @@
 """Boosting as a game: multiplicative weights on rows, against a weak learner that chooses rules privately.
 
 With a mass this is smooth boosting (Bun, Carmosino and Sorrell 2020). Without, the weights are MadaBoost's (Domingo
-and Watanabe 2000). The rows and their weights stay inside the weak learner, and only its choices are seen here.
+and Watanabe 2000) or, for three classes or more, the softmax's residuals. The rows and their weights stay inside the
+weak learner, and only its choices are seen here.
 """
 
 import math
