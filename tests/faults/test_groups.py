@@ -132,8 +132,9 @@ def test_limits_allow_for_real_rows_that_no_synthetic_row_is_like(made):
     for where, truth in truths.items():
         [answer] = release.ask(f"SELECT count(*) FROM t WHERE {where}")
         assert answer["low"] <= truth <= answer["high"] < truth + 400, where
-    with pytest.raises(RefusedError):
-        release.ask("SELECT count(*) FROM t WHERE code = '250.1'")
+    [rare] = release.ask("SELECT count(*) FROM t WHERE code = '250.1'")
+    assert (rare["estimate"], rare["pooled"]) == (None, True)
+    assert rare["low"] <= table["code"].count("250.1") <= rare["high"]
 
 
 def test_the_receipt_and_the_plan_show_the_links(made):

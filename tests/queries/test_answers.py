@@ -135,7 +135,7 @@ def test_the_command_prints_what_python_returns(folder):
     sql = "SELECT town, avg(fee) FROM t GROUP BY town"
     assert json.loads(command("ask", folder, sql, "--json").stdout) == released().ask(sql)
     lines = command("ask", folder, sql).stdout.splitlines()
-    assert lines[0].split() == ["town", "estimate", "low", "high", "basis"]
+    assert lines[0].split() == ["town", "estimate", "low", "high", "typical", "basis"]
     assert [line.split()[0] for line in lines[1:]] == ["Aa", "Bb", "Cc", "(blank)"]
 
 

@@ -41,7 +41,7 @@ class SumsCurator:
         rows[column.unfit_code] += lines[-1, 0]
         exact = sums + (rows - filled) * np.clip(np.array(fills, np.int64), 0, LEVELS) - rows * (LEVELS // 2)
         what = f"measure sums of {request.summed[summed].name} by {column.name}"
-        noisy, step = self._mechanisms.add_noise(what, Purpose.CERTIFICATE, exact, rho, LEVELS // 2)
+        noisy, step = self._mechanisms.add_noise(what, Purpose.SUMS, exact, rho, LEVELS // 2)
         return noisy, step.sigma
 
     def worst_error(self, claims: Sequence[Integers], rho: Fraction) -> tuple[float, float]:
@@ -60,5 +60,5 @@ class SumsCurator:
         of_counts = UNITS_PER_ROW * (np.abs(LEVELS * counts - own.counts) - own.count_allowances)
         of_counts //= np.maximum(own.count_divisors, LEVELS)
         exact = np.array([max(of_sums.max(initial=0), of_counts.max(initial=0))], np.int64)
-        noisy, step = self._mechanisms.add_noise("certify sums", Purpose.CERTIFICATE, exact, rho, UNITS_PER_ROW)
+        noisy, step = self._mechanisms.add_noise("certify sums", Purpose.SUMS, exact, rho, UNITS_PER_ROW)
         return int(noisy[0]) / UNITS_PER_ROW, step.sigma / UNITS_PER_ROW

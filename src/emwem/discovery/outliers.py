@@ -236,8 +236,18 @@ class Outskirts:
             if shows(counts[at], thresholds.RUIN, len(counts)):
                 near = [*counts[max(0, at - reach) : at], *counts[at + 1 : at + reach + 1]]
                 is_lone = not any(shows(each, thresholds.MARK, len(near)) for each in near)
+                is_lone = is_lone and not self._continues_body(at, counts)
                 islands.append(Island(int(cells.lows[at]), int(cells.highs[at]), counts[at], is_lone))
         return tuple(islands)
+
+    def _continues_body(self, at: int, counts: list[Estimate]) -> bool:
+        """Cells near zero are too narrow to show rows, so a range that crosses zero can seem to break there."""
+        assert self.estimate.coarse is not None
+        cells, body = self.estimate.coarse.cells, np.flatnonzero(self.distances == 0)
+        nearest, span = body[np.abs(body - at).argmin()], float(cells.highs[body[-1]]) - float(cells.lows[body[0]])
+        gap = abs(float(cells.lows[max(at, nearest)]) - float(cells.highs[min(at, nearest)]))
+        low, high = sorted(counts[each].rows / cells.widths[each] for each in (at, nearest))
+        return bool(gap < thresholds.UNBROKEN_GAP * span and high < thresholds.UNBROKEN_DENSITY * low)
 
     def search_offer(self, found: Outliers, spikes: dict[int, float], searched_to: float) -> SearchOffer:
         """Names the outlying values, and any text. `searched_to` is the threshold of the column's own search."""

@@ -77,6 +77,8 @@ MIN_HIDDEN_SHARE, MIN_VAGUE_SHARE = 0.01, 0.03  # Of the rows: more hidden cells
 # ---- Outliers, codes and grain
 
 MIN_BODY_SHARE, SHOULDER_CELLS = 0.15, 2  # A body is a run of coarse cells with this share, and so many on each side.
+UNBROKEN_GAP = 0.25  # Rows may go on from the body if they are within this part of its span,
+UNBROKEN_DENSITY = 3  # and as dense as its end within this factor.
 MAX_GUESS_SHARE = 0.01  # A usual sentinel is not tried where each value holds more of the rows anyway.
 MAX_MASKED_SHARE = 0.3  # Of an island's rows. Known values may lack so many in a joint count, and still explain it.
 SURE_TO_PASS = 1.3  # A value with this many times the rows of a search's threshold seldom fails it.

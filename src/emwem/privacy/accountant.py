@@ -44,6 +44,7 @@ class Purpose(StrEnum):
     MOMENTS = "moments"
     ANALYSIS = "analysis"
     CERTIFICATE = "certificate"
+    SUMS = "sums"
     LIVE = "live"
     CALIBRATION = "calibration"
 

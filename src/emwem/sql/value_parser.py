@@ -28,7 +28,7 @@ _ORDERS: dict[type, tuple[tree.Operator, bool]] = {
 }
 """Each comparison's operator, and whether its sides change places."""
 _LINEAR = (exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Paren, exp.Neg, exp.Add, exp.Sub, exp.Null)
-_MAX_NODES_READ = 200_000
+_MAX_NODES_READ = 30_000
 _EVERY = 10**9
 """More characters than any label has."""
 

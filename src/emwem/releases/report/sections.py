@@ -54,6 +54,7 @@ _PURPOSES = {
     Purpose.MOMENTS: ("Measuring slopes", "Noisy sums and products of numbers, for correlations and regressions"),
     Purpose.ANALYSIS: ("Measuring named analyses", "The queries and formulas that the steward chose"),
     Purpose.CERTIFICATE: ("Certifying accuracy", "The errors in this report, and the limits on answers to queries"),
+    Purpose.SUMS: ("Certifying sums", "The limits on sums and means that nobody named"),
     Purpose.LIVE: ("Answering later questions", "A live session, after the first release"),
 }
 
