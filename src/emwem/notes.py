@@ -29,6 +29,8 @@ class NoteKind(StrEnum):
     """The number of synthetic rows is not the noisy count."""
     PEOPLE = "people"
     """How far the rows of each person were cut."""
+    WEIGHTS = "weights"
+    """What the survey weights mean, and how far they were cut."""
     TOTAL = "total"
     """A condition on which the stated total of several runs rests."""
 

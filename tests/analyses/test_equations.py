@@ -86,5 +86,7 @@ def test_the_sums_are_those_of_the_sandwich_with_people_as_clusters():
 
 def test_the_audit_catches_rows_that_are_clipped_in_place_of_people(monkeypatch):
     assert caught("live regression", "replay") == ""
-    monkeypatch.setattr(equations, "_whole_people", lambda rows, _, real=equations._whole_people: real(rows, None))
+    monkeypatch.setattr(
+        equations, "_whole_people", lambda rows, _, copies, real=equations._whole_people: real(rows, None, copies)
+    )
     assert "moved by more than its sensitivity" in caught("live regression", "replay")

@@ -102,13 +102,18 @@ class Design:
         return {each.name: untyped(each, table[each.name]) for each in self.matrix.modelled}
 
 
-_UNUSABLE = {"id": "holds made-up IDs", "computed": "is computed. Write its arithmetic in I()"}
+_UNUSABLE = {
+    "id": "holds made-up IDs",
+    "weight": "holds the weights. The fit uses them already",
+    "computed": "is computed. Write its arithmetic in I()",
+}
 
 
-def check_formula(formula: Formula, schema: Schema) -> None:
+def check_formula(formula: Formula, schema: Schema, weight: str | None = None) -> None:
     """Refuse what the header and the declarations already rule out. The schema is one from `Schema.for_table`."""
     reasons = {name: _UNUSABLE["id"] for name, spec in schema.columns.items() if spec.kind == "id"}
     reasons |= dict.fromkeys(computed_in(schema), _UNUSABLE["computed"])
+    reasons |= {weight: _UNUSABLE["weight"]} if weight else {}
     _check_names(formula, [name for name in schema.columns if name not in reasons], reasons)
     specs = {name: schema.columns[name] for name in formula.columns}
     listed = {name: spec for name, spec in specs.items() if spec.values or spec.span}

@@ -41,5 +41,5 @@ def measure_life_table(
         exposures=groups.exposures(rows, cuts),
         counts=tuple(found.counts.tolist()),
         sigma=found.sigma,
-        max_rows=curator.unit.sensitivity(),
+        max_rows=curator.unit.most_rows,
     )

@@ -59,12 +59,12 @@ class Named:
     def texts(self) -> tuple[str, ...]:
         return (*self.queries, *map(str, self.formulas))
 
-    def check(self, schema: Schema) -> None:
+    def check(self, schema: Schema, weight: str | None = None) -> None:
         """Refuse an analysis that the header and the schema show to be of no use."""
         for query in self.queries:
-            check_query(query, schema)
+            check_query(query, schema, weight)
         for formula in self.formulas:
-            check_formula(formula, schema)
+            check_formula(formula, schema, weight)
 
 
 def lines_of(path: str | os.PathLike[str]) -> list[str]:

@@ -53,7 +53,7 @@ def measure_regression(
             shortened(" ".join(design.formula.text.split())), Equations(design.matrix, probe), rhos
         )
 
-    found = solved(design.family, rows, total, measure, 1 / math.sqrt(2 * rho), curator.unit.sensitivity(), rng)
+    found = solved(design.family, rows, total, measure, 1 / math.sqrt(2 * rho), curator.unit.most_rows, rng)
     if found is None:
         return Regression(formula=design.formula.text, family=design.family, reason=_EXTREME)
     has_limits = [not reason for reason in found.reasons]

@@ -21,12 +21,12 @@ _MAX_CUBE = 3
 _MARGIN = "(all)"
 
 
-def check_query(text: str, schema: Schema) -> None:
+def check_query(text: str, schema: Schema, weight: str | None = None) -> None:
     """Refuse what the header and the declarations already rule out. The schema is one from `Schema.for_table`."""
     kinds = {name: "computed" if spec.computed else spec.kind or "unknown" for name, spec in schema.columns.items()}
     labels = {name: spec.values for name, spec in schema.columns.items() if spec.kind == "category" and spec.values}
     try:
-        statement = parse_statement(text, kinds, labels)
+        statement = parse_statement(text, kinds | ({weight: "weight"} if weight else {}), labels)
     except RefusedError as error:
         raise RefusedError(f"In the analysis {shortened(text)!r}: {error}") from None
     if not any(statement.aggregates(output.formula) for output in statement.outputs):

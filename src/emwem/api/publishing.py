@@ -27,6 +27,7 @@ from emwem.schema.declared import any_schema, is_linked
 from emwem.synthesis.classic import QueryLike
 from emwem.synthesis.methods import Method, rows_to_make, synthesize
 from emwem.synthesis.task import Progress, Steering
+from emwem.synthesis.weighting import weights_share, with_weights
 from emwem.unprotected import PublicTable
 
 
@@ -39,6 +40,8 @@ def release(
     rows: int | None = None,
     person: str | None = None,
     max_rows: int | None = None,
+    weight: str | None = None,
+    max_weight: float | None = None,
     order: str | None = None,
     keep: Sequence[Sequence[str] | str] = (),
     target: str | None = None,
@@ -62,6 +65,7 @@ def release(
         rows: How many synthetic rows to make, or people if the rows are linked. By default, the noisy count.
         person, max_rows: Protect whole people, not rows. Each keeps `max_rows` at most: by default, a noisy choice.
         order: With `person`, the column that puts each one's rows in order. Whole histories are then published.
+        weight, max_weight: A column of survey weights, and their cap: by default, a noisy choice.
         keep: Groups of columns whose joint distribution matters most.
         target: A column that models will be trained to predict.
         analyses: Queries and formulas to measure directly, or the `Path` of a file with one on each line.
@@ -83,7 +87,12 @@ def release(
     exact_epsilon, exact_delta = checked_epsilon(epsilon), checked_delta(delta)
     queries = list(queries)
     named = Named.read(analyses, analysis_share, family)
-    Method.check_name(method, exact_delta, queries, public is not None, bool(named))
+    only_default = {
+        "takes named analyses": named or None,
+        "starts from a public table": public,
+        "takes --weight": weight,
+    }
+    Method.check_name(method, exact_delta, queries, only_default)
     rows = None if rows is None else whole_number("The number of rows", rows, 0, MAX_SYNTHETIC_ROWS)
     progress = forgiving(progress)
     declared = any_schema(schema)
@@ -91,21 +100,23 @@ def release(
         from emwem.api.linked import refuse_options, release_linked
 
         unsupported = {"--keep": keep, "--target": target, "--analysis": named, "--public": public is not None}
+        unsupported |= {"--weight": weight is not None or max_weight is not None}
         refuse_options(unsupported | {"--method": method != "pool", "--spark": spark})
         whose = (person, order, max_rows)
         return release_linked(data, declared, exact_epsilon, exact_delta, rows, whose, ledger, force, progress)
     ledger = checked_ledger(ledger, exact_epsilon, exact_delta, len(declared.columns))
 
     progress("Reading", 0.0)
-    private = PrivateTable.open(data, declared, PrivacyUnit.of(declared, person, max_rows), spark)
+    unit = PrivacyUnit.of(declared, person, max_rows).with_weight(declared, weight, max_weight)
+    private = PrivateTable.open(data, declared, unit, spark)
     steering = Steering.checked(private.schema, keep, target)
-    named.check(private.schema)
+    named.check(private.schema, weight)
     asked = Method.checked(method, private.schema, exact_delta, queries)
     head_start = None if public is None else PublicTable.open(public, private, force)
     frame_types, orders = private.frame_types(), private.category_orders()
     budget = Budget.within(exact_epsilon, exact_delta, thresholds=not private.schema.is_complete)
     advice = asked.advise(private.schema, budget, private.unit)
-    set_aside = named.share
+    set_aside = named.share + (0 if weight is None else weights_share(named.share))
     if named and private.unit.lacks_cap:  # The analyses have their share of what the bounds on a person leave.
         named = replace(named, share=named.share * (1 - BOUNDS_SHARE))
         set_aside = named.share + BOUNDS_SHARE
@@ -119,11 +130,12 @@ def release(
         progress("Discovering", 0.05)
         curator = private.curator(accountant, asked.thrift)
         found = discover_all(curator, private.schema, set_aside)
+        weighted, found = with_weights(curator, found, named.share)
         settled = asked.settled(found.codebook)
         rows, on_rows = rows_to_make(curator, found, rows)
         announce(notes := curator.unit.notes() + found.notes + settled.notes + on_rows)
         public_codes = head_start.codes(found.codebook) if head_start and found.codebook.modelled else None
-        outcome, accuracy = synthesize(curator, found, steering, named, settled, rows, public_codes, progress)
+        outcome, accuracy = synthesize(curator, found, steering, named, settled, rows, public_codes, progress, weighted)
         announce(outcome.notes)
         receipt = Receipt(
             **dict(
@@ -147,14 +159,13 @@ def release(
             **({"analyses": named.texts} if named else {}),
             rounds=rounds_of(found.codebook.domain, outcome.measurements, outcome.errors),
         )
-        measurements = (outcome.discovered or found.measurements) + outcome.measurements
         return Release(
             Contents(
                 found.codebook,
                 outcome.model,
                 outcome.rows,
                 receipt.rows,
-                measurements,
+                outcome.evidence(found),
                 receipt,
                 outcome.transport,
                 outcome.units,

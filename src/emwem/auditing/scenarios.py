@@ -291,6 +291,7 @@ _NAMED_QUERIES = [
     "SELECT ward, smoker, count(*) FROM t GROUP BY ward, smoker",
     "SELECT age // 25, avg(fee), count(*) FROM t WHERE age > 33 GROUP BY 1",
 ]
+_WEIGHTED_QUERIES = [_NAMED_QUERIES[0], "SELECT ward, avg(age) FROM t WHERE age > 33 GROUP BY 1"]
 _SUMS_SCHEMA = {"columns": {**SMALL_SCHEMA["columns"], "ward": {}, "fee": {"type": "number"}}}
 _SUMS_EPSILON = 60.0
 """Enough for sums by label to be measured on so few rows."""
@@ -309,6 +310,10 @@ SCENARIOS = (
     _variant(
         _release("queries and sums", _SUMS_SCHEMA, analyses=_NAMED_QUERIES, epsilon=_SUMS_EPSILON),
         epsilon=_SUMS_EPSILON,
+    ),
+    replace(
+        _variant(_release("weights", SMALL_SCHEMA, weight="fee", analyses=[_FORMULAS[1], *_WEIGHTED_QUERIES])),
+        newcomers=("more rows than the cap", "the greatest weight"),
     ),
     _variant(Scenario("live regression", _live_regression, prepare=_outdated_release)),
     _variant(_release("prefixes, within, by", LINKED_SCHEMA)),

@@ -47,6 +47,7 @@ NEWCOMERS: dict[str, list[Row]] = {
     "a new label": [_USUAL | {"ward": "isolation", "smoker": "pipe", "age": "forty"}] * MAX_ROWS,
     "a label's second row": [_USUAL | {"ward": "annex"}, _USUAL | {"ward": "WEST"}],
     "an extreme number": [_USUAL | _EXTREME] * MAX_ROWS,
+    "the greatest weight": [_USUAL | {"fee": "1e300"}] * (MAX_ROWS + 1),
     "more rows than the cap": [_USUAL] * 30,
     "many new labels": [_USUAL | {"ward": f"wing {number}", "age": 1000 + number} for number in range(30)],
 }

@@ -175,12 +175,13 @@ def compare(
     synthetic: Annotated[str, typer.Argument(metavar="RELEASE_OR_FILE", help="A release, or any tool's rows.")],
     out: Annotated[Path | None, typer.Option("--out", "-o", metavar="PAGE", help="Write an HTML page here.")] = None,
     target: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict and to regress.")] = None,
+    weight: options.WeightColumn = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Confidential: measure synthetic rows against the real ones."""
     from emwem.diagnostics.comparing.comparison import compare_into
 
-    summary = compare_into(out, real, synthetic, target).summary
+    summary = compare_into(out, real, synthetic, target, weight).summary
     say("Confidential: this shows real data, without noise. Do not publish it.")
     if as_json:
         print(json.dumps(summary, allow_nan=False))

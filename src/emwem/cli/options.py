@@ -14,6 +14,10 @@ PersonColumn = Annotated[str | None, typer.Option("--person", metavar="COLUMN", 
 MaxRows = Annotated[
     int | None, typer.Option(metavar="K", help="The most rows of one person. By default, a noisy choice.")
 ]
+WeightColumn = Annotated[
+    str | None, typer.Option("--weight", metavar="COLUMN", help="Survey weights, to estimate the population.")
+]
+MaxWeight = Annotated[float | None, typer.Option(metavar="W", help="The cap on a weight. By default, a noisy choice.")]
 LedgerFile = Annotated[Path | None, typer.Option("--ledger", help="Charge the run to this ledger.")]
 SparkMaster = Annotated[str | None, typer.Option("--spark", metavar="MASTER", help="Count in Spark's executors.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on even if many cells do not fit the schema.")]

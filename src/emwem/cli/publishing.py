@@ -38,6 +38,8 @@ def release(
     order: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="With --person: publish whole histories, in this order.")
     ] = None,
+    weight: options.WeightColumn = None,
+    max_weight: options.MaxWeight = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="A relationship that matters most. Repeatable.")
     ] = None,
@@ -78,6 +80,8 @@ def release(
                 person=person,
                 max_rows=max_rows,
                 order=order,
+                weight=weight,
+                max_weight=max_weight,
                 keep=keep or (),
                 target=target,
                 analyses=[*(analysis or ()), *(() if analyses is None else lines_of(analyses))],

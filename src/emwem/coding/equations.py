@@ -118,22 +118,26 @@ class Probe:
         size = len(self.coefficients)
         return [size, *2 * [size * (size + 1) // 2], *2 * [len(EDGES) + 1]]
 
-    def sums(self, rows: Rows, owners: Integers | None) -> Integers:
-        """The `Parts`, end to end. `owners` numbers each row's person, and without it each row is one."""
-        with np.errstate(all="ignore"):
-            return sum(itertools.starmap(self._sums, _whole_people(rows, owners)), np.zeros(sum(self.sizes), np.int64))
+    def sums(self, rows: Rows, owners: Integers | None, copies: Floats | None = None) -> Integers:
+        """The `Parts`, end to end. `owners` numbers each row's person, and without it each row is one.
 
-    def _sums(self, x: Floats, y: Floats, times: Floats, owners: Integers) -> Integers:
+        A row counts as so many `copies` before its person is cut, so they change no bound.
+        """
+        runs = _whole_people(rows, owners, np.ones(len(rows.y)) if copies is None else copies)
+        with np.errstate(all="ignore"):
+            return sum(itertools.starmap(self._sums, runs), np.zeros(sum(self.sizes), np.int64))
+
+    def _sums(self, x: Floats, y: Floats, times: Floats, copies: Floats, owners: Integers) -> Integers:
         matrix, pieces = np.column_stack([self.whitening, self.coefficients]), len(self.whitening) - len(self.centres)
         people, exposures = int(owners[-1]) + 1, np.ones(1)
         _project(x, self.centres, matrix[pieces:].copy(), z := np.zeros((len(x), matrix.shape[1])))
         if self.clock is not None:
             rows, piece, y, exposures = self.clock.pieces(times, y)
-            z, owners = z[rows] + matrix[piece], owners[rows]
+            z, owners, copies = z[rows] + matrix[piece], owners[rows], copies[rows]
         means, weights = means_and_slopes(self.family, z[:, -1].copy(), exposures)
         scores, roots = np.zeros((people, len(matrix))), np.zeros((len(z), len(matrix)))
-        _weigh(z, y - means, owners, scores)
-        _weigh(z, np.sqrt(weights), np.arange(len(z)), roots)
+        _weigh(z, (y - means) * copies, owners, scores)
+        _weigh(z, np.sqrt(weights * copies), np.arange(len(z)), roots)
         _cut(roots, owners, float(self.hessian_radius), ROOT_UNITS, root_squares := np.zeros(people))
         widths = root_squares / self.hessian_radius / self.hessian_radius
         if (far := np.flatnonzero(widths > _MAX_WIDTH)).size:
@@ -174,7 +178,9 @@ def _products(vectors: Floats) -> Integers:
     return np.asarray((gram * np.where(np.eye(size), DIAGONAL, OFF_DIAGONAL))[np.triu_indices(size)])
 
 
-def _whole_people(rows: Rows, owners: Integers | None) -> Iterator[tuple[Floats, Floats, Floats, Integers]]:
+def _whole_people(
+    rows: Rows, owners: Integers | None, copies: Floats
+) -> Iterator[tuple[Floats, Floats, Floats, Floats, Integers]]:
     """Runs of rows that fit in the cache, each with its people numbered from 0."""
     count, times = len(rows.y), rows.y if rows.time is None else rows.time
     order = None if owners is None else np.argsort(owners, kind="stable")
@@ -182,7 +188,7 @@ def _whole_people(rows: Rows, owners: Integers | None) -> Iterator[tuple[Floats,
     starts = np.unique(np.searchsorted(people, people[::_ROWS_AT_ONCE]))
     for start, stop in itertools.pairwise([*starts, count]):
         at = slice(start, stop) if order is None else order[start:stop]
-        yield np.array(rows.x[at], order="C"), rows.y[at], times[at], people[start:stop] - people[start]
+        yield np.array(rows.x[at], order="C"), rows.y[at], times[at], copies[at], people[start:stop] - people[start]
 
 
 @kernel

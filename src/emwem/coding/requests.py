@@ -507,9 +507,13 @@ class Equations:
         if len(self.matrix.products) != len(self.probe.centres) or has_time != has_clock:
             raise ValueError("The probe does not suit the terms.")
 
-    def sums(self, batch: pa.RecordBatch, people: Integers | None, respell: bool = False) -> Integers:
+    def sums(
+        self, batch: pa.RecordBatch, people: Integers | None, respell: bool = False, copies: Floats | None = None
+    ) -> Integers:
         rows = self.matrix.of_batch(batch, respell)
-        return self.probe.sums(rows, None if people is None else people[rows.kept])
+        return self.probe.sums(
+            rows, None if people is None else people[rows.kept], None if copies is None else copies[rows.kept]
+        )
 
 
 CellRequest = (

@@ -18,7 +18,7 @@ from emwem.coding.columns import Drawn, LabelColumn, Verdict
 from emwem.coding.ordered import Modelled, OrderedColumn
 from emwem.coding.respelling import Respelling
 from emwem.coding.rowwise import RowQuery, exact
-from emwem.coding.text import Floats, Integers, to_numpy
+from emwem.coding.text import Flags, Floats, Integers, to_numpy
 
 LEVELS = 2**14
 MAX_END = 1e100
@@ -137,15 +137,21 @@ class TallyOf:
         (counted, values), cells = replace(self.query, groups=()).of_rows(rows, count), self.query.cells_of(rows, count)
         return np.where(counted < 0, -1, np.where(cells < 0, self.query.size, cells)), values
 
-    def sums(self, rows: Mapping[str, Drawn], count: int) -> Integers:
+    def sums(self, rows: Mapping[str, Drawn], count: int, copies: Integers | None = None) -> Integers:
+        """Each row counts as so many `copies`, or as one."""
         (cells, values), size = self.placed(rows, count), self.query.size + 1
+        times = None if copies is None else copies[cells >= 0]
         cells, values = cells[cells >= 0], values[cells >= 0]
-        counts = np.bincount(cells, minlength=size)
+
+        def total(amounts: Integers | Flags) -> Integers:
+            # Doubles add whole numbers exactly, up to far more rows than a batch holds.
+            return np.bincount(cells, amounts if times is None else amounts * times, size).astype(np.int64)
+
+        counts = np.bincount(cells, times, size).astype(np.int64)
         if self.ends is None:
             return counts
-        # Doubles add whole numbers exactly, up to far more rows than a batch holds.
-        levels = np.bincount(cells, levels_of(values, *self.ends), size).astype(np.int64)
-        beyond = [np.bincount(cells[out], minlength=size) for out in (values < self.ends[0], values > self.ends[1])]
+        levels = total(levels_of(values, *self.ends))
+        beyond = [total(out) for out in (values < self.ends[0], values > self.ends[1])]
         return np.append(np.column_stack([LEVELS * counts - levels, levels]), np.column_stack(beyond))
 
 
@@ -167,9 +173,9 @@ class Tallies:
     def columns(self) -> tuple[str, ...]:
         return tuple(self._read)
 
-    def sums(self, batch: pa.RecordBatch, respell: bool = False) -> Integers:
+    def sums(self, batch: pa.RecordBatch, respell: bool = False, copies: Integers | None = None) -> Integers:
         rows = {name: exact(column, batch.column(name), respell) for name, column in self._read.items()}
-        return np.concatenate([part.sums(rows, batch.num_rows) for part in self.parts])
+        return np.concatenate([part.sums(rows, batch.num_rows, copies) for part in self.parts])
 
 
 def _distinct(column: Modelled, cells: pa.Array, respell: bool) -> tuple[pa.Array, Integers]:

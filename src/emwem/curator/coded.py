@@ -126,6 +126,7 @@ class CodedCurator:
     ) -> NoisyErrors:
         """How far some public rows lie from the private ones. `curator.certificate` argues the sensitivity."""
         both = PairedCounts(self._table, self._counts, self._recode, self.domain, synthetic, bands)
+        total *= self._mechanisms.unit.per_row
         exact, banded = exact_errors(both.cells(marginals), both.rows, synthetic.shape[1], total), []
         if bands is not None:
             mean, worst, *_ = exact_errors(both.banded_cells(marginals), both.rows, synthetic.shape[1], total)
@@ -141,7 +142,8 @@ class CodedCurator:
         # Errors start to grow with counts of about the noise's size.
         knee = max(1, round(self._mechanisms.unit.sigma(self._mechanisms.budget, rho)))
         both = PairedCounts(self._table, self._counts, self._recode, self.domain, synthetic)
-        exact = np.array([worst_excess(both.cells(pairs), total / synthetic.shape[1], knee)])
+        units = self._mechanisms.unit.per_row
+        exact = np.array([worst_excess(both.cells(pairs), units * total / synthetic.shape[1], units * knee)])
         noisy, step = self._mechanisms.add_noise(
             "certify the cells of pairs", Purpose.CERTIFICATE, exact, rho, UNITS_PER_ROW
         )

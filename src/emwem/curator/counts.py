@@ -88,7 +88,7 @@ class PairedCounts:
             raise ValueError("The synthetic rows do not lie in the domain.")
         self._table, self._counts, self._recode, self._domain = table, counts, recode, domain
         self._synthetic = np.require(synthetic, np.uint16, ["C", "W"])
-        self._banding = None if bands is None else _Banding(bands, domain)
+        self._banding = None if bands is None else Banding(bands, domain)
         self._folded: dict[Marginal, tuple[Counts, Counts]] = {}
         self.rows = int(table.count([()])[0])
         self._held: Codes | None = None
@@ -175,7 +175,7 @@ class PairedCounts:
         return [counts.ravel() for counts in counted]
 
 
-class _Banding:
+class Banding:
     """A public map from each column's codes to its bands."""
 
     def __init__(self, bands: Bands, domain: Domain) -> None:

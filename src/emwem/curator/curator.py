@@ -191,8 +191,7 @@ class Curator:
     def equations(self, what: str, request: Equations, rhos: Parts[Fraction]) -> Parts[NoisySums | None]:
         """The sums of `coding.equations`, which bounds each person's, from one pass. Those with no rho are withheld."""
         require(request, Equations)
-        sizes, sums_of = request.probe.sizes, functools.partial(request.sums, respell=self._is_frame)
-        sums = self._table.total_of_people(self._published(request.matrix.columns), sums_of, sum(sizes))
+        sizes, sums = request.probe.sizes, self._equation_sums(request)
 
         def noisy(name: str, part: NDArray[np.int64], rho: Fraction, bound: int) -> NoisySums | None:
             if not rho:
@@ -215,8 +214,7 @@ class Curator:
     ) -> list[tuple[NoisySums, NoisySums | None]]:
         """Each part's sums and, for a second rho above 0, its clipped rows. `TallyOf` argues their sensitivity."""
         require(request, Tallies)
-        sums_of, sizes = functools.partial(request.sums, respell=self._is_frame), [part.size for part in request.parts]
-        totals = np.split(self._table.total(self._published(request.columns), sums_of, sum(sizes)), np.cumsum(sizes))
+        totals = np.split(self._tally_sums(request), np.cumsum([part.size for part in request.parts]))
 
         def noisy(what: str, exact: NDArray[np.int64], rho: Fraction, per_row: int) -> NoisySums:
             values, step = self._mechanisms.add_noise(what, Purpose.ANALYSIS, exact, rho, per_row)
@@ -228,6 +226,14 @@ class Curator:
             first = noisy(f"measure {name}", sums, rho, 1 if part.ends is None else LEVELS)
             found.append((first, noisy(f"count the far rows of {name}", beyond, for_beyond, 1) if for_beyond else None))
         return found
+
+    def _equation_sums(self, request: Equations) -> NDArray[np.int64]:
+        sums_of = functools.partial(request.sums, respell=self._is_frame)
+        return self._table.total_of_people(self._published(request.matrix.columns), sums_of, sum(request.probe.sizes))
+
+    def _tally_sums(self, request: Tallies) -> NDArray[np.int64]:
+        sums_of, size = functools.partial(request.sums, respell=self._is_frame), sum(p.size for p in request.parts)
+        return self._table.total(self._published(request.columns), sums_of, size)
 
     def _reader(self, request: CellRequest | LabelRequest, read: Callable[..., Any]) -> Callable[..., Any]:
         """A frame's cells are respelled first, so that no answer shows which type its column was given."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from emwem._checks import nearest_hint
 from emwem.coding.canonical import NESTED
 from emwem.coding.columns import LabelColumn, Verdict
 from emwem.coding.fine_forms import FINE_FORMS, Detail
@@ -176,13 +177,16 @@ def too_little_room(rows: int, schema: Schema, free_bytes: int | None) -> list[s
 def open_fitted(data: object, schema: Schema, unit: PrivacyUnit, spark: str | None) -> tuple[Table, Schema]:
     """The table, and the schema checked against its header."""
     listed = [name for name, spec in schema.columns.items() if spec.computed is None]
-    expected = [*listed, *filter(None, [unit.column])] if listed else None
+    weight = unit.weight.column if unit.weight else None
+    expected = list(dict.fromkeys([*listed, *filter(None, [unit.column, weight])])) if listed else None
     table = open_table(data, encoding=schema.encoding, expected_columns=expected, spark_master=spark)
-    fitted = schema.for_table(table.names, person_column=unit.column)
+    if weight is not None:
+        schema = _without_weight(schema, weight, table.names)
+    fitted = schema.for_table([name for name in table.names if name != weight], person_column=unit.column)
     read = [
         name
         for name in table.names
-        if name == unit.column or (name in fitted.columns and fitted.columns[name].kind != "id")
+        if name in (unit.column, weight) or (name in fitted.columns and fitted.columns[name].kind != "id")
     ]
     # To leave such a column out unasked would publish its type, which one person's list or key can decide.
     if nested := [repr(name) for name in read if table.storage.get(name) == NESTED]:
@@ -191,6 +195,18 @@ def open_fitted(data: object, schema: Schema, unit: PrivacyUnit, spark: str | No
             "you name in advance, drop them, or list the other columns in a schema."
         )
     return table, fitted
+
+
+def _without_weight(schema: Schema, weight: str, names: Sequence[str]) -> Schema:
+    if weight not in names:
+        raise RefusedError(f"--weight names {weight!r}, and the table has no such column.{nearest_hint(weight, names)}")
+    others = {name: spec for name, spec in schema.columns.items() if name != weight}
+    if len(names) == 1 or (schema.columns and not others):
+        raise RefusedError("There is nothing to publish but the weights. List another column.")
+    try:
+        return Schema(**(dict(schema) | {"columns": others})) if weight in schema.columns else schema
+    except RefusedError:
+        raise RefusedError(f"{weight!r} holds the weights, so no rule or other column may name it.") from None
 
 
 def check_fits(table: Table, columns: Sequence[Modelled]) -> list[str]:
@@ -232,7 +248,8 @@ def show_header(table: Table) -> None:
 
 def unlisted(table: Table, schema: Schema, unit: PrivacyUnit) -> list[str]:
     """The columns that a schema leaves out. They come from the header, so they are public."""
-    return [name for name in table.names if name not in (*schema.columns, *computed_in(schema), unit.column)]
+    used = (*schema.columns, *computed_in(schema), unit.column, unit.weight and unit.weight.column)
+    return [name for name in table.names if name not in used]
 
 
 def misfits(fit: ColumnReport, found: Irregularities) -> str:

@@ -29,6 +29,7 @@ from emwem.curator.preflight import (
 from emwem.curator.spending import watch
 from emwem.curator.tipping import Tipping
 from emwem.curator.unit import PrivacyUnit
+from emwem.curator.weight_checks import WeightCheck
 from emwem.errors import RefusedError
 from emwem.notes import by_cause, log
 from emwem.privacy import Accountant
@@ -104,10 +105,13 @@ class PrivateTable:
         stops += too_little_room(
             found.found.rows if rows_out is None else rows_out, self.schema, watch.get().free_bytes
         )
+        weights = self.unit.weight and WeightCheck.of(table, self.unit.weight)
+        stops += weights.stops() if weights else []
         if stops and not force:
             raise RefusedError(refusal(stops))
         Tipping.by_schema(self._table, self.schema, self.unit.column).enforce(force)
-        for message in Misreadings.of(table, found).messages() + by_cause(stops) + by_cause(found.warnings()):
+        warnings = found.warnings() + (weights.warnings() if weights else [])
+        for message in Misreadings.of(table, found).messages() + by_cause(stops) + by_cause(warnings):
             log.warning("Confidential: %s", message)
         if advice is not None and found.found.rows < advice.min_rows:
             log.warning(

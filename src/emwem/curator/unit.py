@@ -6,14 +6,19 @@ clips and adds the noise.
 """
 
 import math
+import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from emwem._checks import whole_number
+from emwem.coding import weights
+from emwem.coding.weights import Weight
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Marginal, Measurement
 from emwem.marginals.people import ROW, People, clipped_units, limit_of
@@ -25,7 +30,7 @@ from emwem.privacy.shares import add_noise, draw_epsilon, noise_sigma
 from emwem.privacy.sparse_vector import SparseVector
 from emwem.readers import CodedTable, Table
 from emwem.schema import Person, Schema
-from emwem.schema.spec import Clipping
+from emwem.schema.spec import Clipping, ColumnSpec
 
 _MAX_ROWS_PER_PERSON = 1_000_000
 MAX_CAP = 10_000
@@ -38,6 +43,27 @@ _FINDING_SIGMAS = 7
 _MIN_LABEL_UNITS = 32
 _LOSS_PART = 5
 """The cell for what a cut took has this fraction of the norm, and so adds 2% to the noise."""
+_WEIGHT_BITS = 15
+
+
+@dataclass(frozen=True)
+class Portion:
+    """The part of a row's weight that counts: its whole units past the `first`, up to the `last`."""
+
+    quantum: float
+    """The weight of a unit. It is a power of two, so that whole weights are held exactly, up to a cap of 32,768."""
+    first: int
+    last: int
+    per_row: float = 1.0
+    """The units that noisy answers call one row."""
+
+    @classmethod
+    def up_to(cls, cap: float) -> Self:
+        quantum = 2.0 ** (math.ceil(math.log2(cap)) - _WEIGHT_BITS)
+        return cls(quantum, 0, int(cap / quantum))
+
+    def of(self, units: NDArray[np.number]) -> Counts:
+        return np.asarray(np.clip(units, self.first, self.last).astype(np.int64) - self.first)
 
 
 @dataclass(frozen=True)
@@ -48,6 +74,9 @@ class PrivacyUnit:
     """Without `max_rows`, the curator buys the cap. Until then, forecasts are those of one row each."""
     clipping: Clipping | None = None
     """What the cap cuts, if it was bought. Counts and label searches are then bounded by norm as well."""
+    weight: Weight | None = None
+    portion: Portion | None = None
+    """With it, a row counts as many times as it has `units`. Without it, the weights play no part."""
 
     @classmethod
     def of(cls, schema: Schema, column: str | None, max_rows: int | None) -> Self:
@@ -62,6 +91,49 @@ class PrivacyUnit:
         if max_rows is None:
             return cls(Person(column=column))
         return cls(Person(column=column, max_rows=whole_number("--max-rows", max_rows, 1, _MAX_ROWS_PER_PERSON)))
+
+    def with_weight(self, schema: Schema, column: str | None, cap: float | None) -> Self:
+        """If the schema lists the column, its `max` stands in for the cap, and it says how cells are written."""
+        if column is None:
+            if cap is not None:
+                raise RefusedError("--max-weight needs the column of weights. Give --weight too.")
+            return self
+        if not isinstance(column, str) or column == self.column:
+            raise RefusedError(f"--weight must name a column other than the person's, not {column!r}.")
+        if self.lacks_cap:
+            raise RefusedError("With --weight, --person needs --max-rows too.")
+        spec = schema.columns.get(column, ColumnSpec())
+        most = spec.max if cap is None else cap
+        is_number = isinstance(most, numbers.Real) and not isinstance(most, bool)
+        if most is not None and not (is_number and weights.MIN_CAP <= most <= weights.MAX_CAP):  # type: ignore[operator]
+            allowed = f"from {weights.MIN_CAP:g} to {weights.MAX_CAP:g}"
+            raise RefusedError(f"--max-weight must be a number {allowed}, not {most!r}.")
+        cap = None if most is None else float(most)  # type: ignore[arg-type]
+        return replace(self, weight=Weight(column, cap, spec.decimal_mark or ".", spec.missing_values or ()))
+
+    def between(self, first: int, last: int) -> Self:
+        """With only this part of each weight."""
+        assert self.portion is not None
+        if not self.portion.first <= first < last <= self.portion.last:
+            raise ValueError("A part of a weight lies within the whole.")
+        return replace(self, portion=replace(self.portion, first=first, last=last))
+
+    def units(self, rows: pa.RecordBatch, respell: bool) -> Counts:
+        """Each row's weight, cut to the portion and rounded towards zero. A cell that holds no weight has none."""
+        assert self.weight is not None
+        assert self.portion is not None
+        values = np.nan_to_num(self.weight.read(rows.column(self.weight.column), respell))
+        return self.portion.of(np.minimum(values, weights.MAX_CAP) / self.portion.quantum)
+
+    @property
+    def per_row(self) -> float:
+        """What true counts are divided by once they have their noise."""
+        return 1 if self.portion is None else self.portion.per_row
+
+    @property
+    def most_rows(self) -> int:
+        """The most that one person adds to a noisy count."""
+        return math.ceil(self.sensitivity() / self.per_row)
 
     @property
     def column(self) -> str | None:
@@ -93,6 +165,7 @@ class PrivacyUnit:
 
     def sensitivity(self, per_row: int = 1) -> int:
         """The most that one person moves something, in any norm in which one row moves it by `per_row`."""
+        per_row *= 1 if self.portion is None else self.portion.last - self.portion.first
         return per_row if self.person is None else per_row * (self.person.max_rows or 1)
 
     def typical_norm(self, per_row: float = 1.0) -> float:
@@ -104,7 +177,7 @@ class PrivacyUnit:
 
     def sigma(self, budget: Budget, rho: Fraction) -> float:
         """The noise on each count that `rho` of this budget would buy."""
-        return noise_sigma(budget, self.sensitivity(), rho)
+        return noise_sigma(budget, self.sensitivity(), rho) / self.per_row
 
     def draw_epsilon(self, budget: Budget, rho: Fraction, multiples: Sequence[int], draws: int) -> Fraction:
         """What `rho` would buy for each row in `draws` selections at each of these multiples."""
@@ -154,7 +227,12 @@ class Mechanisms:
         self, what: str, purpose: Purpose, counts: Counts, rho: Fraction, per_row: int = 1
     ) -> tuple[Counts, Step]:
         """`per_row` is in L1, and so bounds the change in L2."""
-        return add_noise(self.accountant, what, counts, self.unit.sensitivity(per_row), rho, purpose)
+        noisy, step = add_noise(self.accountant, what, counts, self.unit.sensitivity(per_row), rho, purpose)
+        if (units := self.unit.per_row) == 1:
+            return noisy, step
+        # Weights need Gaussian noise. Rounding to whole rows adds a variance of a twelfth.
+        variance = Fraction(float(step.scale) / units**2 + 1 / 12)
+        return np.rint(noisy / units).astype(np.int64), replace(step, scale=variance)
 
     def gaussian(self, what: str, purpose: Purpose, sums: Counts, rho: Fraction, per_row: int) -> tuple[Counts, Step]:
         """`per_row` is in L2 alone, so this is not for a pure budget."""

@@ -74,6 +74,22 @@ class Layout:
         return list(pairwise(edges))
 
 
+def cells_of(codes: Codes, domain: Domain, marginal: Marginal) -> NDArray[np.int64]:
+    """Each row's cell."""
+    cells = np.zeros(codes.shape[1], np.int64)
+    for column in marginal:
+        cells *= domain.sizes[column]
+        cells += codes[column]
+    return cells
+
+
+def count_weighted(
+    codes: Codes, domain: Domain, marginal: Marginal, weights: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    sums = np.bincount(cells_of(codes, domain, marginal), weights, domain.cells(marginal))
+    return sums.astype(np.float64, copy=False).reshape(domain.shape(marginal))
+
+
 @kernel
 def locate(
     codes: Codes,

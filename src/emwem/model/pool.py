@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emwem.marginals import Codes, Domain, Forbidden, Layout, Marginal, Measurement, count, count_flat
+from emwem.marginals.counting import count_weighted
 from emwem.model import tuning
 from emwem.model import weights as weighting
 from emwem.model.chapters import Chapters, Levels
@@ -82,11 +83,7 @@ class Pool:
     def update(self, measurement: Measurement) -> None:
         """Add terms for a new measurement, take one large step towards it, and resample the rows to match."""
         marginal = measurement.columns
-        self._terms = terms = self._terms.including(marginal)
-        self._theta, self._centre, self._information = map(
-            terms.extended, (self._theta, self._centre, self._information)
-        )
-        self._scales = np.pad(self._scales, (0, len(terms.layout) - len(self._scales)), constant_values=1)
+        terms = self._include(marginal)
         self._observations.add(terms, measurement)
         self._centre_on_chapters(measurement)
         [counts] = count(self.rows, terms.domain, [marginal])
@@ -140,6 +137,30 @@ class Pool:
         self._observations.add_rows(self._terms, rows, counts_of)
         self._optimiser = LBFGS()
 
+    def tilt(self, logs: Mapping[Marginal, NDArray[np.float64]], total: float) -> None:
+        """Add these tables to theta, and move every measurement by as much as that moves the model."""
+        rows, domain, each = self.rows, self._terms.domain, self.total / self.size
+        sums = sum((table[tuple(rows[list(marginal)])] for marginal, table in logs.items()), np.zeros(self.size))
+        weights = np.exp(sums - sums.max())
+        changes = weights * (total / weights.sum()) - each
+
+        def moved(marginal: Marginal) -> NDArray[np.float64]:
+            # Where the tables were fitted to the rows, they have made up for the rows' sampling error too.
+            if any(set(marginal) <= set(wider) for wider in logs):
+                return count_weighted(rows, domain, marginal, changes + each) - self._terms.table(
+                    self._counts, marginal
+                )
+            return count_weighted(rows, domain, marginal, changes)
+
+        self.add_rows(total - self.total, moved)
+        for marginal, table in logs.items():
+            self._include(marginal)
+            tilted = count_weighted(rows, domain, marginal, changes + each)
+            self._observations.add(self._terms, Measurement(marginal, tilted, np.ones(())))
+            for flat in (self._theta, self._centre):
+                self._terms.table(flat, marginal)[...] += table
+        self._resample(weights.astype(np.float32))
+
     def subsample(self, size: int) -> Codes:
         """`size` of the rows, in random order."""
         return stratified(self.rows, np.ones(self.size, np.float32), self._terms.domain.sizes, size, self._rng)
@@ -147,6 +168,14 @@ class Pool:
     def model(self, size: int) -> Model:
         """The model as of the last fit, with `size` of the rows."""
         return Model(self._terms, self._theta, self._counts, self.subsample(size), self.total, self._forbidden)
+
+    def _include(self, marginal: Marginal) -> Terms:
+        self._terms = terms = self._terms.including(marginal)
+        self._theta, self._centre, self._information = map(
+            terms.extended, (self._theta, self._centre, self._information)
+        )
+        self._scales = np.pad(self._scales, (0, len(terms.layout) - len(self._scales)), constant_values=1)
+        return terms
 
     def _centre_on_chapters(self, measurement: Measurement) -> None:
         """Move the prior's centre for pairs with a list of codes. A term that has had no fit yet starts there."""

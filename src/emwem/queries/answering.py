@@ -194,7 +194,10 @@ def answer(
     groups = rows.grouped(statement.where, tuple(statement.groups.values()))
     aggregates = {name: part for name, part in statement.parts.items() if isinstance(part, Aggregate)}
     values = {name: corrected(each, groups, groups.aggregate(each, weights)) for name, each in aggregates.items()}
-    results = Results(statement, groups, values).kept()
+    # With survey weights, the rows and their limits are counted in rows of the mean weight.
+    mean = 1.0 if rows.codebook.weight is None else rows.codebook.weight.mean
+    scales = {name: mean if each.function in ("count", "sum") else 1.0 for name, each in aggregates.items()}
+    results = Results(statement, groups, {name: each * scales[name] for name, each in values.items()}).kept()
     groups = results.groups
     if not len(groups):
         return []
@@ -204,10 +207,15 @@ def answer(
         def of_question(question: Question, parts: int) -> Limits:
             return limits(question, groups, groups.estimate(question, weights), parts)
 
-        return limits_of(aggregates[name], rows.codebook, of_question, parts)
+        found = limits_of(aggregates[name], rows.codebook, of_question, parts)
+        return found._replace(low=found.low * scales[name], high=found.high * scales[name])
+
+    def scaled(aggregate: Aggregate, groups: Groups) -> Floats:
+        assert typical is not None
+        return typical(aggregate, groups) * (mean if aggregate.function in ("count", "sum") else 1.0)
 
     keys = {_key(name, statement): results.shown(group) for name, group in statement.groups.items()}
-    columns = [_entries(statement, output, results, of_aggregate, typical) for output in statement.outputs]
+    columns = [_entries(statement, output, results, of_aggregate, typical and scaled) for output in statement.outputs]
     return [
         {key: shown[at] for key, shown in keys.items()}
         | ({"aggregate": output.name} if len(columns) > 1 else {})

@@ -78,7 +78,7 @@ class ConditionalSample(Sample):
         for at, column in enumerate(self.codebook.columns):
             if isinstance(column, IdColumn):
                 table = table.set_column(at, column.name, column.serials(start + 1, wanted))
-        return table
+        return self._weighted(table, start)
 
 
 def sample_where(contents: Contents, size: int | None, seed: int | None, where: str | None) -> Sample:
@@ -114,7 +114,7 @@ def sample_where(contents: Contents, size: int | None, seed: int | None, where: 
         )
         pass_rate = sample.passing(_TRIAL_ROWS, rng).num_rows / _TRIAL_ROWS
         chance = chances(pool, likelihoods, excluded).mean() * pass_rate / (plain.sieve.pass_rate if plain.sieve else 1)
-        return replace(sample, pass_rate=pass_rate), chance
+        return replace(sample, pass_rate=pass_rate, share=float(chance)), chance
 
     def is_affordable(sample: ConditionalSample) -> bool:
         return plain.size <= sample.pass_rate * max(_MAX_TRIES, _MAX_TRIES_PER_ROW * plain.size)

@@ -52,7 +52,7 @@ class Contents:
     @property
     def support(self) -> Support | None:
         """None where the model's error and the sampling error may be more than `Support` allows for."""
-        if self.receipt.method != "pool" or self.receipt.unit != "row":
+        if self.receipt.method != "pool" or self.receipt.unit != "row" or self.codebook.weight:
             return None
         return Support(self.codebook, self.transport, self.analyses.moments, self.measurements, self.model.total)
 
@@ -79,6 +79,8 @@ class Sample:
     sieve: Sieve | Tilt | None
     first_rows: Codes | None = None
     first_units: Integers | None = None
+    share: float = 1.0
+    """Of the population, that the rows' weights add up to."""
 
     @classmethod
     def published(cls, contents: Contents) -> "Sample":
@@ -126,7 +128,16 @@ class Sample:
             tries = min(self._rows_at_once, math.ceil(1.02 * missing / self.sieve.pass_rate) + 100)
             parts.append(self.sieve.passing(self._drawn(self.codebook, self.model.draw(tries, rng), rng), rng))
             missing -= size_of(parts[-1])
-        return self.codebook.typed(taken(joined(parts), slice(stop - start)), stop - start, first_id=start + 1)
+        table = self.codebook.typed(taken(joined(parts), slice(stop - start)), stop - start, first_id=start + 1)
+        return self._weighted(table, start)
+
+    def _weighted(self, table: pa.Table, start: int) -> pa.Table:
+        """These rows, from `start` on, with their weights if the release has any."""
+        if (column := self.codebook.weight) is None:
+            return table
+        each = self.share * self.model.total * column.mean / max(1, self.size)
+        weights = np.full(table.num_rows, float(f"{each:.6g}"))
+        return table.set_column(self.codebook.names.index(column.name), column.name, column.typed(weights))
 
     def _drawn(self, decoder: Codebook, codes: Codes, rng: np.random.Generator) -> DrawnRows:
         rows = decoder.draw(codes, rng)

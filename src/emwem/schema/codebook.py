@@ -17,6 +17,7 @@ from emwem.coding.regions import unit_ranges
 from emwem.coding.requests import Encoding
 from emwem.coding.scale import Frozen
 from emwem.coding.text import Integers
+from emwem.coding.weights import WeightColumn
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Forbidden
 from emwem.rules.cells import forbidden_cells
@@ -25,7 +26,7 @@ from emwem.rules.groups import for_model, generated_rules, group_facts, with_own
 from emwem.schema.computed import ComputedColumn, Sources, formulas_of, worked_out
 from emwem.sql import Condition, Formula, parse_condition
 
-Column = LabelColumn | OrderedColumn | IdColumn | ComputedColumn
+Column = LabelColumn | OrderedColumn | IdColumn | ComputedColumn | WeightColumn
 
 
 class _Stored(Frozen):
@@ -66,6 +67,10 @@ class Codebook:
     def modelled(self) -> dict[str, Modelled]:
         """The columns of `domain`, in its order."""
         return {column.name: column for column in self.columns if isinstance(column, LabelColumn | OrderedColumn)}
+
+    @property
+    def weight(self) -> WeightColumn | None:
+        return next((column for column in self.columns if isinstance(column, WeightColumn)), None)
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -130,12 +135,14 @@ class Codebook:
     def typed(self, rows: DrawnRows, count: int, first_id: int = 1) -> pa.Table:
         values = {name: column.typed(rows[name]) for name, column in self.modelled.items()}
         values |= {each.name: each.serials(first_id, count) for each in self.columns if isinstance(each, IdColumn)}
+        if weight := self.weight:
+            values[weight.name] = weight.typed(np.full(count, weight.mean))
         values |= worked_out(self._formulas, self._valued, values, count)
         return pa.table([values[name] for name in self.names], names=list(self.names))
 
     @functools.cached_property
     def _valued(self) -> Sources:
-        return {column.name: column for column in self.columns if not isinstance(column, IdColumn)}
+        return {column.name: column for column in self.columns if not isinstance(column, IdColumn | WeightColumn)}
 
     @functools.cached_property
     def _formulas(self) -> dict[str, Formula]:

@@ -111,6 +111,8 @@ def opened_for(contents: Contents, data: object, encoding: str | None, force: bo
     codebook = contents.codebook
     if not codebook.modelled:
         raise RefusedError("This release has no modelled column, so a live session has nothing to check.")
+    if codebook.weight:
+        raise RefusedError("--live does not work on a release with --weight. Name the analysis in a new release.")
     if is_from(data, "pyspark.sql", "DataFrame"):
         raise RefusedError("A live session holds the table's codes in this process. Give it the table's files.")
     schema = Schema.from_dict({"columns": {name: {} for name in codebook.sources}, "encoding": encoding})

@@ -70,6 +70,11 @@ class Scope:
         if len(parts) > 1 and parts[0].casefold() == self.table.casefold() and ".".join(parts) not in self.kinds:
             del parts[0]
         name = find_column(".".join(parts), self.kinds)
+        if self.kinds[name] == "weight":
+            raise RefusedError(
+                f"Column {sql_name(name)} holds the weights, which every answer uses already. For the population, "
+                "write count(*), and for a total, sum() of the column alone."
+            )
         if self.kinds[name] == "computed":
             raise RefusedError(
                 f"Column {sql_name(name)} is computed, so the model knows nothing of it. Use the columns that it is "

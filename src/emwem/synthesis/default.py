@@ -62,7 +62,9 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
     left = curator.rho_left
     rest = Rest.measured(curator, found.estimates, task.rho * tuning.REST_SHARE) if curator.is_thinned else None
     rho = task.rho - (left - curator.rho_left)
-    schedule = Schedule.of(domain.sizes, variances, found.rows, rho, curator.sigma(rho), parts * len(kept))
+    schedule = Schedule.of(
+        domain.sizes, variances, found.rows, rho, curator.sigma(rho), parts * len(kept), task.weighting is None
+    )
 
     one_way, history = list(found.estimates), []
     for column, rho in schedule.top_ups.items():
@@ -85,12 +87,8 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
             text = "The public table's relationships did not match the noisy counts, so it was not used."
             notes.append(Note(NoteKind.PUBLIC_TABLE, text))
         history += [update(pool, probe) for probe in probes]
-    for measurement in sorted(task.given, key=lambda each: each.counts.size):
-        history.append(update(pool, measurement))
-        if pool.effective_share_since_fit < tuning.REFIT_BELOW_SHARE:
-            _refit(pool)
-    if task.given:
-        _refit(pool, relink=True)
+    if task.weighting is None:
+        history += _fit_given(pool, task)
     if kept:
         history += [update(pool, curator.measure(marginal, parts * schedule.keeping)) for marginal in kept]
         pool.fit(tuning.FIT_STEPS)
@@ -100,6 +98,12 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         history.append(step)
     corrections = _measure_all(curator, task, schedule.measure_all) if schedule.measure_all else []
     history += [(each, error_before(each, pool.estimate(each.columns), pool.total)) for each in corrections]
+    weighted = None
+    if task.weighting is not None:
+        _refit(pool)
+        weighted = task.weighting(pool) + task.given
+        _refit(pool)
+        history += _fit_given(pool, task)
     measurements, errors = zip(*history, strict=True)
     discovered = None
     if rest is not None:
@@ -111,7 +115,18 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         pool.add_rows(estimate.rows, estimate.counts)
         _refit(pool)
     model, rows = finish(pool, task, corrections)
-    return Outcome(model, rows, measurements, errors, tuple(notes), discovered=discovered)
+    return Outcome(model, rows, measurements, errors, tuple(notes), discovered=discovered, weighted=weighted)
+
+
+def _fit_given(pool: Pool, task: Task) -> list[tuple[Measurement, float]]:
+    history = []
+    for measurement in sorted(task.given, key=lambda each: each.counts.size):
+        history.append(update(pool, measurement))
+        if pool.effective_share_since_fit < tuning.REFIT_BELOW_SHARE:
+            _refit(pool)
+    if task.given:
+        _refit(pool, relink=True)
+    return history
 
 
 def run_rounds(

@@ -1,8 +1,9 @@
 """The choice of `--method`: checking it, falling back to the default when the domain is too large, and running it."""
 
+import functools
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -14,6 +15,7 @@ from emwem.certificate import Certificate, certify_with_pairs
 from emwem.curator import CodedCurator, Curator, PrivacyUnit
 from emwem.curator.bounds import LOW_CAP_THRIFT
 from emwem.curator.private_table import SizeAdvice
+from emwem.curator.weighted import WeightedCurator
 from emwem.discovery import Discovery, bin_count
 from emwem.discovery.budget import forecast
 from emwem.discovery.thresholds import CODE_PER_VALUE
@@ -32,6 +34,7 @@ from emwem.synthesis.named import split, with_formulas
 from emwem.synthesis.sums import SumsPlan, plan_sums, with_certified_sums
 from emwem.synthesis.tables import Tables
 from emwem.synthesis.task import Outcome, Progress, Steering, Task
+from emwem.synthesis.weighting import weigh, weights_share
 
 DEFAULT = "pool"
 METHODS: dict[str, Callable[[CodedCurator, Task], Outcome]] = {
@@ -62,8 +65,11 @@ class Method:
     queries: tuple[QueryFunction, ...]
 
     @staticmethod
-    def check_name(name: str, delta: Fraction, queries: Sequence[QueryLike], public: bool, named: bool) -> None:
-        """Refuse an unknown method, or one that does not go with the other options."""
+    def check_name(name: str, delta: Fraction, queries: Sequence[QueryLike], options: Mapping[str, object]) -> None:
+        """Refuse an unknown method, or one that does not go with the other options.
+
+        `options` are those of the default method alone, by what it does with them. None stands for one not given.
+        """
         if name not in METHODS:
             raise RefusedError(f"The method must be one of {', '.join(METHODS)}, not {name!r}.")
         if name == DEFAULT and delta == 0:
@@ -72,10 +78,8 @@ class Method:
             )
         if name == DEFAULT and queries:
             raise RefusedError('Linear queries need the method "mwem", "mwem-averaged" or "dualquery".')
-        if name != DEFAULT and named:
-            raise RefusedError(f"Only the default method, {DEFAULT}, takes named analyses. Leave out --method.")
-        if name != DEFAULT and public:
-            raise RefusedError(f"Only the default method, {DEFAULT}, starts from a public table. Leave out --method.")
+        if name != DEFAULT and (given := [what for what, value in options.items() if value is not None]):
+            raise RefusedError(f"Only the default method, {DEFAULT}, {given[0]}. Leave out --method.")
 
     @classmethod
     def checked(cls, name: str, schema: Schema, delta: Fraction, queries: Sequence[QueryLike]) -> "Method":
@@ -167,8 +171,12 @@ def synthesize(
     rows: int | None,
     public: Codes | None,
     progress: Progress,
+    weighted: WeightedCurator | None = None,
 ) -> tuple[Outcome, Certificate]:
-    """Run the method, and return its outcome and the certificate of its accuracy."""
+    """Run the method, and return its outcome and the certificate of its accuracy.
+
+    With weights, the rounds learn the sample, whose counts have far less noise. All else is about the population.
+    """
     domain, reserve = found.codebook.domain, certificate.reserved(curator.budget)
     if not len(domain):
         log.warning("No column had anything publishable. Declare labels and bounds in a schema, or raise epsilon.")
@@ -179,7 +187,8 @@ def synthesize(
     rng = np.random.default_rng(int.from_bytes(digest))
     coded = curator.encoded(found.codebook.encoding)
     for_rounds = coded.by_norm(found.rows)
-    ordered = len(scored_columns(found.codebook)) if method.name == DEFAULT else 0
+    max_rows, is_plain = curator.unit.sensitivity(), method.name == DEFAULT and weighted is None
+    ordered = len(scored_columns(found.codebook)) if is_plain else 0
     # A person who is cut to a norm counts for less in the model than in a named table.
     tables = Tables.of(named.queries, found.codebook, fits_marginals=for_rounds is coded)
     for_queries, for_formulas = split(replace(named, queries=tables.texts), curator.budget.rho * named.share)
@@ -187,12 +196,18 @@ def synthesize(
     # Named analyses take their share from the moments and the rounds alike.
     part = rho / curator.rho_beside(reserve) * smooth_part(found.codebook)
     for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows, part)
-    sums = plan_sums(curator, found.codebook, found.rows, rho) if method.name == DEFAULT else SumsPlan()
+    sums = plan_sums(curator, found.codebook, found.rows, rho) if is_plain else SumsPlan()
     rho -= for_moments + sums.rho
+    weighting = None
+    if weighted is not None:
+        curator, coded = weighted, weighted.encoded(found.codebook.encoding)
+        for_weights = min(weights_share(named.share) * curator.budget.rho, rho * tuning.MOST_FOR_WEIGHTS)
+        weighting = functools.partial(weigh, weighted, coded, found.codebook, for_weights, rng)
+        rho -= for_weights
     workload = steering.keeping_ranges(found.codebook).workload(domain)
-    task = Task(found, workload, rho, rows, rng, progress, method.queries, public, curator.unit.sensitivity())
+    task = Task(found, workload, rho, rows, rng, progress, method.queries, public, max_rows)
     fitted = tables.measure_marginals(curator, coded, found.codebook, for_queries)
-    task = replace(task, given=fitted.measurements)
+    task = replace(task, given=fitted.measurements, weighting=weighting)
     outcome = METHODS[method.name](for_rounds, task)
     if for_moments:
         progress("Matching moments", 0.92)

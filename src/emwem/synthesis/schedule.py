@@ -29,7 +29,14 @@ class Schedule:
 
     @classmethod
     def of(
-        cls, sizes: Sequence[int], variances: Sequence[float], rows: float, rho: Fraction, sigma: float, kept: int = 0
+        cls,
+        sizes: Sequence[int],
+        variances: Sequence[float],
+        rows: float,
+        rho: Fraction,
+        sigma: float,
+        kept: int = 0,
+        may_measure_all: bool = True,
     ) -> "Schedule":
         """The schedule for spending `rho` on columns with `sizes` codes, and on `kept` kept marginals.
 
@@ -39,7 +46,7 @@ class Schedule:
         signal = rows / sigma
         top_ups = {column: rho * share for column, share in _top_ups(sizes, variances, signal, sigma).items()}
         keeping = rho * tuning.KEEP_SHARE / max(2, kept)
-        measure_all = rho * _measure_all_share(columns, signal)
+        measure_all = rho * _measure_all_share(columns, signal) * may_measure_all
         rounds = min(tuning.MAX_ROUNDS, round(tuning.rounds_per_column(signal) * columns), max_useful_rounds(columns))
         per_round = (rho - sum(top_ups.values()) - kept * keeping - measure_all) / rounds
         return cls(

@@ -13,7 +13,7 @@ from emwem.discovery import Discovery
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Measurement, Workload
 from emwem.marginals.queries import LinearQuery
-from emwem.model import Model
+from emwem.model import Model, Pool
 from emwem.notes import Note
 from emwem.schema import Codebook, Schema
 from emwem.transport import Transport
@@ -48,6 +48,8 @@ class Task:
     """The most rows that one person brings."""
     given: tuple[Measurement, ...] = ()
     """Named tables, measured already, which the default method fits before its rounds."""
+    weighting: Callable[[Pool], tuple[Measurement, ...]] | None = None
+    """Turns a model of the sample into one of the population, and gives what it measured of that."""
 
     def rows_to_keep(self, total: float) -> int:
         return min(MAX_ROWS_KEPT, round(total) if self.rows is None else self.rows)
@@ -71,6 +73,12 @@ class Outcome:
     discovered: tuple[Measurement, ...] | None = None
     """In place of discovery's measurements, if those were of fewer rows than the model is."""
     analyses: Results = field(default_factory=Results)
+    weighted: tuple[Measurement, ...] | None = None
+    """Of the population. Limits rest on these alone, as all the others are of the sample."""
+
+    def evidence(self, found: Discovery) -> tuple[Measurement, ...]:
+        """One measurement for each column, and then the rest."""
+        return self.weighted or (self.discovered or found.measurements) + self.measurements
 
 
 def error_before(measurement: Measurement, estimates: NDArray[np.float64], total: float) -> float:

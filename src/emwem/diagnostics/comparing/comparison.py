@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from emwem._checks import nearest_hint, user_path
+from emwem.coding.text import Floats
+from emwem.coding.weights import Weight
 from emwem.diagnostics.comparing.distances import Distances, distances, pair_summary
 from emwem.diagnostics.comparing.findings import findings
 from emwem.diagnostics.comparing.numbers import correlations, moments, tails
@@ -26,6 +28,7 @@ from emwem.diagnostics.comparing.paired import (
 )
 from emwem.diagnostics.comparing.prediction import prediction, require_scikit_learn
 from emwem.diagnostics.comparing.regression import regression
+from emwem.diagnostics.comparing.weighted import of_population
 from emwem.errors import RefusedError
 from emwem.readers import open_table
 from emwem.releases import Contents, Release, folder, load
@@ -67,17 +70,23 @@ def check_outside_releases(path: Path) -> None:
             )
 
 
-def compared(paired: Paired, target: PairedColumn | None, explained: PairedColumn | None) -> Comparison:
-    """Measures the paired tables. Sampling is seeded, so the same tables always give the same result."""
+def compared(
+    paired: Paired, target: PairedColumn | None, explained: PairedColumn | None, for_models: Paired | None = None
+) -> Comparison:
+    """Measures the paired tables. Sampling is seeded, so the same tables always give the same result.
+
+    `target` and `explained` are columns of `for_models`, if that is given.
+    """
+    for_models = for_models or paired
     ordered = [column for column in paired.columns if column.values is not None]
-    predicted = None if target is None else prediction(paired, target, np.random.default_rng(0))
+    predicted = None if target is None else prediction(for_models, target, np.random.default_rng(0))
     by_width = distances(paired, np.random.default_rng(0))
     singles = by_width[0].synthetic.tolist()
     columns = {column.name: _column(column, tv) for column, tv in zip(paired.columns, singles, strict=True)}
     summary = {
         "version": VERSION,
         "confidential": True,
-        "rows": paired.rows._asdict(),
+        "rows": (paired.unweighted or paired.rows)._asdict(),
         "bins": paired.bins,
         "mean_tv": float(by_width[-1].synthetic.mean()),
         "marginals": [each.summary() for each in by_width],
@@ -86,7 +95,7 @@ def compared(paired: Paired, target: PairedColumn | None, explained: PairedColum
         "worst_pairs": _worst_pairs(paired, by_width[1]) if len(by_width) > 1 else [],
         "tails": {column.name: tails(column) for column in ordered},
         "correlations": correlations(ordered, np.random.default_rng(0)),
-        "regression": regression(paired, explained, np.random.default_rng(0)),
+        "regression": regression(for_models, explained, np.random.default_rng(0)),
         "prediction": predicted,
         "left_out": paired.left_out,
         "notes": list(paired.notes),
@@ -110,7 +119,7 @@ def _column(column: PairedColumn, distance: float) -> dict[str, Any]:
     return summary | {"undefined": "all blank" if blank.real == 1 else "constant" if constant else None}
 
 
-def compare(real: Any, synthetic: Any, *, target: str | None = None) -> Comparison:
+def compare(real: Any, synthetic: Any, *, target: str | None = None, weight: str | None = None) -> Comparison:
     """Measure synthetic rows against the real ones. It spends no budget, and its result is confidential.
 
     Args:
@@ -119,26 +128,35 @@ def compare(real: Any, synthetic: Any, *, target: str | None = None) -> Comparis
             frame, which are compared in bins made from the real table.
         target: A column to predict, with a model trained on each table, which needs scikit-learn. It is also the one
             that the regression explains, in place of the release's own target or a column of numbers.
+        weight: The real table's survey weights, to compare with the population. A release knows its own.
     """
     if target is not None:
         require_scikit_learn()
     if isinstance(synthetic, str | os.PathLike) and _is_release(user_path(synthetic)):
         synthetic = load(synthetic)
-    paired = _with_release(real, synthetic._contents) if isinstance(synthetic, Release) else _with_rows(real, synthetic)
+    if isinstance(synthetic, Release):
+        own = synthetic._contents.codebook.weight
+        source = own.source if own and weight in (None, own.name) else None if weight is None else Weight(weight)
+        paired, weights = _with_release(real, synthetic._contents, source)
+    else:
+        paired, weights = _with_rows(real, synthetic, source := None if weight is None else Weight(weight))
+    paired, thinned = of_population(paired, weights, source.column) if source and weights else (paired, paired)
     if target is not None:
-        return compared(paired, column := _target(paired, target), explained=column)
+        return compared(paired, column := _target(thinned, target), column, thinned)
     steered = synthetic._contents.receipt.target if isinstance(synthetic, Release) else None
-    return compared(paired, None, explained=next((each for each in paired.columns if each.name == steered), None))
+    return compared(paired, None, next((each for each in thinned.columns if each.name == steered), None), thinned)
 
 
-def compare_into(page: Path | None, real: str, synthetic: str, target: str | None) -> Comparison:
+def compare_into(
+    page: Path | None, real: str, synthetic: str, target: str | None, weight: str | None = None
+) -> Comparison:
     """Compares, and saves the page if there is a path for it. The path is checked before anything is read."""
     if page is not None:
         check_outside_releases(page := user_path(page))
         for source in (user_path(real), user_path(synthetic)):
             if page.exists() and source.exists() and page.samefile(source):
                 raise RefusedError(f"{page} is one of the tables to compare. Choose another name for the page.")
-    comparison = compare(real, synthetic, target=target)
+    comparison = compare(real, synthetic, target=target, weight=weight)
     if page is not None:
         comparison.save(page)
     return comparison
@@ -148,14 +166,27 @@ def _is_release(path: Path) -> bool:
     return path.suffix == Path(MODEL).suffix or os.path.lexists(path / MODEL)
 
 
-def _with_rows(real: Any, synthetic: Any) -> Paired:
+def _with_rows(real: Any, synthetic: Any, weight: Weight | None) -> tuple[Paired, Both[Floats] | None]:
     first = open_table(real)
     second = open_table(synthetic, expected_columns=first.names)
     real_text = read_columns(first.batches(), first.names, "real")
-    return by_real_values(real_text, read_columns(second.batches(), second.names, "synthetic"))
+    text = Both(real_text, read_columns(second.batches(), second.names, "synthetic"))
+    weights = _weights(weight, text) if weight else None
+    others = ({name: cells for name, cells in side.items() if not weight or name != weight.column} for side in text)
+    return by_real_values(*others), weights
 
 
-def _with_release(real: Any, contents: Contents) -> Paired:
+def _weights(weight: Weight, text: Both[dict[str, pa.DictionaryArray]]) -> Both[Floats]:
+    """Synthetic rows without the column weigh alike."""
+    if (name := weight.column) not in text.real:
+        raise RefusedError(f"The real table has no column {name!r} of weights.{nearest_hint(name, text.real)}")
+    real, rows = weight.read(text.real[name]), len(next(iter(text.synthetic.values())))
+    if name not in text.synthetic:
+        return Both(real, np.full(rows, np.nansum(real) / rows))
+    return Both(real, Weight(name).read(text.synthetic[name]))
+
+
+def _with_release(real: Any, contents: Contents, weight: Weight | None) -> tuple[Paired, Both[Floats] | None]:
     codebook, person = contents.codebook, contents.receipt.person
     if not codebook.sources:
         raise RefusedError("The release models no column, so there is nothing to compare.")
@@ -172,15 +203,19 @@ def _with_release(real: Any, contents: Contents) -> Paired:
         for chunk in Sample.published(replace(contents, row_count=rows)):
             yield from codebook.format(chunk).to_batches()
 
-    real_text = read_columns(table.batches(), codebook.sources, "real")
-    paired = by_codebook(codebook, real_text, read_columns(published(), codebook.sources, "synthetic"), table.names)
+    def wanted(names: tuple[str, ...]) -> list[str]:
+        return [name for name in names if name in codebook.sources or (weight and name == weight.column)]
+
+    real_text = read_columns(table.batches(), wanted(table.names), "real")
+    text = Both(real_text, read_columns(published(), wanted(codebook.names), "synthetic"))
+    paired = by_codebook(codebook, *text, [name for name in table.names if not weight or name != weight.column])
     notes = [f"Only the first {rows:,} synthetic rows were compared."] if rows < contents.row_count else []
     if person is not None:
         notes.append(
             f"The release kept at most {person.max_rows} rows of each person. All real rows are compared here, "
             "so these errors include the effect of that cap, which the certificate's do not."
         )
-    return replace(paired, notes=(*paired.notes, *notes))
+    return replace(paired, notes=(*paired.notes, *notes)), _weights(weight, text) if weight else None
 
 
 def _target(paired: Paired, name: str) -> PairedColumn:

@@ -62,6 +62,7 @@ def distances(paired: Paired, rng: np.random.Generator) -> list[Distances]:
     order = rng.permutation(rows.real)
     codes = [np.concatenate([column.codes.real[order], column.codes.synthetic]) for column in paired.columns]
     sizes = sorted({round(fraction * rows.real) for fraction in _FRACTIONS} - {0, rows.real})
+    sizes = [] if paired.unweighted else sizes  # Samples of copies would look better than any real one.
     limit = min(_MAX_MARGINALS, max(_MIN_MARGINALS, _MAX_CELLS_READ // sum(rows)))
     by_width = []
     for width in range(1, min(3, len(domain)) + 1):

@@ -91,6 +91,8 @@ class Paired:
     """Where the bins came from: "release" or "real table"."""
     left_out: dict[str, str]
     notes: tuple[str, ...] = ()
+    unweighted: Both[int] | None = None
+    """The tables' own numbers of rows, if these rows are copies made by weight."""
 
     def __post_init__(self) -> None:
         if not self.columns:

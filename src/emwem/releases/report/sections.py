@@ -43,6 +43,7 @@ _FACTS = {
     "within": "parent column",
     "by": "column of its ranges",
     "computed": "formula",
+    "max_weight": "cap",
     "decimal_mark": "decimal mark",
 }
 
@@ -61,11 +62,15 @@ _PURPOSES = {
 
 def report_html(contents: Contents, findings: Findings | None = None) -> str:
     receipt, codebook = contents.receipt, contents.codebook
-    pairs = Counter(pair for each in contents.measurements for pair in combinations(each.columns, 2))
+    measured = [each.columns for each in contents.measurements]
+    if codebook.weight:  # Only the receipt lists what was measured on the sample.
+        measured = [tuple(map(codebook.domain.names.index, each.columns)) for each in receipt.rounds]
+    pairs = Counter(pair for columns in measured for pair in combinations(columns, 2))
     return render(
         Path(__file__).with_name("report.jinja"),
         receipt=receipt,
         rows=contents.row_count,
+        weight=codebook.weight,
         guarantee=guarantee(receipt, contents.model.total),
         spending=spending(receipt),
         accuracy=receipt.accuracy,
@@ -122,6 +127,8 @@ def facts_row(name: str, facts: dict[str, Any]) -> dict[str, str]:
         labels = told_apart(known["values"][:_MAX_LABELS_NAMED], 220)
         more = len(known["values"]) - len(labels)
         holds = ", ".join(labels) + (f" and {more:,} more" if more else "")
+    elif "max_weight" in known:
+        holds = f"how many of the population a row stands for; real weights were cut to {known['max_weight']:g}"
     elif "computed" in known:
         holds = f"worked out as {known['computed']}"
     elif "bins" in known:

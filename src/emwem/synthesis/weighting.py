@@ -1,0 +1,240 @@
+"""Survey weights: from a model of the sample to one of the population.
+
+A weighted count has the noise of the largest weight, which is several times the mean. So relationships are learned from
+the sample. A few more rounds then select the marginals whose weighted counts the model gets most wrong, measure those,
+and rake the model to them, as a survey's own weights are raked. Each weight is measured in two parts. That up to a
+*knee* has little noise, and the rest, which few rows have, is mostly guessed from it.
+"""
+
+import functools
+import math
+from dataclasses import replace
+from fractions import Fraction
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from emwem.certificate import Bands
+from emwem.coding.text import Floats
+from emwem.coding.weights import WeightColumn
+from emwem.curator import Curator
+from emwem.curator.weighted import WeightedCoded, WeightedCurator
+from emwem.discovery import Discovery
+from emwem.marginals import Codes, Domain, Marginal, Measurement
+from emwem.marginals.counting import cells_of, count_weighted
+from emwem.model import Pool
+from emwem.notes import Note, NoteKind
+from emwem.schema import Codebook
+from emwem.synthesis import tuning
+
+_RELATIVE_ERRORS = np.geomspace(0.003, 30, 25)
+_RAKING_PASSES, _MAX_STEP = 30, 3.0
+_TINY = 1e-9
+
+
+def weights_share(named: Fraction) -> Fraction:
+    """Of the whole budget, beside the named analyses' share."""
+    return tuning.WEIGHTS_SHARE * (1 - named)
+
+
+def with_weights(curator: Curator, found: Discovery, named: Fraction) -> tuple[WeightedCurator | None, Discovery]:
+    """Buys what is needed of the weights, if there are any, and gives the codebook their column."""
+    if (declared := curator.unit.weight) is None or not found.codebook.modelled:
+        return None, found
+    rho = curator.budget.rho * (1 - named)
+    past_knee = min(
+        tuning.PAST_KNEE_SIGMAS * curator.sigma(rho * tuning.WEIGHTS_SHARE), tuning.MOST_PAST_KNEE * max(found.rows, 0)
+    )
+    weighted = WeightedCurator.of(curator, found.rows, rho * tuning.WEIGHT_BOUNDS_SHARE, past_knee)
+    weight, portion = weighted.unit.weight, weighted.unit.portion
+    assert weight is not None
+    assert portion is not None
+    column = WeightColumn.model_validate(
+        {
+            "name": weight.column,
+            "declared": ("type",) if declared.cap is None else ("type", "max_weight"),
+            "cap": weight.cap,
+            "mean": portion.per_row * portion.quantum,
+            "decimal_mark": weight.decimal_mark,
+            "missing_values": weight.missing_values,
+        }
+    )
+    book, heaviest = found.codebook, portion.last / portion.per_row
+    columns = {each.name: each for each in book.columns} | {column.name: column}
+    # The rows that noise hid may be among the heaviest.
+    columns |= {
+        name: each.model_copy(update={"hidden": each.hidden * heaviest}) for name, each in book.modelled.items()
+    }
+    in_order = tuple(columns[name] for name in dict.fromkeys([*curator.names, *columns]) if name in columns)
+    left_out = {name: why for name, why in book.left_out.items() if name != column.name}
+    text = (
+        f"The release estimates the population, by the weights in {column.name!r}, cut to at most {column.cap:g}"
+        f"{' (a noisy choice)' if declared.cap is None else ''}. Limits are for the totals that the real rows give "
+        "with those weights."
+    )
+    notes = (*found.notes, Note(NoteKind.WEIGHTS, text, column.name))
+    return weighted, replace(found, codebook=Codebook(in_order, book.rules, left_out), notes=notes)
+
+
+def rounds_and_bands(rows: float, sigma: float) -> tuple[int, int]:
+    """`sigma` is the noise that all of the weights' budget would put on a count of rows."""
+    return tuning.weighting_rounds(rows / sigma), tuning.weighting_bands(rows / sigma)
+
+
+def _round_share(cells: int, usual: float, rounds_left: int) -> Fraction:
+    """Of what is left, if the other rounds have the `usual` need."""
+    if not rounds_left:
+        return Fraction(1)
+    size = tuning.weighting_need(cells)
+    return min(Fraction(math.ceil(1000 * size / (size + rounds_left * usual)), 1000), tuning.MOST_A_ROUND)
+
+
+class _Target(NamedTuple):
+    """What a marginal of bands is thought to hold."""
+
+    counts: Floats
+    variance: Floats
+
+
+class _Seen(NamedTuple):
+    """The model's counts before a marginal was first measured, and its measurements up to the knee and past it."""
+
+    estimates: Floats
+    lows: list[Measurement]
+    rests: list[Measurement]
+
+
+def weigh(
+    weighted: WeightedCurator,
+    curator: WeightedCoded,
+    codebook: Codebook,
+    rho: Fraction,
+    rng: np.random.Generator,
+    pool: Pool,
+) -> tuple[Measurement, ...]:
+    """Tilts the pool to the population. Gives the measurements that limits may rest on, each column's first."""
+    portion, domain = weighted.unit.portion, curator.domain
+    assert portion is not None
+    floor, knee, last = curator.rho_left - rho, weighted.knee, portion.last
+    rounds, most = rounds_and_bands(pool.total, curator.sigma(rho) * portion.per_row / last)
+    bands = _bands(codebook, pool.rows, most)
+    banded = Domain(domain.names, tuple(int(band.max()) + 1 for band in bands))
+    rows = np.array([band[codes] for band, codes in zip(bands, pool.rows, strict=True)])
+    sample = np.full(pool.size, pool.total / pool.size)
+
+    each_column = rho * tuning.EACH_COLUMN_SHARE / len(domain)
+    evidence = [curator.measure((column,), each_column) for column in range(len(domain))]
+    excess = 0.0
+    if knee < last:
+        excess = max(0.0, float(curator.measure_part((), bands, knee, last, rho * tuning.EXCESS_SHARE).counts))
+    if excess > tuning.MAX_SHARE_PAST_KNEE * pool.total:
+        knee, excess = last, 0.0
+
+    selecting = rho * tuning.WEIGHT_SELECTION_SHARE / rounds
+    usual = float(np.median([tuning.weighting_need(size) for size in banded.sizes]))
+    singles, wider = [(column,) for column in range(len(domain))], _wider(banded, rng)
+    targets: dict[Marginal, _Target] = {}
+    seen: dict[Marginal, _Seen] = {}
+    logs: dict[Marginal, Floats] = {}
+    weights, total = sample, pool.total
+    # The mean weight was bought so that the total is about the sample's.
+    totals = [(total, curator.sigma(rho * tuning.WEIGHT_BOUNDS_SHARE / 2) ** 2)]
+    for done in range(rounds):
+        offered = singles + (wider if done >= min(tuning.FIRST_WIDE_ROUND, len(domain) - 1) else [])
+        left = curator.rho_left - floor - (rounds - done) * selecting
+        shares = [_round_share(banded.cells(each), usual, rounds - done - 1) for each in offered]
+        sigma = tuning.ALLOWANCE_SIGMAS * curator.sigma(left) * knee / last
+        allowances = [
+            banded.cells(each) * sigma / math.sqrt(share) for each, share in zip(offered, shares, strict=True)
+        ]
+        estimates = [count_weighted(rows, banded, each, weights) * max(0.5, 1 - excess / total) for each in offered]
+        at = curator.select_weighted(offered, bands, knee, estimates, allowances, selecting)
+        marginal, own = offered[at], left * shares[at]
+
+        for_rest = own * tuning.PAST_KNEE_PART * (knee < last)
+        low = whole = curator.measure_part(marginal, bands, 0, knee, own - for_rest)
+        earlier = seen.setdefault(marginal, _Seen(estimates[at], [], []))
+        earlier.lows.append(low)
+        target = _posterior(earlier.estimates, functools.reduce(Measurement.merged, earlier.lows))
+        if for_rest:
+            rest = curator.measure_part(marginal, bands, knee, last, for_rest)
+            whole = Measurement(marginal, low.counts + rest.counts, low.variance + rest.variance)
+            earlier.rests.append(rest)
+            rest = functools.reduce(Measurement.merged, earlier.rests)
+            target = _with_rest(target, count_weighted(rows, banded, marginal, sample), excess, rest)
+        if banded.shape(marginal) == domain.shape(marginal):
+            evidence.append(whole)
+        totals.append((float(low.counts.sum()) + excess, float(low.variance) * low.counts.size))
+        total = max(1.0, float(np.average([n for n, _ in totals], weights=[1 / v for _, v in totals])))
+        targets[marginal] = target
+        logs, weights = _raked(rows, banded, targets, total)
+    pool.tilt({each: table[np.ix_(*(bands[column] for column in each))] for each, table in logs.items()}, total)
+    return tuple(evidence)
+
+
+def _bands(codebook: Codebook, rows: Codes, most: int) -> Bands:
+    """Up to `most` bands of about equal share for an ordered column. Other codes stay apart."""
+    bands = []
+    for column, codes in zip(codebook.modelled.values(), rows, strict=True):
+        groups = np.arange(column.size)
+        if column.ordered > most:
+            counts = np.bincount(codes, minlength=column.size)[: column.ordered]
+            groups[: column.ordered] = most * (np.cumsum(counts) - counts / 2) / (counts.sum() + 1)
+        bands.append(np.unique(groups, return_inverse=True)[1].astype(np.uint16))
+    return tuple(bands)
+
+
+def _wider(domain: Domain, rng: np.random.Generator) -> list[Marginal]:
+    """The pairs, or a sample of them, and the triples if all of those fit too."""
+    found: list[Marginal] = list(combinations(range(len(domain)), 2))
+    if len(found) + math.comb(len(domain), 3) <= tuning.MAX_WEIGHT_CANDIDATES:
+        found += combinations(range(len(domain)), 3)
+    found = [each for each in found if domain.cells(each) <= tuning.MAX_WEIGHTED_CELLS]
+    return [found[at] for at in np.sort(rng.permutation(len(found))[: tuning.MAX_WEIGHT_CANDIDATES])]
+
+
+def _posterior(estimates: Floats, measured: Measurement) -> _Target:
+    """Between the model and the measurement. The model's error, relative to a cell's size, is learned from both."""
+    misses, noise = (measured.counts - estimates).ravel(), float(measured.variance)
+    sizes = estimates.ravel() + tuning.CORRECTION_FLOOR * estimates.mean() + 1
+    priors = np.outer(_RELATIVE_ERRORS**2, sizes**2) + sizes
+    fits = -(misses**2 / (priors + noise) + np.log(priors + noise)).sum(axis=1) / 2
+    chances = np.exp(fits - fits.max())
+    gains = (chances @ (priors / (priors + noise)) / chances.sum()).reshape(estimates.shape)
+    counts = estimates + gains * misses.reshape(estimates.shape)
+    return _Target(np.maximum(counts, np.minimum(estimates, math.sqrt(noise)) / 4), gains * noise)
+
+
+def _with_rest(low: _Target, sample: Floats, excess: float, rest: Measurement) -> _Target:
+    """Adds what lies past the knee. That is mostly in the cells whose mean weight is high."""
+    means = (low.counts + np.sqrt(low.variance)) / (sample + np.sqrt(low.variance) + _TINY)
+    leaning = low.counts * means**3 + _TINY
+    guess = excess * leaning / leaning.sum()
+    doubt = (guess / 2) ** 2 + guess
+    gains = doubt / (doubt + rest.variance)
+    counts = low.counts + np.maximum(guess + gains * (rest.counts - guess), 0)
+    return _Target(counts, low.variance + gains * rest.variance)
+
+
+def _raked(
+    rows: Codes, domain: Domain, targets: dict[Marginal, _Target], total: float
+) -> tuple[dict[Marginal, Floats], Floats]:
+    """Logarithms of factors that bring the rows to all the targets, and the rows' weights with them.
+
+    Noisy targets conflict, so each logarithm has a standard normal prior, and the surer target wins.
+    """
+    cells = {marginal: cells_of(rows, domain, marginal) for marginal in targets}
+    logs = {marginal: np.zeros(domain.cells(marginal)) for marginal in targets}
+    weights = np.full(rows.shape[1], total / rows.shape[1])
+    for _ in range(_RAKING_PASSES):
+        for marginal, target in targets.items():
+            wanted = target.counts.ravel() * total / max(target.counts.sum(), _TINY) + _TINY
+            held = np.bincount(cells[marginal], weights, len(wanted))
+            doubt = target.variance.ravel() / np.maximum(wanted, held) ** 2
+            step = (np.log(wanted / (held + _TINY)) - doubt * logs[marginal]) / (1 + doubt)
+            step = np.where(held > 0, np.clip(step, -_MAX_STEP, _MAX_STEP), 0)
+            logs[marginal] += step
+            weights = weights * np.exp(step)[cells[marginal]]
+            weights *= total / weights.sum()
+    return {marginal: table.reshape(domain.shape(marginal)) for marginal, table in logs.items()}, weights
