@@ -1,6 +1,7 @@
 """Checks on arguments, and hints for refusals, that several packages share."""
 
 import difflib
+import importlib.util
 import numbers
 import os
 import sys
@@ -15,6 +16,11 @@ _COMPARED_CHARACTERS = 80
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` as the home folder. A name such as `~draft.csv`, on which Path.expanduser raises, stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def require_extra(extra: str, what: str, *modules: str) -> None:
+    if any(importlib.util.find_spec(module) is None for module in modules):
+        raise RefusedError(f"{what} needs the `{extra}` extra. In emwem's clone, run: pip install '.[{extra}]'")
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int | None = None) -> int:

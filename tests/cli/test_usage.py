@@ -62,9 +62,9 @@ def test_version():
         ("release wards.csv --epsilon 1 -o new --schema bad.toml", "columns.ward.type"),
         ("release wards.csv --epsilon 1 -o new --max-rows 2", "--person"),
         ("release wards.csv --epsilon 1 -o out", "already holds a release"),
-        ("release wards.csv --epsilon 1 -o new --spark local", "`spark` extra: pip install 'pyspark>=4' pandas"),
+        ("release wards.csv --epsilon 1 -o new --spark local", "pip install '.[spark]'"),
         ("sample absent", "no release at absent"),
-        ("sample out -o new.xlsx", ".csv or .parquet"),
+        ("sample out -o new.xlsx", ".csv, .parquet, .dta or .sav"),
         ("ask out", "Give a query"),
     ],
 )

@@ -30,7 +30,7 @@ def path(tmp_path, rows):
 @pytest.fixture
 def as_if_large(monkeypatch):
     monkeypatch.setattr(delimited, "CELLS_PER_BATCH", 70)
-    monkeypatch.setattr(local, "_CACHE_BYTES", 1000)
+    monkeypatch.setattr(local, "CACHE_BYTES", 1000)
     monkeypatch.setattr(local, "_CODES_BYTES", 100)
     monkeypatch.setattr(local, "_MERGE_ABOVE", 50)
     monkeypatch.setattr(hashing, "_VALUES_PER_SHARE", 20)

@@ -128,8 +128,7 @@ BINARY = {
     "rds": gzip.compress(b"X\n\0\0\0\x03\0\x04\x03\x01\0\x03\x05\0\0\0\0\x05UTF-8\0\0\x03\x13\0\0\0\x02"),
     "rdata": gzip.compress(b"RDX3\nX\n\0\0\0\x03"),
     "hdf5": b"\x89HDF\r\n\x1a\n" + NOISE,
-    "stata": b"<stata_dta><header><release>118</release><K>\n\0</K>",
-    "xport": b"HEADER RECORD*******LIBRARY HEADER RECORD!!!!!!!000000000000000000000000000000  \n",
+    "cport": b"**COMPRESSED** **COMPRESSED** **COMPRESSED********LIB CONTROL X64_7PRO SAS9.4\n",
     "unknown": b"a,b\n" + NOISE,
 }
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from emwem._checks import whole_number
+from emwem._places import selected
 from emwem.analyses.named import Analyses, Named
 from emwem.analyses.needs import needs_of
 from emwem.curator import PrivacyUnit
@@ -36,6 +37,8 @@ def release(
     *,
     epsilon: float,
     delta: float = 1e-9,
+    table: str | None = None,
+    query: str | None = None,
     schema: SchemaLike = None,
     rows: int | None = None,
     person: str | None = None,
@@ -59,8 +62,9 @@ def release(
     """Publish a file or a data frame under (epsilon, delta)-differential privacy. Each call spends that much.
 
     Args:
-        data: A path, or a pandas, Polars, Arrow, DuckDB or Spark frame. For a schema with `tables`: a folder, a
-            workbook, a database, or a mapping of frames.
+        data: A path, a PostgreSQL address, or a pandas, Polars, Arrow, DuckDB or Spark frame. For a schema with
+            `tables`: a folder, a workbook, a database, or a mapping of frames.
+        table, query: A database's table, or a SELECT to run there. `table` also names a sheet or a zipped file.
         schema: Public facts about the columns: a `Schema`, a path or a mapping. The rest is discovered with budget.
         rows: How many synthetic rows to make, or people if the rows are linked. By default, the noisy count.
         person, max_rows: Protect whole people, not rows. Each keeps `max_rows` at most: by default, a noisy choice.
@@ -85,7 +89,7 @@ def release(
         StoppedError: The run failed after spending.
     """
     exact_epsilon, exact_delta = checked_epsilon(epsilon), checked_delta(delta)
-    queries = list(queries)
+    data, queries = selected(data, table, query), list(queries)
     named = Named.read(analyses, analysis_share, family)
     only_default = {
         "takes named analyses": named or None,

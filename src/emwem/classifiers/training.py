@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from emwem._checks import is_from
+from emwem._places import selected
 from emwem.classifiers.classifier import Classifier, FrameLabelType, Saved, classifier_of, write_classifier
 from emwem.coding.columns import LabelColumn
 from emwem.coding.ordered import Modelled
@@ -58,6 +59,8 @@ def classify(
     target: str,
     epsilon: float,
     delta: float = 1e-9,
+    table: str | None = None,
+    query: str | None = None,
     schema: SchemaLike = None,
     person: str | None = None,
     max_rows: int | None = None,
@@ -77,7 +80,7 @@ def classify(
     ledger = checked_ledger(ledger, exact_epsilon, exact_delta, len(declared.columns))
 
     progress("Reading", 0.0)
-    private = _opened(data, target, declared, person, max_rows)
+    private = _opened(selected(data, table, query), target, declared, person, max_rows)
     if exact_delta == 0:
         private.schema.check_spelled_out()
     budget = Budget.within(exact_epsilon, exact_delta, thresholds=not private.schema.is_complete)
@@ -135,7 +138,7 @@ def classify(
 
 
 def classify_into(
-    run: PaidRun, data: str, test: str | None, show: Callable[[Classifier, float | None], None], **options: Any
+    run: PaidRun, data: Any, test: str | None, show: Callable[[Classifier, float | None], None], **options: Any
 ) -> None:
     """Learn, save, and `show` the classifier with its accuracy on `test`, which is checked before anything is spent."""
     if test is not None:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from emwem._places import masked
 from emwem.cli.analysing import regress, survival
 from emwem.cli.checking import audit, check, compare, init, plan
 from emwem.cli.publishing import ask, budget, classify, predict, release, sample
@@ -44,6 +45,10 @@ class _Commands(TyperGroup):
             message, status = f"Cannot write the output: {error.strerror}.", FAILED
         except KeyboardInterrupt:
             message, status = "Interrupted. Nothing was spent.", INTERRUPTED
+        except Exception as error:
+            if hasattr(error, "message"):  # A usage error may quote an address that was given in the wrong place.
+                error.message = masked(str(error.message))
+            raise
         say(f"emwem: {message}")
         raise typer.Exit(status)
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import emwem
+from emwem._places import selected
 from emwem.cli import options
 from emwem.cli.terminal import deliver, say, tabulated
 from emwem.errors import RefusedError
@@ -27,6 +28,8 @@ def regress(
         str | None, typer.Option(metavar="NAME", help="least_squares, logistic or poisson. By default, by the outcome.")
     ] = None,
     live: _Live = None,
+    table: options.TableName = None,
+    query: options.Query = None,
     epsilon: _Epsilon = None,
     delta: options.Delta = 1e-9,
     ledger: options.LedgerFile = None,
@@ -35,7 +38,7 @@ def regress(
     as_json: options.AsJson = False,
 ) -> None:
     """Fit a regression, with 95% limits. It costs no privacy, unless it is --live."""
-    _check_live(live, epsilon, ledger, encoding)
+    _check_live(live, epsilon, ledger, encoding, table, query)
     if epsilon is None:
         _show_coefficients(emwem.load(folder).regress(formula, family=family), as_json)
         return
@@ -45,7 +48,9 @@ def regress(
 
     settings: dict[str, Any] = {"family": family, "ledger": ledger, "encoding": encoding, "force": force}
     with paid_run(None, is_folder=True, epsilon=epsilon, delta=delta) as run:
-        measured = with_regression(emwem.load(folder), live, formula, epsilon=epsilon, delta=delta, **settings)
+        measured = with_regression(
+            emwem.load(folder), selected(live, table, query), formula, epsilon=epsilon, delta=delta, **settings
+        )
         with run.saving(Rescue.of(measured)):
             _show_coefficients(measured.regress(formula, family=family), as_json)
     say(_SPENT.format(epsilon, delta))
@@ -56,6 +61,8 @@ def survival(
     formula: Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "Surv(days, died) ~ arm".')],
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the curves: .png, .svg or .pdf.")] = None,
     live: _Live = None,
+    table: options.TableName = None,
+    query: options.Query = None,
     epsilon: _Epsilon = None,
     delta: options.Delta = 1e-9,
     ledger: options.LedgerFile = None,
@@ -64,7 +71,7 @@ def survival(
     as_json: options.AsJson = False,
 ) -> None:
     """Give survival curves by group, with 95% limits. It costs no privacy, unless it is --live."""
-    _check_live(live, epsilon, ledger, encoding)
+    _check_live(live, epsilon, ledger, encoding, table, query)
     if epsilon is None:
         _show_curves(emwem.load(folder).survival(formula, plot=plot), as_json)
         return
@@ -74,7 +81,9 @@ def survival(
 
     settings: dict[str, Any] = {"plot": plot, "ledger": ledger, "encoding": encoding, "force": force}
     with paid_run(None, is_folder=True, epsilon=epsilon, delta=delta) as run:
-        measured = with_curves(emwem.load(folder), live, formula, epsilon=epsilon, delta=delta, **settings)
+        measured = with_curves(
+            emwem.load(folder), selected(live, table, query), formula, epsilon=epsilon, delta=delta, **settings
+        )
         with run.saving(Rescue.of(measured)):
             _show_curves(curves_of(measured, formula, plot), as_json)
     say(_SPENT.format(epsilon, delta))
@@ -82,7 +91,7 @@ def survival(
 
 def _check_live(live: str | None, epsilon: float | None, *others: object) -> None:
     if live is None and any(option is not None for option in (epsilon, *others)):
-        raise RefusedError("--epsilon, --ledger and --encoding are for measuring a formula. Add --live FILE.")
+        raise RefusedError("--epsilon, --ledger, --encoding, --table and --query are for measuring. Add --live FILE.")
     if live is not None and epsilon is None:
         raise RefusedError("A live analysis spends privacy. Say how much, with --epsilon.")
 

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 import emwem
+from emwem._places import selected
 from emwem.cli import options
 from emwem.cli.terminal import listed, progress_bar, say, show, tabulated
 from emwem.notes import by_cause
@@ -46,6 +47,8 @@ _MAX_FAULTS_SHOWN = 5
 
 def init(
     data: options.Data,
+    table: options.TableName = None,
+    query: options.Query = None,
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="SCHEMA", help="A .toml file. By default, stdout.")
     ] = None,
@@ -57,7 +60,7 @@ def init(
     """Draft a schema from a header, or from a public table."""
     from emwem.diagnostics.drafts import draft_schema
 
-    text = draft_schema(data, public=public, out=out, overwrite=force)
+    text = draft_schema(selected(data, table, query), public=public, out=out, overwrite=force)
     if public:
         say("This schema quotes the table's labels and extremes. Use it only if that table really is public.")
     if out is None:
@@ -68,6 +71,8 @@ def init(
 
 def check(
     data: options.Data,
+    table: options.TableName = None,
+    query: options.Query = None,
     schema: options.SchemaFile = None,
     person: options.PersonColumn = None,
     max_rows: options.MaxRows = None,
@@ -85,7 +90,13 @@ def check(
     if out is not None:
         check_new(out)
     report = emwem.check(
-        data, schema=schema, person=person, max_rows=max_rows, epsilon=epsilon, delta=delta, spark=spark
+        selected(data, table, query),
+        schema=schema,
+        person=person,
+        max_rows=max_rows,
+        epsilon=epsilon,
+        delta=delta,
+        spark=spark,
     )
     if as_json:
         print(json.dumps(report))
@@ -176,12 +187,14 @@ def compare(
     out: Annotated[Path | None, typer.Option("--out", "-o", metavar="PAGE", help="Write an HTML page here.")] = None,
     target: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict and to regress.")] = None,
     weight: options.WeightColumn = None,
+    table: options.TableName = None,
+    query: options.Query = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Confidential: measure synthetic rows against the real ones."""
     from emwem.diagnostics.comparing.comparison import compare_into
 
-    summary = compare_into(out, real, synthetic, target, weight).summary
+    summary = compare_into(out, selected(real, table, query), synthetic, target, weight).summary
     say("Confidential: this shows real data, without noise. Do not publish it.")
     if as_json:
         print(json.dumps(summary, allow_nan=False))

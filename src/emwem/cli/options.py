@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-Data = Annotated[str, typer.Argument(metavar="FILE", help="CSV, TSV, gzip, Excel, Parquet, or a folder of Parquet.")]
+Data = Annotated[
+    str,
+    typer.Argument(metavar="FILE", help="CSV, Excel, Parquet, Stata, SPSS, SAS, zip, SQLite, DuckDB or postgresql://"),
+]
+TableName = Annotated[
+    str | None, typer.Option("--table", metavar="NAME", help="A database's table, a sheet, or a zipped file.")
+]
+Query = Annotated[str | None, typer.Option("--query", metavar="SQL", help="A SELECT whose rows are the private table.")]
 ReleaseFolder = Annotated[Path, typer.Argument(metavar="RELEASE", help="The folder that `emwem release` wrote.")]
 Epsilon = Annotated[float, typer.Option(help="The privacy loss to spend. A usual choice is 1.")]
 Delta = Annotated[float, typer.Option(help="The chance that the bound on privacy loss fails.")]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import emwem
+from emwem._places import selected
 from emwem.cli import options
 from emwem.cli.lines import MAX_AHEAD, Lines
 from emwem.cli.terminal import deliver, printable, progress_bar, say, say_unit, tabulated
@@ -27,6 +28,8 @@ def release(
     data: options.Data,
     epsilon: options.Epsilon,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FOLDER", help="Where to write the release.")],
+    table: options.TableName = None,
+    query: options.Query = None,
     schema: options.SchemaFile = None,
     delta: options.Delta = 1e-9,
     ledger: options.LedgerFile = None,
@@ -56,7 +59,7 @@ def release(
         str | None, typer.Option(metavar="FILE", help="A table to start from. It gets no protection.")
     ] = None,
     method: Annotated[str, typer.Option(metavar="NAME", help="pool, mwem, mwem-averaged or dualquery.")] = "pool",
-    file_format: Annotated[str, typer.Option("--format", metavar="csv|parquet", help="Of the synthetic rows.")] = "csv",
+    file_format: Annotated[str, typer.Option("--format", metavar="NAME", help="csv, parquet, dta or sav.")] = "csv",
     spark: options.SparkMaster = None,
     force: options.Force = False,
     as_json: options.AsJson = False,
@@ -71,7 +74,7 @@ def release(
             receipt = release_into(
                 run,
                 file_format,
-                data,
+                selected(data, table, query),
                 epsilon=epsilon,
                 delta=delta,
                 schema=schema,
@@ -127,7 +130,7 @@ def sample(
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same rows.")] = None,
     where: Annotated[str | None, typer.Option(metavar="SQL", help="A condition that every row meets.")] = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="A .csv or .parquet file. By default, stdout.")
+        Path | None, typer.Option("--out", "-o", help="A .csv, .parquet, .dta or .sav file. By default, stdout.")
     ] = None,
 ) -> None:
     """Draw more synthetic rows from a release. It costs no privacy."""
@@ -140,6 +143,8 @@ def ask(
         str | None, typer.Argument(metavar="SQL", help="A query. With --live, by default, each line of stdin.")
     ] = None,
     live: Annotated[str | None, typer.Option(metavar="FILE", help="Measure answers on this private table.")] = None,
+    table: options.TableName = None,
+    query: options.Query = None,
     epsilon: Annotated[float | None, typer.Option(help="The privacy loss that --live spends.")] = None,
     delta: options.Delta = 1e-9,
     ledger: options.LedgerFile = None,
@@ -155,8 +160,10 @@ def ask(
 ) -> None:
     """Answer a SQL query, with 95% limits. It costs no privacy, unless it is --live."""
     if live is None:
-        if any(option is not None for option in (epsilon, ledger, out, encoding, questions)):
-            raise RefusedError("--epsilon, --ledger, --out, --encoding and --questions need --live FILE. Add it.")
+        if any(option is not None for option in (epsilon, ledger, out, encoding, questions, table, query)):
+            raise RefusedError(
+                "--epsilon, --ledger, --out, --encoding, --questions, --table and --query need --live FILE. Add it."
+            )
         if sql is None:
             raise RefusedError('Give a query, as in: emwem ask out/ "SELECT count(*) FROM t"')
         _show_answer(emwem.load(folder).ask(sql), as_json)
@@ -178,12 +185,12 @@ def ask(
     settings = {"epsilon": epsilon, "delta": delta, "ledger": ledger, "encoding": encoding, "force": force}
     with (
         paid_run(out, is_folder=True, epsilon=epsilon, delta=delta) as run,
-        live_into(run, release, live, questions=questions, **settings) as session,
+        live_into(run, release, selected(live, table, query), questions=questions, **settings) as session,
     ):
         say(f"Spent epsilon {epsilon:g} and delta {delta:g}. Up to {session.updates_left} answers can be measured.")
-        for query in itertools.chain(ahead, typed.rest(run.interruptible)):
+        for asked in itertools.chain(ahead, typed.rest(run.interruptible)):
             try:
-                _show_answer(session.ask(query), as_json)
+                _show_answer(session.ask(asked), as_json)
             except RefusedError as error:
                 say(f"emwem: {error}")
                 if as_json:
@@ -218,6 +225,8 @@ def classify(
     epsilon: options.Epsilon,
     test: Annotated[str | None, typer.Option(metavar="FILE", help="Rows to measure the accuracy on.")] = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", metavar="FILE", help="Save it here, as JSON.")] = None,
+    table: options.TableName = None,
+    query: options.Query = None,
     schema: options.SchemaFile = None,
     delta: options.Delta = 1e-9,
     person: options.PersonColumn = None,
@@ -247,7 +256,7 @@ def classify(
     with paid_run(out, is_folder=False, epsilon=epsilon, delta=delta) as run, contextlib.ExitStack() as bar:
         classify_into(
             run,
-            data,
+            selected(data, table, query),
             test,
             show,
             target=target,

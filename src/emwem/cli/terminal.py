@@ -7,6 +7,8 @@ import os
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
+from emwem._places import masked
+
 _LIST_WIDTH = 116
 
 
@@ -54,7 +56,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(printable(masked(message)), file=sys.stderr)
 
 
 def say_unit(unit: str) -> None:

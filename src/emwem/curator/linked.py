@@ -87,7 +87,7 @@ class TreeCurator:
         return [name for name, constant in zip(names, is_constant[1:], strict=True) if constant]
 
     def encoded(self, encodings: Mapping[str, Encoding]) -> "CodedTree":
-        """Each row as codes, under its parent and in order. Ties keep the order that they have in the table."""
+        """Each row as codes, under its parent and in order. Ties keep a file's order; a database has none."""
         tree, hashes, places = {}, {}, dict[str, Integers]()
         for name, table in self._tables.items():
             spec, encoding = self._specs[name], encodings[name]
@@ -99,7 +99,8 @@ class TreeCurator:
             codes = table.encode(encoding.domain.names, encode, encoding.domain).codes()
             times = _times(table, encoding, codes, spec.order)
             parents = table.members.parents if spec.parent is None else places[spec.parent][table.members.parents]
-            order = np.lexsort((parents,) if times is None else (times, parents))
+            ties = [table.members.hashes] if table.source.unordered else []
+            order = np.lexsort((*ties, parents) if times is None else (*ties, times, parents))
             places[name] = np.argsort(order)
             if self._cap is not None:  # Only a flat file has one, so no row that is cut has children.
                 order = order[positions_among_siblings(parents[order]) < self._cap]

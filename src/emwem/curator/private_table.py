@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 
 from emwem._checks import user_path
+from emwem._places import is_address, place_of
 from emwem.coding.canonical import FrameTypes
 from emwem.coding.requests import Encoding, require
 from emwem.curator.curator import Curator
@@ -76,9 +77,12 @@ class PrivateTable:
 
     def is_same_as(self, other: object) -> bool:
         """Whether `other` is this very frame, or a copy of this file."""
-        if not (isinstance(other, str | os.PathLike) and isinstance(self._source, str | os.PathLike)):
-            return other is self._source
-        first, second = user_path(other), user_path(self._source)
+        source = place_of(self._source)
+        if not (isinstance(other, str | os.PathLike) and isinstance(source, str | os.PathLike)):
+            return other is source
+        if is_address(other) and is_address(source):
+            return other == source
+        first, second = user_path(other), user_path(source)
         if not (first.exists() and second.exists()):
             return False
         return first.samefile(second) or filecmp.cmp(first, second, shallow=False)

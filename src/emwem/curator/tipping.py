@@ -72,7 +72,7 @@ _SHAPE = (len(_Sort), 2, len(_Risk))
 _STATUSES = int(np.prod(_SHAPE))
 _BUCKETS = 1024
 """People are counted by hash. Two who share a bucket count as one, which errs towards stopping."""
-_EXACT_FLOATS, _WIDEST_INTEGERS = 2.0**53, 2.0**127
+_EXACT_NARROW_FLOATS, _EXACT_FLOATS, _WIDEST_INTEGERS = 2.0**24, 2.0**53, 2.0**127
 
 _WAY_OUT = "Pass the file itself, or mend that cell and read it again. If the types were fixed in advance, use --force"
 
@@ -112,6 +112,8 @@ class Tipping:
         for name, reading in watched.items():
             if table.storage[name] == pa.float64():
                 status_of[name] = _of_floats
+            elif table.storage[name] == pa.float32() and table.inference.by_stata:
+                status_of[name] = _of_narrow_floats
             elif is_text(table.storage[name]) or name in table.inference.mixed:
                 status_of[name] = functools.partial(_of_text, reading, name in dated and not person)
         for name, people in _people_by_status(table, status_of, person).items():
@@ -121,6 +123,12 @@ class Tipping:
                     found.stops.append(
                         f"Column {name!r} holds floats of 16 digits or more, which one person's blank or fraction may "
                         f"have made of whole numbers, changing their last digits. {_WAY_OUT}."
+                    )
+            elif status_of[name] is _of_narrow_floats:
+                if _has_lost_digits(people):
+                    found.stops.append(
+                        f"Column {name!r} holds whole numbers over 16 million as `float`, which one person's fraction "
+                        "may have chosen, changing their last digits. Import it again as `double`, or use --force."
                     )
             elif (risk := _risk_of_text(people, mixed, table.inference.by_duckdb)) >= _Risk.SNIFFED:
                 cause = "is text in some rows and converted in others" if mixed else "may be text for one person's sake"
@@ -195,14 +203,19 @@ def _of_text(reading: Reading, has_date_format: bool, cells: pa.Array) -> Intege
     return statuses
 
 
-def _of_floats(cells: pa.Array) -> Integers:
+def _of_floats(cells: pa.Array, exact: float = _EXACT_FLOATS) -> Integers:
     """A whole number counts as a NUMBER, and whatever an integer type cannot hold as a WORD."""
     whole = matches(cells, r"-?\d+")
     sizes = np.full(len(cells), np.inf)
     sizes[whole] = np.abs(to_numpy(take(cells, whole).cast(pa.float64())))
     sorts = np.where(sizes < _WIDEST_INTEGERS, _Sort.NUMBER, _Sort.WORD)
-    rounded = (sizes >= _EXACT_FLOATS) & (sorts == _Sort.NUMBER)
+    rounded = (sizes >= exact) & (sorts == _Sort.NUMBER)
     return _status(sorts, np.zeros(len(cells), np.bool_), np.where(rounded, _Risk.CERTAIN, _Risk.NONE))
+
+
+def _of_narrow_floats(cells: pa.Array) -> Integers:
+    """Stata's integers hold blanks too, so only a fraction makes floats of them."""
+    return np.where(is_blank(cells), 0, _of_floats(cells, _EXACT_NARROW_FLOATS))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from emwem._places import selected
 from emwem.coding.ordered import OrderedColumn
 from emwem.coding.scale import Scale
 from emwem.curator import PrivacyUnit, diagnosis
@@ -50,6 +51,8 @@ _RARE = "labels too rare to discover; declare `values` to keep them."
 def check(
     data: Any,
     *,
+    table: str | None = None,
+    query: str | None = None,
     schema: SchemaLike = None,
     person: str | None = None,
     max_rows: int | None = None,
@@ -67,8 +70,8 @@ def check(
     declared = as_schema(schema, "`check`")
     gaussian_budget(declared, epsilon, delta)
     unit = PrivacyUnit.of(declared, person, max_rows)
-    table, fitted = open_fitted(data, declared, unit, spark)
-    report = checkup(table, fitted, unit, gaussian_budget(fitted, epsilon, delta))
+    opened, fitted = open_fitted(selected(data, table, query), declared, unit, spark)
+    report = checkup(opened, fitted, unit, gaussian_budget(fitted, epsilon, delta))
     return report | {"epsilon": float(epsilon)}
 
 

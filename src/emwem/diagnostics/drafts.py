@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from emwem._checks import user_path
+from emwem._places import Selection, place_of
+from emwem.coding.canonical import SPACES, decode
 from emwem.coding.columns import TRUTH_SPELLINGS
 from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_LABELS, MAX_SPIKES, MAX_UNITS
 from emwem.coding.requests import DecimalsOf
@@ -22,10 +24,11 @@ from emwem.discovery import type_inference
 from emwem.discovery.column import LeftOut
 from emwem.errors import RefusedError
 from emwem.readers import LabelCount, Table, open_table
-from emwem.readers.collections import open_local, source_of, sources_in
+from emwem.readers.collections import open_local, source_of
 from emwem.readers.files import File
+from emwem.readers.places import tables_in
 from emwem.releases.folder import write_file
-from emwem.schema import ColumnSpec, Schema
+from emwem.schema import ColumnSpec, Schema, redcap
 from emwem.schema.spec import FEW_VALUES, ORDERED_KINDS
 from emwem.schema.tables import MAX_TABLES, TableSpec
 
@@ -63,6 +66,10 @@ _OF_TABLES = """\
 #
 # The keys and links are guessed from names: check them. A row of the first table, with all that hangs from it, is what
 # the release protects. Under a table with a parent, `order = "admitted"` keeps each parent's rows in sequence.
+"""
+_FROM_REDCAP = """\
+# From a REDCap data dictionary, without its identifiers, notes and files. Delete the columns that your export lacks.
+# With events or repeating forms, add [columns.redcap_event_name] or [columns.redcap_repeat_instrument].
 """
 _SPIKE_SHARE = 0.05
 _FLOATING_SHARE = 0.01
@@ -206,14 +213,16 @@ def write_suggested(out: Path, schema: str) -> None:
     write_file(user_path(out), lambda file: file.write((_FROM_CHECK + schema).encode()))
 
 
-def draft_schema(data: str, *, public: bool, out: Path | None, overwrite: bool) -> str:
+def draft_schema(data: Any, *, public: bool, out: Path | None, overwrite: bool) -> str:
     """The text of a schema, which is also written to `out`."""
     if out is not None and os.path.lexists(out := user_path(out)) and out.is_file():
-        if user_path(data).exists() and out.samefile(user_path(data)):
+        if (path := user_path(place_of(data))).exists() and out.samefile(path):
             raise RefusedError(f"{out} is the table itself. Give the schema another name, such as schema.toml.")
         if not overwrite:
             raise RefusedError(f"{out} exists already. Choose another name, or replace it with --force.")
-    if tables := _linked_tables(data):
+    if (dictionary := _dictionary(data)) is not None:
+        text = f"{_FROM_REDCAP}\n{dictionary.to_toml()}"
+    elif tables := _linked_tables(data):
         text = from_tables(tables, public)
     else:
         text = (from_public if public else from_header)(open_table(data))
@@ -222,12 +231,29 @@ def draft_schema(data: str, *, public: bool, out: Path | None, overwrite: bool) 
     return text
 
 
-def _linked_tables(data: str) -> dict[str, Table]:
+def _dictionary(data: Any) -> Schema | None:
+    if not isinstance(data, str) or not os.path.isfile(user_path(data)):  # noqa: PTH113 - Path.is_file may raise.
+        return None
+    file = File.at(user_path(data))
+    if file.is_compressed() or file.format() != "text":
+        return None
+    with file.text(file.encoding(None)) as read:
+        if not redcap.is_dictionary(decode(read(redcap.HEADER_WITHIN)).lstrip(SPACES)):
+            return None
+    schema = Schema.read(data)
+    return schema.model_copy(
+        update={"columns": {name: spec for name, spec in schema.columns.items() if name not in redcap.ADDED_BY_EXPORT}}
+    )
+
+
+def _linked_tables(data: Any) -> dict[str, Table]:
     """Empty for one table, which a folder's files or a workbook's sheets may also be the parts or the notes of."""
-    is_folder, tables = user_path(data).is_dir(), dict[str, Table]()
-    if not is_folder and File.at(user_path(data)).format() != "workbook":
+    if isinstance(data, Selection) or (found := tables_in(data)) is None:
         return {}
-    sources = sources_in(data)
+    is_folder, tables = os.path.isdir(user_path(data)), dict[str, Table]()  # noqa: PTH112
+    # A database's table has a short name and a long one.
+    names = {id(found[name][0]): name for name in reversed(found)}.values()
+    sources = {name: found[name] for name in found if name in names}
     for name in sources if 1 < len(sources) <= MAX_TABLES else ():
         with contextlib.suppress(RefusedError):  # Such as a page of notes.
             tables[name] = open_local(source_of(name, sources), None, None)

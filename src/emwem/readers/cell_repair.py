@@ -27,7 +27,7 @@ _REFERENCE = re.compile(rb"&(?:(?:amp|lt|gt|quot|apos);|#(\d{1,9});|#x([0-9a-fA-
 _LITERAL = re.compile(rb"<!\[CDATA\[.*?\]\]>", re.DOTALL)
 
 
-def repaired(path: Path) -> io.BytesIO:
+def repaired(path: Path | io.BytesIO) -> io.BytesIO:
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     sheets = [name for name, content in members.items() if name.endswith(".xml") and _SHEET.search(content)]

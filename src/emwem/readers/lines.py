@@ -18,7 +18,7 @@ _DECLARATION = re.compile(r'"?sep=([\t -~])"?[,;\t ]*', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+")
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _OTHER_FORMAT = re.compile(
-    rb'\s*(\{\s*"|\[\s*[\[{]|<\?xml|<!doctype|<html|<table|<stata_dta>|%PDF-|\{\\rtf|HEADER RECORD\*{7}|RD[ABX]\d\n'
+    rb'\s*(\{\s*"|\[\s*[\[{]|<\?xml|<!doctype|<html|<table|%PDF-|\{\\rtf|HEADER RECORD\*{7}|\*\*COMPRESSED|RD[ABX]\d\n'
     rb"|(?s:ORC.{0,60}[\x00-\x08]))",
     re.IGNORECASE,
 )

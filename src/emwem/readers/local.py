@@ -36,7 +36,7 @@ from emwem.readers.table import (
 
 CHANGED = "The table changed between two passes over it. Run again on a copy that stays still."
 
-_CACHE_BYTES = 400 * 2**20
+CACHE_BYTES = 400 * 2**20
 _CODES_BYTES = 400 * 2**20
 _VALUES_AT_ONCE = 2**22
 _ROWS_TALLIED = 2**18
@@ -255,15 +255,17 @@ class _Passes:
             checksums.append(_checksum(batch))
             cache.append(batch)
             size += batch.columns.get_total_buffer_size()
-            if size > _CACHE_BYTES:
+            if size > CACHE_BYTES:
                 cache.clear()
             yield batch
         # Only a second look tells a file that was touched from one that was read half before a change and half after.
         if self._stamps() != stamps:
             for _ in self._again(checksums):
                 pass
-        self._cache = cache if size <= _CACHE_BYTES else None
+        self._cache = cache if size <= CACHE_BYTES else None
         self._checksums = checksums
+        if self._cache is not None:
+            self._read = self._cache.__iter__  # Lets go of the source, such as a database that others wait for.
 
     def _again(self, checksums: list[int]) -> Iterator[Batch]:
         for batch, checksum in zip_longest(self._read(), checksums):

@@ -68,16 +68,17 @@ class ParquetColumns:
 
 def _opened(file: File) -> pq.ParquetFile:
     # Spark, Hive and Impala write INT96 timestamps. In nanoseconds, the default, a year past 2262 wraps around.
-    return pq.ParquetFile(file.path, pre_buffer=False, buffer_size=2**16, coerce_int96_timestamp_unit="us")
+    return pq.ParquetFile(file.whole(), pre_buffer=False, buffer_size=2**16, coerce_int96_timestamp_unit="us")
 
 
-def open_parquet(root: Path, expected: Sequence[str] | None) -> tuple[ParquetColumns, list[Part]]:
+def open_parquet(place: Path | File, expected: Sequence[str] | None) -> tuple[ParquetColumns, list[Part]]:
+    root = place.path if isinstance(place, File) else place
     parts: list[Part] = []
     first: list[pa.Field] | None = None
     kinds: defaultdict[str, set[pa.DataType]] = defaultdict(set)
     by_duckdb = False
     partitions: dict[tuple[tuple[str, str], ...], list[File]] = defaultdict(list)
-    for file, constants in _files(root):
+    for file, constants in _files(place):
         with file.reading(), _opened(file) as reader:
             fields = [field for field in reader.schema_arrow if not field.name.startswith("__index_level_")]
             parts += [Part(file, group, constants) for group in range(reader.num_row_groups)]
@@ -122,17 +123,17 @@ def _is_mixed(kinds: set[pa.DataType]) -> bool:
     return len({is_text(kind) for kind in kinds if kind != UNKNOWN}) > 1
 
 
-def _files(root: Path) -> list[tuple[File, dict[str, str]]]:
-    if not root.is_dir():
-        folders.check_file(root)
-        return [(File.at(root), {})]
+def _files(root: Path | File) -> list[tuple[File, dict[str, str]]]:
+    if isinstance(root, File):
+        folders.check_file(root.path)
+        return [(root, {})]
     found = []
     for path in folders.files_in(root):
         pairs = [step.split("=", 1) for step in path.relative_to(root).parts[:-1] if "=" in step]
         constants = {unquote(name): "" if cell == _NULL_PARTITION else unquote(cell) for name, cell in pairs}
         # The names of the folders are cells, so messages leave them out.
         file = File.at(path, shown=f"A file in {root}" if constants else None)
-        if file.format() == "parquet" or path.suffix == ".parquet":
+        if file.is_parquet() or path.suffix == ".parquet":
             found.append((file, constants))
     folders.check_folder(root, [file.path for file, _ in found])
     return found

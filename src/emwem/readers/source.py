@@ -82,6 +82,8 @@ class Source:
     header_place: HeaderPlace | None = None
     stamps: Callable[[], object] = tuple
     """Gives something that changes whenever the files are written to or touched."""
+    unordered: bool = False
+    """Whether the order of one person's rows may depend on other people's, so that it must decide nothing."""
 
 
 def held(names: tuple[str, ...], batches: Iterable[Batch]) -> Source:

@@ -272,7 +272,7 @@ def spark_session(master: str) -> Any:
     try:
         from pyspark.sql import SparkSession
     except ImportError:
-        raise RefusedError("PySpark is missing. Install the `spark` extra: pip install 'pyspark>=4' pandas") from None
+        raise RefusedError("PySpark is missing. In emwem's clone, run: pip install '.[spark]'") from None
     if running := SparkSession.getActiveSession():
         return running
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):

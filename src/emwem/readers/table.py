@@ -29,6 +29,7 @@ _MEANINGS = {
     "unnamed_cells": "Cells in columns that have no name, ignored",
     "other_sheets": "Other sheets of the workbook, not read",
     "long_cells": f"Cells of more than {MAX_CELL_CHARACTERS:,} characters, read as blank",
+    "empty_labels": "Cells whose value label is empty, read as blank (remove such labels to keep the codes)",
     "blank_person_rows": "Rows that name no person, dropped",
     "capped_rows": "Rows beyond the cap per person, dropped",
     "capped_people": "People with more rows than the cap",
@@ -61,6 +62,7 @@ class Irregularities:
     unnamed_cells: int = 0
     other_sheets: int = 0
     long_cells: int = 0
+    empty_labels: int = 0
     blank_person_rows: int = 0
     capped_rows: int = 0
     capped_people: int = 0
@@ -85,6 +87,8 @@ class Inference:
     with_containers: frozenset[str] = frozenset()
     """Columns of Python objects among which are lists, dicts or the like."""
     pivoted: bool = False
+    by_stata: bool = False
+    """Stata keeps a column with any fraction in four bytes, unless told otherwise."""
 
 
 @dataclass(frozen=True)

@@ -178,15 +178,22 @@ def _read(file: File, read: Callable[[Iterator[Sheet], int], Result]) -> Result:
             raise RefusedError(f"{file.shown} has no visible sheet with cells in it.")
 
     try:
-        with file.reading(), file.path.open("rb") as stream, warnings.catch_warnings():
+        whole = file.whole()
+        with (
+            file.reading(),
+            whole.open("rb") if isinstance(whole, Path) else whole as stream,
+            warnings.catch_warnings(),
+        ):
             warnings.filterwarnings("ignore", "ignored leap-second")
-            if stream.peek(2)[:2] != b"PK":
+            is_zipped = stream.read(2) == b"PK"
+            stream.seek(0)
+            if not is_zipped:
                 with _without_panic_text():
                     return attempt(stream, can_be_repaired=False)
             if not _scan(file):
                 with suppress(CalamineError, OverflowError):
                     return attempt(stream, can_be_repaired=True)
-            return attempt(cell_repair.repaired(file.path), can_be_repaired=False)
+            return attempt(cell_repair.repaired(file.whole()), can_be_repaired=False)
     except PasswordError:
         raise RefusedError(f"{file.shown} is locked with a password. Save a copy without one.") from None
     except BaseException as error:
@@ -217,12 +224,10 @@ def _scan(file: File) -> bool:
         f"{file.shown} is beyond the limits for a workbook: {MAX_WORKBOOK_BYTES >> 20:,} MB unzipped, and "
         f"{MAX_SHEET_CELLS:,} cells up to a sheet's last row and column. Delete stray far-off cells, or save it as CSV."
     )
-    with zipfile.ZipFile(file.path) as archive:
+    with zipfile.ZipFile(file.whole()) as archive:
         members = archive.infolist()
         if "xl/workbook.xml" not in archive.namelist() or any(member.flag_bits & 1 for member in members):
-            raise RefusedError(
-                f"{file.shown} is an archive, not an .xlsx workbook. Unzip it, or save it as .xlsx or CSV."
-            )
+            raise RefusedError(f"{file.shown} is not an .xlsx workbook. Save it as .xlsx or CSV.")
         if sum(member.file_size for member in members) > MAX_WORKBOOK_BYTES:
             raise too_large
         unzipped, may_panic = 0, False

@@ -20,7 +20,7 @@ TABLES = "synthetic"
 """The folder of linked tables."""
 ANSWERS = "tables"
 """The folder of the named queries' answers."""
-_NAMES = (MODEL, RECEIPT, REPORT, TABLES, "synthetic.csv", "synthetic.parquet")
+_NAMES = (MODEL, RECEIPT, REPORT, TABLES, *(f"synthetic.{end}" for end in ("csv", "parquet", "dta", "sav")))
 
 _TRIAL_BYTES = 2**16
 """About the smallest release. The stop before spending allows for the rows."""

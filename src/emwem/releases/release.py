@@ -23,10 +23,10 @@ from emwem.releases import folder as folders
 from emwem.releases.conditions import sample_where
 from emwem.releases.contents import Contents, Sample
 from emwem.releases.model_file import read_model, write_model
-from emwem.releases.writers import checked_format, table_files, write_rows
+from emwem.releases.writers import FORMATS, checked_format, table_files, write_rows
 
 StrPath = str | os.PathLike[str]
-_OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".tsv", ".json", ".gz", ".zip")
+_OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".tsv", ".json", ".gz", ".zip", ".sas7bdat", ".xpt", ".zsav")
 """Under these names, other programs would misread a CSV file."""
 
 
@@ -104,7 +104,7 @@ class Release:
     def write_sample(
         self, to: StrPath | BinaryIO, n: int | None = None, *, seed: int | None = None, where: str | None = None
     ) -> None:
-        """Stream a `sample` to a path or a binary file: as CSV, or as Parquet if the path ends in `.parquet`."""
+        """Write a `sample` to a path or a binary file: as CSV, unless the path ends in `.parquet`, `.dta` or `.sav`."""
         sample = sample_where(self._contents, n, seed, where)
         if not isinstance(to, str | os.PathLike):
             write_rows(to, sample, sample.codebook, "csv")
@@ -144,8 +144,8 @@ class Release:
 
 def format_of(path: Path) -> str:
     if path.suffix.lower() in _OTHER_FORMATS:
-        raise RefusedError(f"Rows cannot be written as {path.suffix}. End the name in .csv or .parquet.")
-    return "parquet" if path.suffix.lower() == ".parquet" else "csv"
+        raise RefusedError(f"Rows cannot be written as {path.suffix}. End the name in .csv, .parquet, .dta or .sav.")
+    return checked_format(ending) if (ending := path.suffix.lower()[1:]) in FORMATS else "csv"
 
 
 def load(path: StrPath) -> Release:

@@ -1,4 +1,4 @@
-"""Writes synthetic rows as CSV or Parquet."""
+"""Writes synthetic rows as CSV or Parquet, or for Stata or SPSS."""
 
 import functools
 import itertools
@@ -10,17 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from emwem._checks import require_extra
 from emwem.coding.text import defused, scalar, strings
 from emwem.errors import RefusedError
 from emwem.releases.folder import ANSWERS, Writer
+from emwem.releases.statistical import DIALECTS, write_statistical
 from emwem.schema import Codebook
 
-FORMATS = ("csv", "parquet")
+FORMATS = ("csv", "parquet", *DIALECTS)
 
 
 def checked_format(name: str) -> str:
     if name not in FORMATS:
-        raise RefusedError(f"The format must be csv or parquet, not {name!r}.")
+        raise RefusedError(f"The format must be csv, parquet, dta (Stata) or sav (SPSS), not {name!r}.")
+    if name in DIALECTS:
+        require_extra("stats", "Writing for Stata or SPSS", "pyreadstat", "pandas")
     return name
 
 
@@ -33,6 +37,8 @@ def write_rows(file: BinaryIO, chunks: Iterable[pa.Table], codebook: Codebook, f
         with pq.ParquetWriter(file, first.schema) as writer:
             for chunk in itertools.chain([first], rest):
                 writer.write_table(chunk)
+    elif file_format in DIALECTS:
+        write_statistical(file, chunks, codebook, file_format)
     elif codebook.names:
         formatted = ([column.combine_chunks() for column in codebook.format(chunk).columns] for chunk in chunks)
         write_text_rows(file, codebook.names, formatted)

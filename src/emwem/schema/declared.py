@@ -1,4 +1,4 @@
-"""A schema, which is what the user declares about a table, and its files: TOML, and Private-PGM's JSON domains."""
+"""A schema, which is what the user declares about a table, and its files: TOML, Private-PGM's domains, REDCap's."""
 
 import codecs
 import datetime as dt
@@ -14,9 +14,11 @@ import tomli_w
 from pydantic import Field, PrivateAttr, StrictInt, ValidationError, field_validator, model_validator
 
 from emwem._checks import nearest_hint, user_path
+from emwem.coding.canonical import decode
 from emwem.coding.limits import MAX_COLUMNS, MAX_LABELS, MAX_RULES, MAX_SCHEMA_BYTES
 from emwem.coding.scale import Frozen, as_json
 from emwem.errors import RefusedError
+from emwem.schema import redcap
 from emwem.schema.computed import check_formulas
 from emwem.schema.outline import check_rules
 from emwem.schema.parents import check_parents, with_label_parents
@@ -40,6 +42,9 @@ class Schema(Frozen):
     _computed: dict[str, ColumnSpec] = PrivateAttr(default_factory=dict)
     """The computed columns, once `for_table` has taken them out of `columns`."""
 
+    _is_partial: bool = PrivateAttr(default=False)
+    """Whether a table may lack some of the columns, as an export of some of a REDCap project's forms does."""
+
     def __init__(self, /, **fields: Any) -> None:
         try:
             super().__init__(**fields)
@@ -48,8 +53,12 @@ class Schema(Frozen):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a schema from a TOML file, or from a Private-PGM domain file."""
-        return cls.from_dict(read_document(user_path(path)))
+        """Read a schema from a TOML file, a Private-PGM domain file or a REDCap data dictionary."""
+        if not redcap.is_dictionary(text := read_text(path := user_path(path))):
+            return cls.from_dict(parsed(text, path))
+        schema = cls.from_dict(redcap.dictionary_as_schema(text))
+        schema._is_partial = True  # noqa: SLF001 - A field would be a key of schema files.
+        return schema
 
     @classmethod
     def from_dict(cls, mapping: Mapping[str, Any]) -> Self:
@@ -102,6 +111,8 @@ class Schema(Frozen):
         """
         if person_column is None and self.person is not None:
             person_column = self.person.column
+        if self._is_partial:
+            return self._with_only(names).for_table(names, storage, person_column)
         computed = computed_in(self)
         if person_column in computed:
             raise RefusedError(f"The person column {person_column!r} must be read, so it cannot be computed.")
@@ -124,6 +135,11 @@ class Schema(Frozen):
         fitted = Schema(**(dict(self) | {"columns": specs}))
         fitted._computed = computed
         return fitted
+
+    def _with_only(self, names: Sequence[str]) -> "Schema":
+        if not (present := {name: spec for name, spec in self.columns.items() if name in names}):
+            raise RefusedError("The table has none of the REDCap dictionary's fields. Export raw data, not labels.")
+        return Schema(**(dict(self) | {"columns": present}))
 
     def _with_storage(self, name: str, spec: ColumnSpec, stored: pa.DataType) -> ColumnSpec:
         facts = stored_facts(stored)
@@ -217,7 +233,7 @@ def _explained(error: ValidationError) -> str:
     return f"In the schema, {place or 'rules'}: {message}"
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_SCHEMA_BYTES + 1)
@@ -226,9 +242,14 @@ def read_document(path: Path) -> dict[str, Any]:
     if len(raw) > MAX_SCHEMA_BYTES:
         raise RefusedError(f"The schema {path} is over {MAX_SCHEMA_BYTES >> 20} MB. Is it the table itself?")
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError:
+        if redcap.is_dictionary(text := decode(raw)):  # Excel saves it so, and only its labels are beyond ASCII.
+            return text
         raise RefusedError(f"The schema {path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parsed(text: str, path: Path) -> dict[str, Any]:
     is_json = text.lstrip().startswith("{")
     try:
         return dict(json.loads(text) if is_json else tomllib.loads(text))

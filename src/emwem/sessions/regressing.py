@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from emwem._checks import user_path
+from emwem._places import selected
 from emwem.analyses.answering import Coefficients, design_of
 from emwem.analyses.curves import NO_TIMES, Groups, Points
 from emwem.analyses.formula import Formula
@@ -32,6 +33,8 @@ def regress(
     epsilon: float,
     delta: float = 1e-9,
     family: str | None = None,
+    table: str | None = None,
+    query: str | None = None,
     ledger: LedgerLike = None,
     encoding: str | None = None,
     force: bool = False,
@@ -45,7 +48,7 @@ def regress(
         StoppedError: The run failed after spending.
     """
     options: dict[str, Any] = {"family": family, "ledger": ledger, "encoding": encoding, "force": force}
-    measured = with_regression(release, data, formula, epsilon=epsilon, delta=delta, **options)
+    measured = with_regression(release, selected(data, table, query), formula, epsilon=epsilon, delta=delta, **options)
     with after_spending(epsilon, delta, lambda: True):
         return measured.regress(formula, family=family)
 
@@ -58,13 +61,15 @@ def survival(
     epsilon: float,
     delta: float = 1e-9,
     plot: str | os.PathLike[str] | None = None,
+    table: str | None = None,
+    query: str | None = None,
     ledger: LedgerLike = None,
     encoding: str | None = None,
     force: bool = False,
 ) -> Points:
     """As `emwem.regress`, for the curves of `Release.survival`."""
     options: dict[str, Any] = {"plot": plot, "ledger": ledger, "encoding": encoding, "force": force}
-    measured = with_curves(release, data, formula, epsilon=epsilon, delta=delta, **options)
+    measured = with_curves(release, selected(data, table, query), formula, epsilon=epsilon, delta=delta, **options)
     with after_spending(epsilon, delta, lambda: True):
         return curves_of(measured, formula, plot)
 

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from emwem._checks import is_from, whole_number
+from emwem._places import selected
 from emwem.analyses.tallying import Wanted
 from emwem.certificate import certify_with_pairs
 from emwem.coding.text import Floats
@@ -52,6 +53,8 @@ def live(
     *,
     epsilon: float,
     delta: float = 1e-9,
+    table: str | None = None,
+    query: str | None = None,
     ledger: LedgerLike = None,
     encoding: str | None = None,
     force: bool = False,
@@ -62,6 +65,7 @@ def live(
     Args:
         release: It fixes the columns, their bins and the unit of privacy.
         data: The private table: a path, or a pandas, Polars, Arrow or DuckDB frame.
+        table, query: As for `emwem.release`.
         ledger: The data set's `Ledger`, or its path.
         encoding: Of a text file, if the release's schema had to declare one.
         force: Go on even if many cells do not fit the release's columns.
@@ -77,7 +81,7 @@ def live(
         raise RefusedError("A live session uses Gaussian noise, which needs a delta above 0. The default is 1e-9.")
     questions = None if questions is None else whole_number("The number of questions", questions, 1, 10**18)
     ledger = checked_ledger(ledger, exact_epsilon, exact_delta)
-    private = opened_for(release._contents, data, encoding, force)
+    private = opened_for(release._contents, selected(data, table, query), encoding, force)
     load_kernels()
     budget = Budget.within(exact_epsilon, exact_delta, thresholds=False)
     with spending(budget, exact_epsilon, exact_delta, ledger, "live session", private.unit.column) as accountant:

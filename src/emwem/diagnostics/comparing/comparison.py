@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from emwem._checks import nearest_hint, user_path
+from emwem._places import place_of, selected
 from emwem.coding.text import Floats
 from emwem.coding.weights import Weight
 from emwem.diagnostics.comparing.distances import Distances, distances, pair_summary
@@ -119,7 +120,15 @@ def _column(column: PairedColumn, distance: float) -> dict[str, Any]:
     return summary | {"undefined": "all blank" if blank.real == 1 else "constant" if constant else None}
 
 
-def compare(real: Any, synthetic: Any, *, target: str | None = None, weight: str | None = None) -> Comparison:
+def compare(
+    real: Any,
+    synthetic: Any,
+    *,
+    target: str | None = None,
+    weight: str | None = None,
+    table: str | None = None,
+    query: str | None = None,
+) -> Comparison:
     """Measure synthetic rows against the real ones. It spends no budget, and its result is confidential.
 
     Args:
@@ -129,7 +138,9 @@ def compare(real: Any, synthetic: Any, *, target: str | None = None, weight: str
         target: A column to predict, with a model trained on each table, which needs scikit-learn. It is also the one
             that the regression explains, in place of the release's own target or a column of numbers.
         weight: The real table's survey weights, to compare with the population. A release knows its own.
+        table, query: For `real`, as for `emwem.release`.
     """
+    real = selected(real, table, query)
     if target is not None:
         require_scikit_learn()
     if isinstance(synthetic, str | os.PathLike) and _is_release(user_path(synthetic)):
@@ -148,12 +159,12 @@ def compare(real: Any, synthetic: Any, *, target: str | None = None, weight: str
 
 
 def compare_into(
-    page: Path | None, real: str, synthetic: str, target: str | None, weight: str | None = None
+    page: Path | None, real: Any, synthetic: str, target: str | None, weight: str | None = None
 ) -> Comparison:
     """Compares, and saves the page if there is a path for it. The path is checked before anything is read."""
     if page is not None:
         check_outside_releases(page := user_path(page))
-        for source in (user_path(real), user_path(synthetic)):
+        for source in (user_path(place_of(real)), user_path(synthetic)):
             if page.exists() and source.exists() and page.samefile(source):
                 raise RefusedError(f"{page} is one of the tables to compare. Choose another name for the page.")
     comparison = compare(real, synthetic, target=target, weight=weight)
