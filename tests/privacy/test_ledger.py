@@ -53,7 +53,7 @@ def test_the_commands(tmp_path, table):
     [entry] = shown["entries"]
     receipt = (tmp_path / "out" / "receipt.json").read_text()
     assert entry["rho"] >= json.loads(receipt)["rho"] * (1 - 1e-15)
-    assert "ledger" not in receipt and entry["time"][:10] not in receipt
+    assert path.stem not in receipt and entry["time"][:10] not in receipt
     assert entry["time"] in emwem("budget", "show", path).stdout
 
     again = emwem("budget", "init", path, "--epsilon", 9)

@@ -47,7 +47,8 @@ def release_linked(
     with spending(budget, epsilon, delta, ledger, "release", private.person, columns) as accountant:
         progress("Discovering", 0.05)
         outcome = synthesize(private.curator(accountant), request, people, progress)
-        contents = outcome.contents(Account.of(epsilon, delta, accountant.budget, accountant.steps, person))
+        account = Account.of(epsilon, delta, accountant.budget, accountant.steps, person)
+        contents = outcome.contents(account.for_board(declared.about, ledger))
 
         def maker(name: str, codebook: Codebook) -> Any:
             return frame_maker(types[name][0], private.storage(name), types[name][1], codebook)

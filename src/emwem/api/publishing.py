@@ -150,7 +150,7 @@ def release(
                     accountant.steps,
                     curator.unit.person,
                     curator.unit.clipping,
-                )
+                ).for_board(declared.about, ledger)
             ),
             method=settled.name,
             rows=round(outcome.model.total) if rows is None else rows,

@@ -9,8 +9,10 @@ import gzip
 import importlib.util
 import itertools
 import random
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -71,6 +73,37 @@ def _pandas(rows: Sequence[Row], *_: object) -> object:
     return pd.DataFrame([[row.get(name) for name in COLUMNS] for row in rows], columns=COLUMNS, dtype=object)
 
 
+def _sqlite(rows: Sequence[Row], folder: Path, _: Habit) -> Path:
+    """Each cell keeps a type of its own."""
+    (path := folder / "reading.sqlite").unlink(missing_ok=True)
+    with closing(sqlite3.connect(path)) as link, link:
+        link.execute(f"CREATE TABLE t ({', '.join(f'[{name}] NUMERIC' for name in COLUMNS)})")
+        cells = ([_plain(row.get(name, "")) for name in COLUMNS] for row in rows)
+        link.executemany(f"INSERT INTO t VALUES ({', '.join('?' * len(COLUMNS))})", cells)
+    return path
+
+
+def _stata(rows: Sequence[Row], folder: Path, _: Habit) -> Path:
+    """As `encode` makes it: a newcomer's word renumbers everybody's codes."""
+    import pandas as pd
+    import pyreadstat
+
+    codes, labels = {}, dict[str, Any]()
+    for name in COLUMNS:
+        words, codes[name] = np.unique([_plain(row.get(name, "")) for row in rows], return_inverse=True)
+        labels[name] = dict(enumerate(words.tolist()))
+    pyreadstat.write_dta(pd.DataFrame(codes), path := folder / "reading.dta", variable_value_labels=labels)
+    return path
+
+
+def _plain(cell: object) -> str:
+    return str(cell)[:200].encode(errors="replace").decode()
+
+
+_STORES: dict[str, Form] = {
+    "a SQLite table": _sqlite,
+    **({"a Stata file": _stata} if all(map(importlib.util.find_spec, ("pandas", "pyreadstat"))) else {}),
+}
 _FORMS: dict[str, Form] = {
     "a gzip file": _zipped,
     "a Parquet file": _parquet,
@@ -180,6 +213,10 @@ class Readings:
                 ask = form is _text and size == _SIZES[1]
                 for fault in self._around(habit.table(size, self._rng), made, questions, ask):
                     yield f"in {name} of {size} rows, {fault}"
+        for name, form in _STORES.items():
+            made = functools.partial(self._made, form, habit)
+            for fault in self._around(habit.table(_SIZES[1], self._rng), made, questions, ask=False):
+                yield f"in {name}, {fault}"
 
     def _made(self, form: Form, habit: Habit, rows: Sequence[Row]) -> object:
         return form(rows, self._folder, habit)

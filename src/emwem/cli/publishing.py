@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import sys
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -311,15 +312,31 @@ def show_ledger(file: File, as_json: options.AsJson = False) -> None:
 
 
 def _described(statement: dict[str, Any]) -> str:
+    entries = statement["entries"]
     lines = [
+        "Used {share_used:.1%} of the budget: rho {rho_spent:.4g} of {rho_total:.4g}".format(**statement),
         "Spent epsilon {epsilon_spent:.4g} of {epsilon_total:g}, at delta {delta_total:g}".format(**statement),
-        "Spent rho {rho_spent:.4g} of {rho_total:.4g}".format(**statement),
     ]
-    if statement["entries"]:
+    if entries:
         header = ["Time", "What", "Epsilon", "Delta", "Rho", "Unit"]
         forms = ["{time}", "{what}", "{epsilon:g}", "{delta:g}", "{rho:.4g}", "{unit}"]
-        rows = [[form.format(**entry) for form in forms] for entry in statement["entries"]]
+        rows = [[form.format(**entry) for form in forms] for entry in entries]
         lines += ["", *tabulated(header, rows, range(2, 5))]
         lines += ["", f"Runs like the last that still fit: {statement['repeats_left']}"]
     lines.append(f"Largest epsilon of one more run: {statement['largest_epsilon']:g}")
+    if not statement["delta_total"]:  # Epsilons do add, and rho plays no part.
+        lines[0] = lines[0].partition(":")[0]
+    elif entries and statement["largest_epsilon"] > statement["epsilon_total"] - statement["epsilon_spent"]:
+        lines += ["", *_why_more_fits(statement, entries[-1]["delta"])]
     return "\n".join(lines)
+
+
+def _why_more_fits(statement: dict[str, Any], delta: float) -> list[str]:
+    text = (
+        "That is more than {epsilon_total:g} less {epsilon_spent:.4g}, because epsilons do not add. Rho does, and "
+        "{left:.1%} of it is left; epsilon grows only as its square root."
+    ).format(**statement, left=1 - statement["share_used"])
+    if 0 < delta < statement["delta_total"]:
+        text += f" A run also states its epsilon at its own delta of {delta:g}, where the same rho reads as more."
+    text += " With that run, all together would still be within epsilon {epsilon_total:g}.".format(**statement)
+    return textwrap.wrap(text, 100)

@@ -270,9 +270,11 @@ def _codebook(curator: Curator, schema: Schema, outcomes: dict[str, ColumnResult
                 columns.append(outcome.column)
             elif outcome is None and name in schema.columns:
                 columns.append(IdColumn(name=name, declared=("type",)))
+            elif outcome is not None:
+                left_out[name] = outcome.reason
             else:
                 left_out[name] = (
-                    outcome.reason if outcome else "it is the person column, or the schema does not list it"
+                    "it tells people apart" if name == curator.unit.column else "the schema does not list it"
                 )
         return Codebook(tuple(columns), tuple(rules), left_out)
 

@@ -1,6 +1,5 @@
 """The published object of linked tables."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -88,10 +87,9 @@ class LinkedRelease(Release):
     def save(self, folder: StrPath, *, format: str = "csv") -> None:
         from emwem.linked.report import report_html
 
-        receipt = json.dumps(self.receipt, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
         files: dict[str, folders.Writer] = {
             folders.MODEL: self._write_model,
-            folders.RECEIPT: lambda file: file.write(receipt.encode()),
+            folders.RECEIPT: lambda file: file.write(self._linked.receipt.to_bytes()),
             folders.REPORT: lambda file: file.write(report_html(self._linked).encode()),
         }
         for name, write in self._writers(self._linked.tables, checked_format(format)).items():

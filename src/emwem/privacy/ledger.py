@@ -46,6 +46,7 @@ class Ledger:
             "delta_total": float(account.cap.delta),
             "rho_spent": float(account.cap.budget.rho - account.left().rho),
             "rho_total": float(account.cap.budget.rho),
+            "share_used": float(account.share_used()),
             "largest_epsilon": account.largest_epsilon(account.entries[-1].amount if account.entries else None),
             "repeats_left": account.repeats(account.entries[-1].amount.budget) if account.entries else None,
             "entries": [
@@ -82,7 +83,8 @@ def debit(ledger: Ledger, allotted: Amount, what: str, person: str | None) -> No
         _Account(cap, earlier).check(ledger, allotted)
     account = _Account(cap, [*earlier, entry])
     spent, repeats = float(account.epsilon_spent()), account.repeats(allotted.budget)
-    log.info("Ledger: epsilon %.4g of %g is spent. Runs like this that still fit: %d.", spent, cap.epsilon, repeats)
+    used = f"{float(account.share_used()):.0%} of its budget is used (epsilon {spent:.4g} of {float(cap.epsilon):g})"
+    log.info("Ledger: %s. Runs like this that still fit: %d.", used, repeats)
     if any(other.person != person for other in earlier):
         log.warning("This ledger's runs have different units of privacy. Its total holds only for people with one row.")
 
@@ -102,6 +104,13 @@ class _Account:
         if left.pure_epsilon is not None:
             return cap.epsilon - left.pure_epsilon
         return min(cap.epsilon, epsilon_for(cap.budget.rho - left.rho, cap.delta - cap.budget.delta))
+
+    def share_used(self) -> Fraction:
+        """Of what adds up from run to run: rho, or epsilon if delta is 0."""
+        left = self.left()
+        return 1 - (
+            left.rho / self.cap.budget.rho if left.pure_epsilon is None else left.pure_epsilon / self.cap.epsilon
+        )
 
     def repeats(self, run: Budget) -> int:
         """How many such runs fit in what is left."""

@@ -1,5 +1,8 @@
 """`receipt.json`: what was spent, on what, and where each published fact came from."""
 
+import contextlib
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -13,8 +16,9 @@ from emwem.errors import RefusedError
 from emwem.marginals import Domain, Measurement
 from emwem.notes import Note, NoteKind
 from emwem.privacy import Budget, Purpose, Step, epsilon_for, rounded_up
+from emwem.privacy.ledger import Ledger
 from emwem.schema import Person
-from emwem.schema.spec import Clipping
+from emwem.schema.spec import About, Clipping
 
 VERSION: Final = 2
 
@@ -77,6 +81,23 @@ class SessionCost(Frozen):
     checks: int
 
 
+class LedgerTotal(Frozen):
+    """A ledger just after it paid for a release. It holds only what stewards asked for, and nothing from the rows."""
+
+    epsilon_total: float
+    delta_total: float
+    epsilon_spent: float
+    share_used: float
+    runs: int
+    mixed_units: bool
+
+    @classmethod
+    def of(cls, ledger: Ledger) -> Self:
+        entries = (statement := ledger.statement())["entries"]
+        totals = {name: statement[name] for name in cls.model_fields if name in statement}
+        return cls(**totals, runs=len(entries), mixed_units=len({entry["person"] for entry in entries}) > 1)
+
+
 class Account(Frozen):
     """The part of a receipt that accounts for privacy. The guarantee is the cap's, as spending adapts to the noise."""
 
@@ -90,6 +111,8 @@ class Account(Frozen):
     person: Person | None
     clipping: Clipping | None = None
     """If the cap was bought."""
+    about: About | None = None
+    ledger: LedgerTotal | None = None
     steps: tuple[Entry, ...]
 
     @staticmethod
@@ -114,10 +137,25 @@ class Account(Frozen):
             steps=tuple(map(Entry.of, steps)),
         )
 
+    def for_board(self, about: About | None, ledger: Ledger | None) -> Self:
+        total = None
+        with contextlib.suppress(RefusedError):  # A ledger that was moved since the debit must not lose the release.
+            total = None if ledger is None else LedgerTotal.of(ledger)
+        return self.model_copy(update={"about": about, "ledger": total})
+
+    def to_bytes(self) -> bytes:
+        """The text of `receipt.json`."""
+        return (json.dumps(self.to_json(), indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode()
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.to_bytes()).hexdigest()
+
     def to_json(self) -> dict[str, Any]:
         """In its own version, so that a receipt that was loaded is saved as it was."""
         added = {"note_details": True, "steps": {"__all__": {"purpose"}}}
-        left_out = (added if self.version == 1 else {}) | ({} if self.clipping else {"clipping": True})
+        absent = {name: True for name in ("clipping", "about", "ledger") if getattr(self, name) is None}
+        left_out = (added if self.version == 1 else {}) | absent
         return self.model_dump(mode="json", exclude_unset=True, exclude=cast(Any, left_out))
 
 

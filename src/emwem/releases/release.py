@@ -1,7 +1,6 @@
 """The published object."""
 
 import functools
-import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -119,13 +118,12 @@ class Release:
         from emwem.releases.report.findings import Findings
 
         contents, rows = self._contents, Sample.published(self._contents)
-        receipt = json.dumps(self.receipt, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
         queries = contents.analyses.queries
         tables = list(tables_of(queries, self._answerer)) if queries else []
         findings = Findings.of(contents, self._answerer.rows.table, tables) if contents.receipt.analyses else None
         files: dict[str, folders.Writer] = {
             folders.MODEL: lambda file: write_model(file, contents),
-            folders.RECEIPT: lambda file: file.write(receipt.encode()),
+            folders.RECEIPT: lambda file: file.write(contents.receipt.to_bytes()),
             folders.REPORT: lambda file: file.write(report_html(contents, findings).encode()),
             f"synthetic.{checked_format(format)}": lambda file: write_rows(file, rows, contents.codebook, format),
         }

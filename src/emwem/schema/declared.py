@@ -22,7 +22,7 @@ from emwem.schema import redcap
 from emwem.schema.computed import check_formulas
 from emwem.schema.outline import check_rules
 from emwem.schema.parents import check_parents, with_label_parents
-from emwem.schema.spec import ColumnSpec, Person
+from emwem.schema.spec import About, ColumnSpec, Person
 from emwem.schema.storage import frame_facts, names_a_code, names_a_code_list, stored_facts
 from emwem.schema.tables import MAX_TABLES, TableSpec, check_tree
 from emwem.sql import Condition, parse_condition
@@ -36,6 +36,7 @@ class Schema(Frozen):
     version: StrictInt = VERSION
     encoding: str | None = None
     rules: Annotated[tuple[str, ...], Field(max_length=MAX_RULES)] = ()
+    about: About | None = None
     person: Person | None = None
     columns: dict[str, ColumnSpec] = Field(default_factory=dict, max_length=MAX_COLUMNS)
     tables: dict[str, TableSpec] = Field(default_factory=dict, max_length=MAX_TABLES)
@@ -74,8 +75,9 @@ class Schema(Frozen):
 
     def to_toml(self) -> str:
         document: dict[str, Any] = {"version": self.version} | _given(self)
-        if self.person is not None:
-            document["person"] = _given(self.person)
+        for name, section in [("about", self.about), ("person", self.person)]:
+            if section is not None:
+                document[name] = _given(section)
         if self.columns:
             document["columns"] = {name: _given(spec) for name, spec in (self.columns | self._computed).items()}
         for name, table in self.tables.items():
@@ -217,7 +219,11 @@ def _explained(error: ValidationError) -> str:
     place = ".".join(map(str, first["loc"]))
     message = first["msg"].removeprefix("Value error, ").removesuffix(".") + "."
     if first["type"] == "extra_forbidden":
-        owners: dict[tuple[Any, int], type[Frozen]] = {("person", 2): Person, ("tables", 3): TableSpec}
+        owners: dict[tuple[Any, int], type[Frozen]] = {
+            ("about", 2): About,
+            ("person", 2): Person,
+            ("tables", 3): TableSpec,
+        }
         owner = Schema if len(first["loc"]) == 1 else owners.get((first["loc"][0], len(first["loc"])), ColumnSpec)
         key = str(first["loc"][-1])
         hint = nearest_hint(key, owner.model_fields, 0.6) or f" The keys here are {', '.join(owner.model_fields)}."
@@ -229,7 +235,8 @@ def _explained(error: ValidationError) -> str:
     elif first["type"] == "tuple_type":
         message = "give a list in square brackets."
     elif first["type"] in ("model_type", "dict_type"):
-        message = f"give a section, as in [{place if len(first['loc']) > 1 or place == 'person' else 'columns.age'}]."
+        is_section = len(first["loc"]) > 1 or place in ("about", "person")
+        message = f"give a section, as in [{place if is_section else 'columns.age'}]."
     return f"In the schema, {place or 'rules'}: {message}"
 
 

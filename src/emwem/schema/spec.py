@@ -337,6 +337,19 @@ class Person(Frozen):
     """The column that puts a person's rows in order. With it, whole histories are published."""
 
 
+def _date_as_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, dt.date) else str(value) if type(value) is int else value
+
+
+class About(Frozen):
+    """What the report tells a review board of the occasion. It is published as it is."""
+
+    title: Annotated[str, Field(max_length=200)] | None = None
+    steward: Annotated[str, Field(max_length=500)] | None = None
+    purpose: Annotated[str, Field(max_length=5_000)] | None = None
+    date: Annotated[str, Field(max_length=100), BeforeValidator(_date_as_text)] | None = None
+
+
 class Clipping(Frozen):
     """What a cap that was bought cuts, in noisy counts."""
 
