@@ -196,6 +196,18 @@ def test_limits_allow_for_what_clipping_cuts_off(monkeypatch):
     assert coverage("least_squares", skewed, truth, runs=10) < 0.6
 
 
+def test_limits_allow_for_a_few_rows_that_break_a_tie_which_the_pilot_keeps(monkeypatch):
+    def tied(rng, odd=0.0025, count=10_000):
+        (x, z, e), is_odd = rng.normal(size=(3, count)), np.arange(count) < odd * count
+        return rows_of(x + e + 3 * is_odd, x, x + z / 3 + 2 * is_odd)
+
+    many = tied(np.random.default_rng(1), count=1_000_000)
+    truth, pilot = np.linalg.lstsq(many.x, many.y)[0], functools.partial(tied, odd=0)
+    assert coverage("least_squares", tied, truth, pilot) >= 0.85
+    monkeypatch.setattr(tuning, "TIED_LEAN", 0.0)
+    assert coverage("least_squares", tied, truth, pilot) < 0.8
+
+
 @pytest.mark.parametrize(
     ("family", "make", "sigma", "reasons"),
     [

@@ -6,7 +6,13 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-from support.discovery import EPSILON_ONE, NO_NOISE, run
+from support.discovery import EPSILON_ONE, NO_NOISE, run, text_table
+
+from emwem.coding.fine_forms import FINE_FORMS
+from emwem.coding.forms import Form
+from emwem.curator import Curator, NoisyHistogram, PrivacyUnit
+from emwem.discovery.type_inference import infer_kind, significant_votes
+from emwem.privacy import Accountant, Budget
 
 
 def days(count, first="2019-01-01", span=1500, seed=0):
@@ -233,3 +239,11 @@ def test_far_too_wide_bounds_still_find_the_values():
 def test_a_short_scale_gains_no_values():
     scores = np.random.default_rng(11).choice([1, 2, 3], 20_000, p=[0.6, 0.38, 0.02])
     assert run({"score": scores}, rho=EPSILON_ONE / 10).codebook["score"].code_labels == ("1", "2", "3")
+
+
+@pytest.mark.parametrize(("form", "kind"), [(Form.POINT, "number"), (Form.WHOLE, "category")])
+def test_a_faint_sign_of_leading_zeros_makes_codes_of_whole_numbers_only(form, kind):
+    counts = np.zeros(FINE_FORMS, np.int64)
+    counts[[form, Form.CODE]] = 20_000, 200
+    curator = Curator(text_table({"x": ["1"]}), Accountant(Budget(EPSILON_ONE)), PrivacyUnit(None))
+    assert infer_kind(significant_votes(NoisyHistogram(counts, 50.0), curator)) == kind

@@ -68,7 +68,7 @@ class Curvature:
 
     @property
     def is_weak(self) -> np.ndarray:
-        return self.values < self.floor
+        return self.values < self.floor * tuning.WEAK
 
     def inverse(self, damping: float = 0) -> Floats:
         return np.asarray(self.root / (np.maximum(self.values, self.floor) + damping) @ self.root.T)

@@ -77,8 +77,9 @@ def intervals(newton: Newton) -> Intervals:
     shown, blur = _along(plain, curvature.measured) / blended, _along(plain, curvature.spread) / blended
     loads = (terms @ curvature.root / np.maximum(curvature.values, curvature.floor)) ** 2
     is_flat = loads @ curvature.is_weak > tuning.MAX_WEAK_SHARE * loads.sum(axis=1)
-    is_flat |= (shown - 2 * blur < tuning.MIN_SHOWN) | (blur > tuning.MAX_BLUR)
-    is_unsettled = np.abs(np.log((pilot.row_weights @ after) / (pilot.row_weights @ before))) > tuning.MAX_BEND
+    is_flat |= (shown < tuning.SHOWN_SIGMAS * blur) | (shown < tuning.MIN_SHOWN) | (blur > tuning.MAX_BLUR)
+    bend = np.log((pilot.row_weights @ after) / (pilot.row_weights @ before))
+    is_unsettled = (bend < tuning.BENDS[0]) | (bend > tuning.BENDS[1])
     has_run_off = pilot.family != "least_squares" and np.mean(np.abs(pilot.x @ estimate) > tuning.MAX_LOG_RATE) > 0.5
     margins = _student(freedom) * np.sqrt(variances) / np.clip(shown + blur / 2, tuning.MIN_SHOWN, 1)
     faults = {

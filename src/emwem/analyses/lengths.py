@@ -44,8 +44,11 @@ class Tail:
     bulk: float
 
     @classmethod
-    def of(cls, sizes: Sizes, along: Floats, sigma: float) -> Self:
-        """`along` has each score's part in the direction of each term. `sigma` is the least noise on a count."""
+    def of(cls, sizes: Sizes, along: Floats, sigma: float, ties: Floats) -> Self:
+        """`along` has each score's part in the direction of each term. `sigma` is the least noise on a count.
+
+        `ties` says how nearly the others fix each term. Real rows that break a tie are long, and pilots have none.
+        """
         (values, weights), people = sizes, min(tuning.FAR_PEOPLE * sigma, sizes.weights.sum() / 30)
         people = max(people, tuning.MIN_FAR_ROWS * float(weights.min()))
         far, near = (max(sizes.passed_by(each), tuning.TINY) for each in (people, 3 * people))
@@ -61,7 +64,7 @@ class Tail:
         own = np.cumsum(np.bincount(np.searchsorted(grid, values), weights, len(grid) + 1)[::-1])[-2::-1]
         beyond = np.maximum(own * tuning.PILOT_TAIL, np.pad(continued, (len(grid) - len(continued), 0)))
         bulk = math.sqrt(weights @ np.minimum(values, sizes.passed_by(weights.sum() / 50)) ** 2)
-        leans = np.hypot(leans * (1 + tuning.LEAN_GROWTH * leans), tuning.MIN_LEAN)
+        leans = np.hypot(leans * (1 + tuning.LEAN_GROWTH * leans), np.maximum(tuning.MIN_LEAN, tuning.TIED_LEAN * ties))
         return cls(leans, grid, _excesses(grid, beyond), bulk + tuning.TINY)
 
 

@@ -171,7 +171,16 @@ class Pilot:
         scores = self.by_row((self.x @ whitening) * (self.y - self.at(coefficients)[0])[:, None])
         sizes = Sizes(np.sqrt(np.einsum("ij,ij->i", scores, scores)), self.row_weights)
         along = self.to_terms @ np.linalg.solve(self.hessian(coefficients), np.linalg.inv(whitening))
-        return Tail.of(sizes, scores @ (along / np.linalg.norm(along, axis=1, keepdims=True)).T, sigma)
+        return Tail.of(sizes, scores @ (along / np.linalg.norm(along, axis=1, keepdims=True)).T, sigma, self._ties())
+
+    def _ties(self) -> Floats:
+        """For each term that is a number, the share of its variance that the other numbers explain."""
+        terms, ties = self.x[:, -len(self.scales) :], np.zeros(len(self.scales))
+        numbers = np.flatnonzero(((terms > terms.min(axis=0)) & (terms < terms.max(axis=0))).any(axis=0))
+        if len(numbers) > 1:
+            correlations = np.corrcoef(terms[:, numbers].T) + tuning.RIDGE * np.eye(len(numbers))
+            ties[numbers] = 1 - 1 / np.diag(np.linalg.inv(correlations))
+        return ties
 
     def lengths(self, coefficients: Floats, whitening: Floats) -> Own:
         z, (means, slopes), weights = self.x @ whitening, self.at(coefficients), self.row_weights

@@ -78,6 +78,8 @@ FAR_PEOPLE, MIN_FAR_ROWS = 7, 20
 """In the whole budget's sigmas, and in rows: how far out a pilot's tail can be believed."""
 PILOT_TAIL, PILOT_GROWTH = 1.5, 0.4
 """Real tails hold more people than the pilot's."""
+TIED_LEAN = 0.7
+"""Rows that break a tie between two terms are long along it, and most often break it the same way."""
 CLIFF = 0.7
 """An index below this is no tail, but the gap between rare events and the rest."""
 MIN_LEAN, LEAN_GROWTH = 0.2, 1.0
@@ -93,17 +95,21 @@ SPIKE_MARGIN = 1.0
 MIN_TRUST = 0.3
 """The measurement's least weight against the pilot, whose error may lie in one direction and so go unseen."""
 MIN_CURVATURE = 2.0
+WEAK = 0.7
+"""Limits grow as a direction nears the Hessian's floor. Below this part of the floor, there are none."""
 
 # The limits.
 STEP_DOUBT = 0.1
 """Clipping leaves the Hessian about this far out, and so the last step too."""
 AGREEING_SIGMAS = 2.5
-MAX_BLUR, MIN_SHOWN = 0.4, 0.2
-"""Along a term, as shares of the blended Hessian: the most noise, and the least that must be shown beyond it."""
+MAX_BLUR, MIN_SHOWN = 0.5, 0.2
+"""Along a term, as shares of the blended Hessian: the most noise, and the least that must be measured."""
+SHOWN_SIGMAS = 1.65
+"""It must also stand out from its noise, as a flat one does once in 20 times."""
 MAX_WEAK_SHARE = 0.3
 """Of a term's variance, from directions too flat to measure. Noise alone mixes in about a tenth for each."""
-MAX_BEND = 0.5
-"""The log of the change in a term's curvature over the last step. Under separation it is about 1 at every step."""
+BENDS = (-0.5, 1.0)
+"""The log of the change in a term's curvature over the last step. Under separation it is about -1 at every step."""
 MIN_PEOPLE, MIN_PEOPLE_PER_TERM = 20, 4
 """In the whole budget's sigmas. With fewer, under 1 term in 20 gets limits, so a live regression is refused."""
 MAX_LOG_RATE = 30

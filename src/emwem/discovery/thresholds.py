@@ -106,6 +106,7 @@ DATE_FORM_SIGMAS = sigmas(RUIN, 320)  # The forms of dates, times and codes.
 MIN_DECIMALS_SHARE = 0.002  # Of values. Rarer ones with more decimals are rounded, rather than lengthen all the others.
 MIN_DEFAULT_DECIMALS, DEFAULT_DIGITS = 2, 4  # Kept if the vote on decimals shows nothing.
 MAX_CODES_PER_NUMBER = 0.002  # More cells with leading zeros make a column a category, which keeps the zeros.
+MEASURES_SHARE = 0.8  # Of the cells. With more fractions, leading zeros need as much proof as letters do.
 NAMED_CODE_WHOLE_SHARE = 0.5  # A column named like an ID is a category if more than this share of its numbers is whole.
 MAX_WHOLE_PER_FRACTION = 0.02  # With three decimals hardly any value is whole, so more mean a mark for thousands.
 DATE_ORDER_MAJORITY = 10  # Day first must outnumber month first, or the reverse, by this factor. Else it is left out.
