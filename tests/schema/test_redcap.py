@@ -62,7 +62,7 @@ def test_as_people_save_it(content, desk):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("2023-01-01", "1/2/2023", "the min of 'seen' is '1/2/2023'"),
+        ("age,intake", "age,intake.", "unusable name, form"),
         ("1, Female |", "Female |", "choices of 'sex'"),
         ("Identifier?", "", "identifier"),
         ("smokes,", "sex,", "'sex' is repeated"),
@@ -72,6 +72,11 @@ def test_as_people_save_it(content, desk):
 def test_refusals(old, new, message, desk):
     with pytest.raises(RefusedError, match=message):
         Schema.read(desk.file("dictionary.csv", TEXT.replace(old, new)))
+
+
+def test_a_bound_that_a_spreadsheet_rewrote_is_not_guessed(desk, caplog):
+    assert Schema.read(desk.file("d.csv", TEXT.replace("2023-01-01", "1/2/2023"))).columns["seen"].min is None
+    assert "the min of 'seen' is '1/2/2023'" in caplog.text
 
 
 @given(st.integers(len(TEXT.partition("\n")[0]), len(TEXT)), st.text('",|\n\0-1an', max_size=4), st.integers(0, 9))

@@ -9,6 +9,7 @@ from typing import Any
 
 from emwem.coding.limits import MAX_COLUMNS
 from emwem.errors import RefusedError
+from emwem.notes import log
 
 _HEADER = re.compile(
     r"""^(?:"?"?([,;\t]))?[ ]*"?[ ]*(?:variable ?/ ?field name|field_name)[ ]*"?[ ]*([,;\t|])""", re.IGNORECASE | re.M
@@ -80,11 +81,12 @@ def _fields(text: str) -> Iterator[Field]:
         field = {key: "".join(row[at : at + 1]) for key, at in places.items()}
         if not any(row) or row == headings:
             continue
-        field |= {key: field[key].lower() for key in ("type", "validation", "identifier")}
-        if field["type"] not in _TYPES or not field["name"] or field["name"] in seen:
+        field |= {key: field[key].lower() for key in ("name", "form", "type", "validation", "identifier")}
+        is_named = re.fullmatch(r"\w+ \w*", f"{field['name']} {field['form']}", re.ASCII)
+        if field["type"] not in _TYPES or not is_named or field["name"] in seen:
             raise RefusedError(
-                f"In the REDCap dictionary, {field['name']!r:.60} is repeated, or is no field of a known type. "
-                "Delete that row, or download the dictionary again."
+                f"In the REDCap dictionary, {field['name']!r:.60} is repeated, or has an unusable name, form or type. "
+                "Mend that row, or download the dictionary again."
             )
         seen.add(field["name"])
         yield field
@@ -126,7 +128,7 @@ def _validated(field: Field) -> dict[str, Any]:
 
 
 def _bounds(field: Field, kind: str) -> dict[str, Any]:
-    """A bound such as `today` or another field is left to discovery."""
+    """A bound such as `today`, or a date that a spreadsheet rewrote as 1/2/2023, is left to discovery."""
     bounds: dict[str, Any] = {}
     for key in ("min", "max"):
         if not (text := field[key]) or re.fullmatch(r"(?i:today|now)|\[.*\]", text):
@@ -142,8 +144,11 @@ def _bounds(field: Field, kind: str) -> dict[str, Any]:
                 number = float(text.replace(",", "."))
                 bounds[key] = int(number) if number.is_integer() else number
         except ValueError:
-            raise RefusedError(
-                f"In the REDCap dictionary, the {key} of {field['name']!r} is {text!r:.40}, as a spreadsheet may have "
-                "rewritten it. Write it as in 1234.5 or 2024-12-31, or download the dictionary again."
-            ) from None
+            log.warning(
+                "In the REDCap dictionary, the %s of %r is %.40r, which is unclear, so it is left to discovery. "
+                "Write it as in 1234.5 or 2024-12-31.",
+                key,
+                field["name"],
+                text,
+            )
     return bounds
