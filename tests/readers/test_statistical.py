@@ -245,7 +245,7 @@ def test_a_sample_holds_the_values_of_its_csv(ending, varied, tmp_path):
     read = pyreadstat.read_dta if ending == "dta" else pyreadstat.read_sav
     found, about = read(tmp_path / f"rows.{ending}", user_missing=True)
     assert about.column_names[1:4] == ["v_2nd_col", "v_2nd_col_2", "größe"] and about.column_labels[1] == "2nd col"
-    assert set(found["v_2nd_col"]) == {3, 10, 11}
+    assert set(found["v_2nd_col"]) == {3, 10, -1} and set(found["v_2nd_col_2"]) == {"007", "1"}
     ages = [about.variable_value_labels["age"].get(age) or f"{age:g}" for age in found["age"]]
     assert ages == list(wanted["age"]) and {"Refused", "Don't know"} < set(ages)
 

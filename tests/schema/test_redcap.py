@@ -96,6 +96,15 @@ def test_an_export_of_some_forms_is_published_without_its_identifiers(desk):
     assert "raw data, not labels" in desk.refusal(lines("Record ID,Sex?", "1,Male", times=9), "--schema", DICTIONARY)
 
 
+@pytest.mark.parametrize(
+    "options", [["--order", "seen"], ["--weight", "pain", "--max-weight", 100]], ids=lambda each: each[0]
+)
+def test_absent_fields_are_skipped_for_histories_and_weights_too(options, desk):
+    rows = (f"{n // 2},{1 + n % 4 // 2},2023-0{1 + n % 2}-11,{1 + n % 3}" for n in range(200))
+    made = desk.release(lines("record_id,sex,seen,pain", *rows), "--schema", DICTIONARY, "--max-rows", 2, *options)
+    assert set(made.column("sex")) == {"1", "2"}
+
+
 def test_init_turns_it_into_a_schema_to_edit(desk):
     draft = Schema.read(desk.file("schema.toml", emwem("init", DICTIONARY).stdout))
     assert draft.columns == {

@@ -27,7 +27,7 @@ from emwem.notes import by_cause, log
 from emwem.readers import CellCount, CountedLabels, Irregularities, LabelCount, Table, open_table
 from emwem.readers.delimited import MAX_JOINED_LINES
 from emwem.schema import ColumnSpec, Schema
-from emwem.schema.declared import computed_in
+from emwem.schema.declared import computed_in, for_header
 from emwem.schema.spec import ORDERED_KINDS
 from emwem.schema.storage import names_a_code
 
@@ -180,6 +180,7 @@ def open_fitted(data: object, schema: Schema, unit: PrivacyUnit, spark: str | No
     weight = unit.weight.column if unit.weight else None
     expected = list(dict.fromkeys([*listed, *filter(None, [unit.column, weight])])) if listed else None
     table = open_table(data, encoding=schema.encoding, expected_columns=expected, spark_master=spark)
+    schema = for_header(schema, table.names)
     if weight is not None:
         schema = _without_weight(schema, weight, table.names)
     fitted = schema.for_table([name for name in table.names if name != weight], person_column=unit.column)

@@ -7,6 +7,7 @@ from emwem.curator.private_tree import PrivateTree
 from emwem.errors import RefusedError
 from emwem.linked.synthesis import Request
 from emwem.schema import Person, Schema
+from emwem.schema.declared import for_header
 
 
 def opened(
@@ -26,5 +27,6 @@ def opened(
     if person is None or order is None or person == order:
         raise RefusedError("--order puts each person's rows in order. Give --person too, as another column.")
     private = PrivateTree.open_flat(data, declared, person, order, max_rows)
+    declared = for_header(declared, private.names[ROWS])
     request = Request.of_flat(declared, private.names[ROWS], person, order, private.max_rows)
     return private, request, Person(column=person, order=order, max_rows=private.max_rows)

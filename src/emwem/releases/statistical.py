@@ -57,6 +57,7 @@ _SPSS = _Dialect(
     formats={"date": "SDATE10", "datetime": "DATETIME20", "time": "TIME8", "duration": "TIME12", "number": "F16.{}"},
 )
 DIALECTS = {"dta": _STATA, "sav": _SPSS}
+_NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+")
 _PLAIN_CODE = re.compile(r"0|-?[1-9][0-9]{0,8}")
 
 
@@ -127,7 +128,7 @@ def _legal_names(names: Sequence[str], dialect: _Dialect) -> dict[str, str]:
 
 
 def _variable(values: pa.Array, column: Column | None, dialect: _Dialect) -> _Variable:
-    if isinstance(column, LabelColumn) and _fit(column.all_labels, dialect):
+    if isinstance(column, LabelColumn) and _can_be_coded(column.all_labels, dialect):
         return _coded(values, column, dialect)
     if (
         isinstance(column, OrderedColumn)
@@ -144,14 +145,19 @@ def _fit(labels: Sequence[str], dialect: _Dialect) -> bool:
     return all(len(label.encode()) <= dialect.label_bytes for label in labels)
 
 
+def _can_be_coded(labels: Sequence[str], dialect: _Dialect) -> bool:
+    """Behind 01067 or 250.00, any other number would pass for a real code."""
+    return _fit(labels, dialect) and all(_PLAIN_CODE.fullmatch(each) or not _NUMBER.fullmatch(each) for each in labels)
+
+
 def _coded(values: pa.Array, column: LabelColumn, dialect: _Dialect) -> _Variable:
-    """A label that is a whole number is its own code. The others count on from there, or from 1."""
+    """A label that is a whole number is its own code. Beside such labels the others are negative, and else count from 1."""
     labels = column.all_labels
     if column.kind == "boolean":
         codes, at = [0, 1], to_numpy(values.cast(pa.int64()).fill_null(-1))
     else:
         own = {label: int(label) for label in labels if _PLAIN_CODE.fullmatch(label)}
-        later = itertools.count(max([0, *own.values()]) + 1)
+        later = itertools.count(min([0, *own.values()]) - 1, -1) if own else itertools.count(1)
         codes = [own[label] if label in own else next(later) for label in labels]
         at = positions(values.cast(pa.string()), strings(labels))
     named = {code: label for code, label in zip(codes, labels, strict=False) if label != str(code)}

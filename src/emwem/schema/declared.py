@@ -114,7 +114,7 @@ class Schema(Frozen):
         if person_column is None and self.person is not None:
             person_column = self.person.column
         if self._is_partial:
-            return self._with_only(names).for_table(names, storage, person_column)
+            return for_header(self, names).for_table(names, storage, person_column)
         computed = computed_in(self)
         if person_column in computed:
             raise RefusedError(f"The person column {person_column!r} must be read, so it cannot be computed.")
@@ -137,11 +137,6 @@ class Schema(Frozen):
         fitted = Schema(**(dict(self) | {"columns": specs}))
         fitted._computed = computed
         return fitted
-
-    def _with_only(self, names: Sequence[str]) -> "Schema":
-        if not (present := {name: spec for name, spec in self.columns.items() if name in names}):
-            raise RefusedError("The table has none of the REDCap dictionary's fields. Export raw data, not labels.")
-        return Schema(**(dict(self) | {"columns": present}))
 
     def _with_storage(self, name: str, spec: ColumnSpec, stored: pa.DataType) -> ColumnSpec:
         facts = stored_facts(stored)
@@ -195,6 +190,15 @@ SchemaLike = Schema | Mapping[str, Any] | str | os.PathLike[str] | None
 def is_linked(schema: Schema) -> bool:
     """Whether the schema declares related tables, or histories in one file."""
     return bool(schema.tables) or (schema.person is not None and schema.person.order is not None)
+
+
+def for_header(schema: Schema, names: Sequence[str]) -> Schema:
+    """A REDCap dictionary's schema without the fields that an export lacks. Any other stays as it is."""
+    if not schema._is_partial:  # noqa: SLF001 - A method would be public.
+        return schema
+    if not (present := {name: spec for name, spec in schema.columns.items() if name in names}):
+        raise RefusedError("The table has none of the REDCap dictionary's fields. Export raw data, not labels.")
+    return Schema(**(dict(schema) | {"columns": present}))
 
 
 def computed_in(schema: Schema) -> dict[str, ColumnSpec]:
