@@ -153,6 +153,12 @@ def test_a_fault_of_the_query_is_named_and_no_cell_is_quoted(database):
         assert "Secret" not in "".join(traceback.format_exception(raised.value))
 
 
+def test_a_column_that_may_be_text_for_one_persons_sake_stops_the_run(database):
+    database.add("t", [(f"{n % 9:03}",) for n in range(99)] + [("refused",)], ["x"], ["text"])
+    with nothing_spent(), pytest.raises(RefusedError, match="text for one person's sake"):
+        published(database.place, None, query="SELECT trim(x) AS x FROM t")
+
+
 def test_sqlite_cells_are_read_each_by_its_own_type(tmp_path):
     database = Database("sqlite", tmp_path)
     database.run("CREATE TABLE t (x)")
@@ -267,13 +273,13 @@ LINKED = {
 }
 
 
-def test_a_stranger_who_changes_the_order_of_everybodys_rows_does_not_show(database, tmp_path):
+def test_a_stranger_who_changes_the_order_of_everybodys_rows_does_not_show(tmp_path):
     """Recorded, and replayed on the neighbour. Each person's visits tie, so their order is all that could change."""
     patients = [(n, "fm"[n % 2]) for n in range(300)]
     visits = [(n, 1, ward) for n, _ in patients for ward in "abc"[: 2 + n % 2]]
 
     def run(tables):
-        made = Database(database.engine, tmp_path).add("patients", tables[0], ["id", "sex"], ["integer", "text"])
+        made = Database("sqlite", tmp_path).add("patients", tables[0], ["id", "sex"], ["integer", "text"])
         made.add("visits", tables[1], ["patient", "day", "ward"], ["integer", "integer", "text"])
         release = emwem.release(made.place, schema=LINKED, epsilon=30, rows=20)
         return release.receipt, {name: rows.to_pylist() for name, rows in release.synthetic().items()}

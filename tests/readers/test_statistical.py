@@ -233,7 +233,7 @@ def varied(tmp_path_factory):
     ]
     (path := tmp_path_factory.mktemp("varied") / "t.csv").write_bytes(as_csv(rows, names))
     columns = {name: {} for name in names} | {"wait": {"type": "duration"}, "ok": {"type": "boolean"}}
-    emwem.release(path, epsilon=1000, rows=60, schema={"columns": columns}).save(path.parent / "out")
+    emwem.release(path, epsilon=40, rows=60, schema={"columns": columns}).save(path.parent / "out")
     return path.parent / "out"
 
 

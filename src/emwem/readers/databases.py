@@ -118,4 +118,5 @@ def _open(snapshot: Snapshot, select: str, expected: Sequence[str] | None) -> So
 
     storage = {name: columns[at].storage for name, at in positions.items()}
     # A table is often made from a file by a program that chose its types.
-    return Source(names, each_pass, storage, inference=Inference(), unordered=True)
+    inference = Inference(by_duckdb=isinstance(snapshot, DuckDB))
+    return Source(names, each_pass, storage, inference=inference, unordered=True)

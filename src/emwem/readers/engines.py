@@ -119,7 +119,8 @@ class SQLite(Snapshot):
 
 
 def _affinity(declared: str) -> pa.DataType:
-    if re.search("CHAR|CLOB|TEXT", declared, re.IGNORECASE):
+    """An expression declares nothing, and may well be text."""
+    if re.search("CHAR|CLOB|TEXT|^$", declared, re.IGNORECASE):
         return pa.string()
     return pa.float64() if re.search("REAL|FLOA|DOUB", declared, re.IGNORECASE) else UNKNOWN
 
@@ -170,8 +171,7 @@ class DuckDB(Snapshot):
                 yield from (rows.slice(start, size).columns for start in range(0, len(rows), size))
 
     def reason(self, error: Exception) -> str | None:
-        kinds = ("ParserException", "BinderException", "CatalogException", "PermissionException")
-        if type(error).__name__ in kinds:
+        if re.match("Parser|Binder|Catalog|Permission|NotImplemented", type(error).__name__):
             return str(error).partition("\n")[0]
         return "it would write." if "read-only" in str(error) else None
 

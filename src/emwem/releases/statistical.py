@@ -151,7 +151,7 @@ def _can_be_coded(labels: Sequence[str], dialect: _Dialect) -> bool:
 
 
 def _coded(values: pa.Array, column: LabelColumn, dialect: _Dialect) -> _Variable:
-    """A label that is a whole number is its own code. Beside such labels the others are negative, and else count from 1."""
+    """A label that is a whole number is its own code. Others are then negative, and otherwise count from 1."""
     labels = column.all_labels
     if column.kind == "boolean":
         codes, at = [0, 1], to_numpy(values.cast(pa.int64()).fill_null(-1))
