@@ -39,6 +39,8 @@ class Tail:
 
     leans: Floats
     """For each term, its bias as a share of all that is cut off. The rest cancels."""
+    lean: float
+    """The usual term's. It leaves out ties, as a wider radius would add noise to all terms, and spare few rows."""
     grid: Floats
     excesses: Floats
     bulk: float
@@ -64,8 +66,10 @@ class Tail:
         own = np.cumsum(np.bincount(np.searchsorted(grid, values), weights, len(grid) + 1)[::-1])[-2::-1]
         beyond = np.maximum(own * tuning.PILOT_TAIL, np.pad(continued, (len(grid) - len(continued), 0)))
         bulk = math.sqrt(weights @ np.minimum(values, sizes.passed_by(weights.sum() / 50)) ** 2)
-        leans = np.hypot(leans * (1 + tuning.LEAN_GROWTH * leans), np.maximum(tuning.MIN_LEAN, tuning.TIED_LEAN * ties))
-        return cls(leans, grid, _excesses(grid, beyond), bulk + tuning.TINY)
+        leans *= 1 + tuning.LEAN_GROWTH * leans
+        usual = math.sqrt(np.mean(leans**2) + tuning.MIN_LEAN**2)
+        leans = np.hypot(leans, np.maximum(tuning.MIN_LEAN, tuning.TIED_LEAN * ties))
+        return cls(leans, usual, grid, _excesses(grid, beyond), bulk + tuning.TINY)
 
 
 @dataclass(frozen=True, eq=False)

@@ -147,7 +147,7 @@ class Newton:
             # Where noise would be lost beside the sampling error, in the meat too, clip less than seems needed.
             free = min(tuning.FREE_NOISE / sigma, math.sqrt(tuning.FREE_MEAT_NOISE / sigma))
             free = min(free / math.sqrt(self.pilot.size), tuning.MAX_FREE / math.sqrt(self.people))
-            grid, lean = self.lengths.grid, math.sqrt(np.mean(self.tail.leans**2)) * tuning.BIAS_DREAD
+            grid, lean = self.lengths.grid, self.tail.lean * tuning.BIAS_DREAD
             best = float(grid[np.argmin(np.hypot(max(sigma, tuning.MIN_SIGMA) * grid, lean * self.excess(grid)))])
             radius = max(best, floor, free * self.lengths.bulk)
         if self.pilot.family != "least_squares":
