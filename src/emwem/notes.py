@@ -29,6 +29,8 @@ class NoteKind(StrEnum):
     """The number of synthetic rows is not the noisy count."""
     PEOPLE = "people"
     """How far the rows of each person were cut."""
+    PUBLISHED_TOTALS = "published_totals"
+    """Which counts were given as public, and so have no protection."""
     WEIGHTS = "weights"
     """What the survey weights mean, and how far they were cut."""
     TOTAL = "total"

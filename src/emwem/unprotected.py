@@ -1,5 +1,6 @@
-"""Tables that get no protection, and so are read without the curator: a public table, rows to classify, numbers."""
+"""What gets no protection, and so is read without the curator: a public table, totals, rows to classify, numbers."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +17,12 @@ from emwem.readers.forecasts import ForecastFile, read_forecasts
 from emwem.readers.matrices import read_numbers
 from emwem.schema import Codebook, Schema
 
-__all__ = ["ForecastFile", "PublicTable", "read_forecasts", "read_numbers", "rows_to_classify"]
+__all__ = ["ForecastFile", "PublicTable", "read_forecasts", "read_numbers", "read_totals", "rows_to_classify"]
 
 _MAX_PUBLIC_ROWS = 500_000
 """Of a longer table, evenly spaced rows are used."""
 _MIN_PUBLIC_ROWS = 100
+_MAX_TOTALS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,27 @@ class PublicTable:
 
     def codes(self, codebook: Codebook) -> Codes:
         return np.hstack([codebook.encode(batch) for batch in self.rows.to_batches()])
+
+
+def read_totals(totals: Any) -> list[tuple[str, pa.Table]]:
+    """`--totals`: a name for each file or frame, and its text."""
+    sources, found = list(totals) if isinstance(totals, list | tuple) else [totals], []
+    for number, source in enumerate(sources, 1):
+        name = (
+            f"the totals {os.fspath(source)}" if isinstance(source, str | os.PathLike) else f"table {number} of totals"
+        )
+        try:
+            table, batches = open_table(source, expected_columns=["count"]), []
+            for batch in table.batches():
+                batches.append(batch)
+                if sum(map(len, batches)) > _MAX_TOTALS:
+                    raise RefusedError(f"the limit is {_MAX_TOTALS:,} lines. Is it the table itself?")
+        except RefusedError as error:
+            raise RefusedError(f"In {name}: {error}") from None
+        if table.irregularities().long_rows:
+            raise RefusedError(f"In {name}: a line has more cells than the header. Quote any cell that holds a comma.")
+        found.append((name, pa.Table.from_batches(batches, pa.schema([(each, pa.string()) for each in table.names]))))
+    return found
 
 
 def rows_to_classify(data: Any, columns: list[str], encoding: str | None) -> Iterator[pa.RecordBatch]:

@@ -9,6 +9,7 @@ from emwem.analyses.formula import Family, Formula
 from emwem.coding.scale import Frozen
 from emwem.queries.sums import CertifiedSums
 from emwem.queries.tallies import Tally
+from emwem.queries.totals import PublishedTotal
 from emwem.transport import Curve, Transport
 
 Matrix = tuple[tuple[FiniteFloat, ...], ...]
@@ -113,6 +114,8 @@ class Results(Frozen):
     targets: tuple[Target, ...] = ()
     regressions: tuple[Regression, ...] = ()
     sums: CertifiedSums | None = None
+    totals: tuple[PublishedTotal, ...] = ()
+    """The tables of public totals that the stored rows match."""
     queries: tuple[str, ...] = ()
     """The named queries that were measured."""
     tallies: tuple[Tally, ...] = ()

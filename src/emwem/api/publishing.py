@@ -29,7 +29,8 @@ from emwem.synthesis.classic import QueryLike
 from emwem.synthesis.methods import Method, rows_to_make, synthesize
 from emwem.synthesis.task import Progress, Steering
 from emwem.synthesis.weighting import weights_share, with_weights
-from emwem.unprotected import PublicTable
+from emwem.totals.tables import Totals
+from emwem.unprotected import PublicTable, read_totals
 
 
 def release(
@@ -52,6 +53,7 @@ def release(
     analysis_share: float | None = None,
     family: str | None = None,
     public: Any = None,
+    totals: Any = (),
     method: str = "pool",
     queries: Sequence[QueryLike] = (),
     ledger: LedgerLike = None,
@@ -76,6 +78,8 @@ def release(
         analysis_share: Their share of the budget, 0.3 by default.
         family: Of the formulas, if it does not follow from their outcomes: "poisson", say.
         public: A file or frame with the same columns that is already public, to start from.
+        totals: A file or frame, or a list of them, with some of the columns and `count`. The synthetic rows match
+            these counts exactly, and they get no protection.
         method: "pool", or a classic one: "mwem", "mwem-averaged" or "dualquery". Those also take a `delta` of 0.
         queries: For a classic method, what to get right in place of marginals. Each is a list of columns and a
             function from their values to a number from 0 to 1. It is called on public cells, never on private rows.
@@ -91,10 +95,12 @@ def release(
     exact_epsilon, exact_delta = checked_epsilon(epsilon), checked_delta(delta)
     data, queries = selected(data, table, query), list(queries)
     named = Named.read(analyses, analysis_share, family)
+    texts = [] if totals is None else read_totals(totals)
     only_default = {
         "takes named analyses": named or None,
         "starts from a public table": public,
         "takes --weight": weight,
+        "takes --totals": texts or None,
     }
     Method.check_name(method, exact_delta, queries, only_default)
     rows = None if rows is None else whole_number("The number of rows", rows, 0, MAX_SYNTHETIC_ROWS)
@@ -104,7 +110,7 @@ def release(
         from emwem.api.linked import refuse_options, release_linked
 
         unsupported = {"--keep": keep, "--target": target, "--analysis": named, "--public": public is not None}
-        unsupported |= {"--weight": weight is not None or max_weight is not None}
+        unsupported |= {"--weight": weight is not None or max_weight is not None, "--totals": texts}
         refuse_options(unsupported | {"--method": method != "pool", "--spark": spark})
         whose = (person, order, max_rows)
         return release_linked(data, declared, exact_epsilon, exact_delta, rows, whose, ledger, force, progress)
@@ -113,6 +119,8 @@ def release(
     progress("Reading", 0.0)
     unit = PrivacyUnit.of(declared, person, max_rows).with_weight(declared, weight, max_weight)
     private = PrivateTable.open(data, declared, unit, spark)
+    if known := Totals.checked(texts, private.schema) if texts else None:
+        private, rows = replace(private, schema=known.schema), known.rows(rows, weight is not None)
     steering = Steering.checked(private.schema, keep, target)
     named.check(private.schema, weight)
     asked = Method.checked(method, private.schema, exact_delta, queries)
@@ -126,6 +134,8 @@ def release(
         set_aside = named.share + BOUNDS_SHARE
     needed = label_thresholds(private.schema, budget, private.unit, discovery_share(private.schema, set_aside))
     private.preflight(force, needed, rows, advice, needs_of(named.formulas, private.schema))
+    if known:
+        private.check_totals(known.encoding, known.empty_cells(), known.total, force)
     load_kernels(regressions=bool(named.formulas), tables=bool(named.queries))
 
     with spending(
@@ -139,8 +149,11 @@ def release(
         rows, on_rows = rows_to_make(curator, found, rows)
         announce(notes := curator.unit.notes() + found.notes + settled.notes + on_rows)
         public_codes = head_start.codes(found.codebook) if head_start and found.codebook.modelled else None
-        outcome, accuracy = synthesize(curator, found, steering, named, settled, rows, public_codes, progress, weighted)
+        outcome, accuracy = synthesize(
+            curator, found, steering, named, settled, rows, public_codes, progress, weighted, known
+        )
         announce(outcome.notes)
+        rows = outcome.rows.shape[1] if known else rows
         receipt = Receipt(
             **dict(
                 Account.of(
@@ -158,6 +171,7 @@ def release(
             columns=found.codebook.facts(),
             **noted(notes + outcome.notes),
             public_table=public is not None,
+            **({"totals": [tuple(table.levels) for table in known.tables]} if known else {}),
             keep=steering.keep,
             target=steering.target,
             **({"analyses": named.texts} if named else {}),
@@ -174,6 +188,7 @@ def release(
                 outcome.transport,
                 outcome.units,
                 outcome.analyses,
+                outcome.weights,
             ),
             frame_maker(frame_types, private.storage, orders, found.codebook),
         )

@@ -292,6 +292,7 @@ _NAMED_QUERIES = [
     "SELECT age // 25, avg(fee), count(*) FROM t WHERE age > 33 GROUP BY 1",
 ]
 _WEIGHTED_QUERIES = [_NAMED_QUERIES[0], "SELECT ward, avg(age) FROM t WHERE age > 33 GROUP BY 1"]
+_TOTALS = pa.table({"smoker": ["no", "yes"], "count": [700, 650]})
 _SUMS_SCHEMA = {"columns": {**SMALL_SCHEMA["columns"], "ward": {}, "fee": {"type": "number"}}}
 _SUMS_EPSILON = 60.0
 """Enough for sums by label to be measured on so few rows."""
@@ -317,7 +318,7 @@ SCENARIOS = (
     ),
     _variant(Scenario("live regression", _live_regression, prepare=_outdated_release)),
     _variant(_release("prefixes, within, by", LINKED_SCHEMA)),
-    _variant(_release("public table", SMALL_SCHEMA, public=pa.Table.from_pylist(visits(400)))),
+    _variant(_release("public table", SMALL_SCHEMA, public=pa.Table.from_pylist(visits(400)), totals=_TOTALS)),
     _variant(Scenario("whole workload", _of_whole_workload), epsilon=_HUGE_EPSILON, random_newcomers=0),
     _release("mwem", SMALL_SCHEMA, method="mwem"),
     replace(_release("mwem-averaged", SMALL_SCHEMA, method="mwem-averaged"), is_variant=True),

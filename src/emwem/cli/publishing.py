@@ -59,6 +59,9 @@ def release(
     public: Annotated[
         str | None, typer.Option(metavar="FILE", help="A table to start from. It gets no protection.")
     ] = None,
+    totals: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Public counts that the rows must match. Repeatable.")
+    ] = None,
     method: Annotated[str, typer.Option(metavar="NAME", help="pool, mwem, mwem-averaged or dualquery.")] = "pool",
     file_format: Annotated[str, typer.Option("--format", metavar="NAME", help="csv, parquet, dta or sav.")] = "csv",
     spark: options.SparkMaster = None,
@@ -92,6 +95,7 @@ def release(
                 analysis_share=analysis_share,
                 family=family,
                 public=public,
+                totals=totals or (),
                 method=method,
                 spark=spark,
                 force=force,

@@ -12,16 +12,19 @@ from emwem._checks import user_path
 from emwem._places import is_address, place_of
 from emwem.coding.canonical import FrameTypes
 from emwem.coding.requests import Encoding, require
+from emwem.coding.text import Integers
 from emwem.curator.curator import Curator
 from emwem.curator.misreadings import Misreadings
 from emwem.curator.needs import Need, unmet
 from emwem.curator.preflight import (
+    MAX_UNFIT,
     Preflight,
     check_fits,
     open_fitted,
     quote_stops,
     refusal,
     refuse_unbounded,
+    share,
     show_header,
     too_few_rows,
     too_little_room,
@@ -32,11 +35,14 @@ from emwem.curator.tipping import Tipping
 from emwem.curator.unit import PrivacyUnit
 from emwem.curator.weight_checks import WeightCheck
 from emwem.errors import RefusedError
+from emwem.marginals import Marginal
 from emwem.notes import by_cause, log
 from emwem.privacy import Accountant
 from emwem.readers import Table
 from emwem.readers.frames import category_orders, frame_types
 from emwem.schema import Schema
+
+_MAX_GAP_TO_TOTALS = 0.1
 
 
 class SizeAdvice(NamedTuple):
@@ -123,6 +129,34 @@ class PrivateTable:
                 f"{found.found.rows:,}",
                 advice.text,
             )
+
+    def check_totals(
+        self, encoding: Encoding, empty: Sequence[tuple[Marginal, Integers]], total: int, force: bool
+    ) -> None:
+        """Stop if totals seem not to be of this table. `empty` marks, in some marginals, the cells that have none."""
+        require(encoding, Encoding)
+        table, domain, stops, warnings = self._table, encoding.domain, list[str](), list[str]()
+        size = rows = table.irregularities().rows
+        if self.unit.weight is not None:
+            weights = WeightCheck.of(table, self.unit.weight)
+            size = round(weights.kept + weights.trimmed)
+        if abs(size - total) > _MAX_GAP_TO_TOTALS * total:
+            what = "rows" if self.unit.weight is None else "people by its weights"
+            stops.append(
+                f"The totals add up to {total:,}, and the table has {size:,} {what}. Each must cover everyone."
+            )
+        encode = encoding.encode if table.inference is None else encoding.encode_respelled
+        counted = table.encode(domain.names, encode, domain).count([marginal for marginal, _ in empty])
+        for (marginal, is_empty), counts in zip(empty, counted, strict=True):
+            if lost := int((counts * is_empty).sum()):
+                names = ", ".join(repr(domain.names[at]) for at in marginal)
+                (stops if lost > MAX_UNFIT * rows else warnings).append(
+                    f"By {names}, {share(lost, rows, 'rows')} lie where the totals have none."
+                )
+        if stops and not force:
+            raise RefusedError(refusal(stops))
+        for message in stops + warnings:
+            log.warning("Confidential: %s", message)
 
     def preflight_against(self, encoding: Encoding, force: bool) -> None:
         """As `preflight`, for a table that is to be read with the columns of an earlier release."""

@@ -20,6 +20,7 @@ from emwem.queries.question import Question, read_statement
 from emwem.queries.results import Results, as_shown
 from emwem.queries.sums import CertifiedSums, SumLimits
 from emwem.queries.tallies import Tally, TallyLimits
+from emwem.queries.totals import PublishedTotal
 from emwem.queries.typical import Typical
 from emwem.sql import Condition, Query, Statement, tree
 from emwem.sql.statement import Aggregate, Output
@@ -31,6 +32,8 @@ TypicalFor = Callable[[Aggregate, Groups], Floats]
 
 _FIELDS = ("aggregate", "estimate", "low", "high", "typical", "basis", "pooled")
 _NEARLY_SURE_PARTS, _REFUTING_PARTS = 50, 10
+_PUBLISHED = -1.0
+"""The margin of a count that public totals fix: less than any noise gives."""
 _MAX_SLICES = 500
 """Each combination of groups that are not plain columns takes a few milliseconds to bound."""
 
@@ -46,12 +49,14 @@ class Answerer:
         certified_codes: Codes,
         sums: CertifiedSums | None = None,
         tallies: Sequence[Tally] = (),
+        totals: Sequence[PublishedTotal] = (),
     ) -> None:
         """Estimates come from `rows`, whose `codes` these are, scaled to `total`. The rest gives the limits."""
         self.rows, self.codes, self.weights = rows, codes, np.full(codes.shape[1], total / codes.shape[1])
         self._measured, self._certificate, self._certified_codes = measured, certificate, certified_codes
         self._total, self._sums = total, sums and SumLimits(sums, rows.codebook, measured)
         self.tallies = TallyLimits(tallies, rows.codebook, measured.laplace)
+        self._totals = totals
 
     def ask(self, sql: str) -> Answer:
         return self.answer(read_statement(sql, self.rows.codebook))
@@ -68,7 +73,7 @@ class Answerer:
             return estimates
         query = Query(aggregate.function, aggregate.value, aggregate.groups, aggregate.condition)
         asked = Question(query, self.rows.codebook), groups, self.weights, estimates
-        sure = self.tallies.limits(*asked, _REFUTING_PARTS)
+        sure = None if self._is_published(asked[0], groups) else self.tallies.limits(*asked, _REFUTING_PARTS)
         if sure is None or not (refuted := (estimates < sure.low) | (estimates > sure.high)).any():
             return estimates
         usual = self.tallies.limits(*asked, 1) or sure
@@ -76,6 +81,8 @@ class Answerer:
 
     def limits(self, question: Question, groups: Groups, estimates: Floats, parts: int = 1) -> Limits:
         """The narrowest limits for each of `groups`, or NaN. Each fails at most once in 20 times `parts`."""
+        if self._is_published(question, groups):
+            return Limits(estimates, estimates, np.full(len(groups), _PUBLISHED), np.ones(len(groups), bool))
         sizes = np.abs(np.append(estimates, question.value_range))
         if (np.isfinite(sizes) & (sizes > MAX_END / 4)).any():  # Their squares would overflow.
             return unlimited(len(groups))
@@ -86,6 +93,14 @@ class Answerer:
         # A live session measures later than the release did, and the table may have changed since.
         agree = (found.low <= named.high) & (named.low <= found.high) | np.isnan(named.low)
         return named.or_far_narrower(found._replace(low=np.where(agree, found.low, np.nan)))
+
+    def _is_published(self, question: Question, groups: Groups) -> bool:
+        if not self._totals or question.query.aggregate != "count":
+            return False
+        values = np.array([*map(groups.values, question.derived), np.zeros(len(groups))])
+        firsts = np.unique(np.fmin(values, np.inf), True, axis=1)[1].tolist()
+        plain = (question.where_groups_are(values[:-1, first].tolist()) for first in firsts)
+        return len(firsts) <= _MAX_SLICES and all(any(total.fixes(each) for total in self._totals) for each in plain)
 
     def _pooled_rows(self, question: Question) -> float:
         """An upper limit, which hardly ever fails, on the rows whose unpublished labels might change the answer."""
@@ -249,6 +264,8 @@ def _entries(
     if whole and statement.unpublished:
         values = np.where(values > 0, values, np.nan)
     measured = np.all([each.measured for each in limits.values()], axis=0)
+    published = np.all([each.margin == _PUBLISHED for each in limits.values()] or [0 * measured], axis=0)
+    low, high = np.where(published, values, [low, high])
     shown = {"estimate": values, "low": low, "high": high}
     # Measured limits that are nearer are themselves an error that 95% of like answers stay within.
     reach = np.maximum(high - values, values - low)
@@ -256,7 +273,7 @@ def _entries(
     errors = np.where(measured | ~np.isnan(errors), np.fmin(errors, reach), np.nan)
     return {field: as_shown(each, output.formula, whole) for field, each in shown.items()} | {
         "typical": [_rounded_up(each, whole) for each in np.where(np.isnan(values), np.nan, errors).tolist()],
-        "basis": ["measured" if each else "model" for each in measured.tolist()],
+        "basis": np.select([published, measured], ["published", "measured"], "model").tolist(),
     }
 
 

@@ -13,7 +13,7 @@ from emwem.analyses.agreement import Draw, Sieve, fresh_rows, joined, size_of, t
 from emwem.analyses.exchange import Tilt
 from emwem.analyses.results import Results
 from emwem.analyses.unnamed import Support
-from emwem.coding.text import Integers
+from emwem.coding.text import Floats, Integers
 from emwem.marginals import Codes, Measurement
 from emwem.model import Model
 from emwem.releases.receipt import Receipt
@@ -44,6 +44,8 @@ class Contents:
     units: Integers | None = None
     """The numbers and dates of `rows`, if those have been moved or chosen by their values."""
     analyses: Results = field(default_factory=Results)
+    weights: Floats | None = None
+    """Those of `rows`, if they were raked to totals. Other rows weigh alike."""
 
     @functools.cached_property
     def mover(self) -> Mover | None:
@@ -79,6 +81,7 @@ class Sample:
     sieve: Sieve | Tilt | None
     first_rows: Codes | None = None
     first_units: Integers | None = None
+    weights: Floats | None = None
     share: float = 1.0
     """Of the population, that the rows' weights add up to."""
 
@@ -94,6 +97,7 @@ class Sample:
             contents.sieve,
             contents.rows,
             contents.units,
+            contents.weights,
         )
 
     @classmethod
@@ -137,6 +141,7 @@ class Sample:
             return table
         each = self.share * self.model.total * column.mean / max(1, self.size)
         weights = np.full(table.num_rows, float(f"{each:.6g}"))
+        weights = weights if self.weights is None else self.weights[start : start + table.num_rows]
         return table.set_column(self.codebook.names.index(column.name), column.name, column.typed(weights))
 
     def _drawn(self, decoder: Codebook, codes: Codes, rng: np.random.Generator) -> DrawnRows:

@@ -67,6 +67,8 @@ def write_model(file: BinaryIO, contents: Contents) -> None:
         members["transport.json"] = contents.transport.model_dump_json().encode()
     if contents.units is not None:
         members["units.i8"] = contents.units.astype("<i8").tobytes()
+    if contents.weights is not None:
+        members["weights.f8"] = contents.weights.astype("<f8").tobytes()
     write_archive(file, members)
 
 
@@ -122,4 +124,9 @@ def _read(archive: Archive) -> Contents:
         bound(target, codebook)
     for table in analyses.life_tables:
         fates_of(table, codebook)
-    return Contents(codebook, model, rows, manifest.row_count, measurements, receipt, transport, units, analyses)
+    require(all(each.suits(codebook) for each in analyses.totals))
+    weights = array("weights.f8", manifest.row_count) if archive.has("weights.f8") else None
+    require(weights is None or (codebook.weight is not None and len(weights) == rows.shape[1] and (weights >= 0).all()))
+    return Contents(
+        codebook, model, rows, manifest.row_count, measurements, receipt, transport, units, analyses, weights
+    )

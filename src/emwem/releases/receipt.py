@@ -168,6 +168,8 @@ class Receipt(Account):
     note_details: tuple[NoteDetail, ...]
     """One for each of `notes`."""
     public_table: bool = False
+    totals: tuple[tuple[str, ...], ...] = ()
+    """The columns of each table of totals that was given as public."""
     keep: tuple[tuple[str, ...], ...] = ()
     target: str | None = None
     analyses: tuple[str, ...] = ()

@@ -79,7 +79,8 @@ class Release:
         contents, codebook = self._contents, self._contents.codebook
         total, pool, stored = round(contents.model.total), contents.model.pool, contents.rows
         # A table that was asked to be short is a poor sample of the model.
-        codes = stored if stored.shape[1] >= min(total, pool.shape[1]) else pool
+        has_totals = bool(contents.receipt.totals)
+        codes = stored if has_totals or stored.shape[1] >= min(total, pool.shape[1]) else pool
         units = contents.units if codes is stored else None
         if codes is pool and (contents.mover is not None or contents.analyses.unfitted):
             moved = codebook.draw(pool, rng := np.random.default_rng(0))
@@ -91,7 +92,13 @@ class Release:
         laplace = any(step.mechanism == "laplace" for step in contents.receipt.steps)
         measured = Measured(codebook, contents.measurements, laplace)
         rows, accuracy, results = SyntheticRows(codebook, table), contents.receipt.accuracy, contents.analyses
-        return Answerer(rows, codes, total, measured, accuracy, stored, results.sums, results.tallies)
+        certified = stored[:, : accuracy.rows]
+        answerer = Answerer(
+            rows, codes, total, measured, accuracy, certified, results.sums, results.tallies, results.totals
+        )
+        if contents.weights is not None and codebook.weight is not None:
+            answerer.weights = contents.weights / codebook.weight.mean
+        return answerer
 
     def sample(self, n: int | None = None, *, seed: int | None = None, where: str | None = None) -> Any:
         """`n` new rows, by default as many as `synthetic` has, in the kind of frame that came in.

@@ -120,11 +120,12 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
 
 def _fit_given(pool: Pool, task: Task) -> list[tuple[Measurement, float]]:
     history = []
-    for measurement in sorted(task.given, key=lambda each: each.counts.size):
-        history.append(update(pool, measurement))
+    for measurement in sorted((*task.given, *task.published), key=lambda each: each.counts.size):
+        step = update(pool, measurement)
+        history += [step] if measurement in task.given else []
         if pool.effective_share_since_fit < tuning.REFIT_BELOW_SHARE:
             _refit(pool)
-    if task.given:
+    if task.given or task.published:
         _refit(pool, relink=True)
     return history
 
@@ -257,7 +258,7 @@ def _rounded_marginals(task: Task, rows: int) -> tuple[Layout, list[float]]:
     workload, domain = task.workload, task.workload.domain
     columns, limit = len(domain), _MAX_ROUNDING_LOOKUPS // (3 * max(rows, 50_000))
     pairs = list(combinations(range(columns), 2))
-    kept = [*workload.keep, *(each.columns for each in task.given)]
+    kept = [*workload.keep, *(each.columns for each in (*task.given, *task.published))]
     wider = [*kept, *(pairs[k] for k in task.rng.permutation(len(pairs))[:limit])]
     if columns > 2 and limit > len(pairs):
         wider += sorted(workload.marginals(limit - len(pairs), task.rng), key=domain.cells)

@@ -33,8 +33,11 @@ from emwem.synthesis.moments import rho_for_moments, scored_columns, smooth_part
 from emwem.synthesis.named import split, with_formulas
 from emwem.synthesis.sums import SumsPlan, plan_sums, with_certified_sums
 from emwem.synthesis.tables import Tables
-from emwem.synthesis.task import Outcome, Progress, Steering, Task
+from emwem.synthesis.task import MAX_ROWS_KEPT, Outcome, Progress, Steering, Task
+from emwem.synthesis.totals import with_totals
 from emwem.synthesis.weighting import weigh, weights_share
+from emwem.totals.matching import Matcher
+from emwem.totals.tables import Totals
 
 DEFAULT = "pool"
 METHODS: dict[str, Callable[[CodedCurator, Task], Outcome]] = {
@@ -172,6 +175,7 @@ def synthesize(
     public: Codes | None,
     progress: Progress,
     weighted: WeightedCurator | None = None,
+    totals: Totals | None = None,
 ) -> tuple[Outcome, Certificate]:
     """Run the method, and return its outcome and the certificate of its accuracy.
 
@@ -208,6 +212,8 @@ def synthesize(
     task = Task(found, workload, rho, rows, rng, progress, method.queries, public, max_rows)
     fitted = tables.measure_marginals(curator, coded, found.codebook, for_queries)
     task = replace(task, given=fitted.measurements, weighting=weighting)
+    if matcher := None if totals is None else Matcher(totals, found.codebook):
+        task = replace(task, published=matcher.measurements(found.estimates, found.rows))
     outcome = METHODS[method.name](for_rounds, task)
     if for_moments:
         progress("Matching moments", 0.92)
@@ -217,10 +223,13 @@ def synthesize(
         outcome = tables.measure_others(curator, found.codebook, outcome, fitted, for_queries, rng)
         outcome = with_formulas(curator, found.codebook, named, outcome, for_formulas, rng)
         outcome = tables.agreeing(found.codebook, outcome, fitted, rng)
+    if matcher:
+        outcome = with_totals(matcher, outcome, rows, rng)
     outcome = replace(outcome, rows=blanked(found.codebook.modelled, outcome.rows))
     progress("Certifying", 0.95)
     columns = found.codebook.encoding.modelled
-    accuracy = certify_with_pairs(coded, outcome.rows, outcome.model.total, reserve, rng, columns)
+    certified = np.ascontiguousarray(outcome.rows[:, :MAX_ROWS_KEPT])
+    accuracy = certify_with_pairs(coded, certified, outcome.model.total, reserve, rng, columns)
     if sums.rho:
         outcome = with_certified_sums(curator, found.codebook, outcome, accuracy, sums, rng)
     return outcome, accuracy

@@ -127,7 +127,7 @@ class Tables:
             enough = min(max(round(outcome.model.total), _MIN_ROWS_JUDGED), _MAX_ROWS_JUDGED)
             # A table that was asked to be short is a poor sample of the model.
             rows = (
-                _rows(codebook, outcome, rng)
+                drawn_rows(codebook, outcome, rng)
                 if 2 * outcome.rows.shape[1] >= enough
                 else _draw(codebook, outcome)(enough, rng)
             )
@@ -144,7 +144,7 @@ class Tables:
         tallies = outcome.analyses.unfitted
         tables = [Table.of(each, codebook) for each in (*fitted.measurements, *tallies)]
         total, draw = outcome.model.total, _draw(codebook, outcome)
-        rows, misses = exchanged(codebook, tables, _rows(codebook, outcome, rng), total, draw, rng)
+        rows, misses = exchanged(codebook, tables, drawn_rows(codebook, outcome, rng), total, draw, rng)
         texts = [*(self.marginals[each.columns].sql for each in fitted.measurements), *(each.sql for each in tallies)]
         missed = itertools.compress(texts, misses)
         text = "The synthetic rows could not be made to agree with {!r} in every group. Go by its limits."
@@ -189,10 +189,13 @@ def _is_marginal(question: Question) -> bool:
     return np.array_equal(sure, maybe) and is_exact and grid.by_group(sure).sum(axis=1).max() <= 2 - is_count
 
 
-def _rows(codebook: Codebook, outcome: Outcome, rng: np.random.Generator) -> DrawnRows:
+def drawn_rows(codebook: Codebook, outcome: Outcome, rng: np.random.Generator) -> DrawnRows:
     return codebook.draw(outcome.rows, rng) if outcome.units is None else codebook.rows_of(outcome.rows, outcome.units)
 
 
+def mover_of(codebook: Codebook, outcome: Outcome) -> Mover | None:
+    return None if outcome.transport is None else Mover(outcome.transport, codebook, outcome.model.pool)
+
+
 def _draw(codebook: Codebook, outcome: Outcome) -> Draw:
-    pool = outcome.model.pool
-    return functools.partial(fresh_rows, codebook, pool, outcome.transport and Mover(outcome.transport, codebook, pool))
+    return functools.partial(fresh_rows, codebook, outcome.model.pool, mover_of(codebook, outcome))

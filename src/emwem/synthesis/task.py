@@ -48,6 +48,8 @@ class Task:
     """The most rows that one person brings."""
     given: tuple[Measurement, ...] = ()
     """Named tables, measured already, which the default method fits before its rounds."""
+    published: tuple[Measurement, ...] = ()
+    """Public totals, which it fits likewise. They need not be true of the table, so no limits rest on them."""
     weighting: Callable[[Pool], tuple[Measurement, ...]] | None = None
     """Turns a model of the sample into one of the population, and gives what it measured of that."""
 
@@ -73,6 +75,8 @@ class Outcome:
     discovered: tuple[Measurement, ...] | None = None
     """In place of discovery's measurements, if those were of fewer rows than the model is."""
     analyses: Results = field(default_factory=Results)
+    weights: NDArray[np.float64] | None = None
+    """Those of `rows`, if they were raked to totals."""
     weighted: tuple[Measurement, ...] | None = None
     """Of the population. Limits rest on these alone, as all the others are of the sample."""
 
