@@ -97,7 +97,7 @@ def test_a_place_that_cannot_take_a_release_is_refused_before_spending(inputs, t
     (tmp_path / "file").touch()
     with nothing_spent():
         assert "is not a folder" in command("release", *inputs, "-o", tmp_path / "file" / "out").stderr
-        assert "csv or parquet" in command("release", *inputs, "-o", tmp_path, "--format", "xlsx").stderr
+        assert "must be csv, parquet" in command("release", *inputs, "-o", tmp_path, "--format", "xlsx").stderr
 
 
 @pytest.mark.parametrize("exists", [False, True])
