@@ -183,6 +183,9 @@ class Groups:
         elif value is not None:
             values = self.rows.values(value)
         used = np.flatnonzero((of_rows >= 0) & ~np.isnan(values))
+        if aggregate.distinct is not None:
+            ids = to_numpy(pc.dictionary_encode(self.rows.table[aggregate.distinct].combine_chunks()).indices)
+            used = used[np.unique(of_rows[used] * len(ids) + ids[used], return_index=True)[1]]
         results = _results(aggregate, of_rows[used], values[used], weights[used], len(whole) + 1)
         # An example may fail the aggregate's own filter, so its group is found by one that passes.
         wide = self.rows.grouped(aggregate.where, aggregate.groups) if aggregate.filters else whole

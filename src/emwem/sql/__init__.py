@@ -11,7 +11,7 @@ from emwem.sql.condition import Condition, Order
 from emwem.sql.formula import Formula
 from emwem.sql.logic import Box, Outcomes
 from emwem.sql.names import TRUTH_WORDS
-from emwem.sql.statement import Query, Statement
+from emwem.sql.statement import Naming, Query, Statement
 
 __all__ = [
     "TRUTH_WORDS",
@@ -47,6 +47,7 @@ def parse_statement(
     kinds: Mapping[str, str],
     labels: Mapping[str, Collection[str]] | None = None,
     pooled: Mapping[str, Mapping[str, str]] | None = None,
+    naming: Naming | None = None,
 ) -> Statement:
     """Parse a SELECT. `labels` holds those of each category that are known.
 
@@ -54,4 +55,4 @@ def parse_statement(
     """
     from emwem.sql.select_parser import read_statement
 
-    return read_statement(text, kinds, labels or {}, pooled or {})
+    return read_statement(text, kinds, labels or {}, pooled or {}, naming or Naming({}, {}))

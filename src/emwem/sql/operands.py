@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Literal
@@ -14,6 +14,7 @@ from sqlglot import exp
 from emwem.errors import RefusedError
 from emwem.sql import tree
 from emwem.sql.names import TRUTH_WORDS, clock_seconds, find_column, shortened, sql_label, sql_name
+from emwem.sql.statement import Naming
 from emwem.sql.syntax import CONDITION_FORMS, MAX_NESTING, TOO_DEEP
 
 Sort = Literal["number", "moment", "duration", "unknown"]
@@ -60,6 +61,7 @@ class Scope:
     table: str = ""
     further: Callable[[exp.Expression, int], tree.Node | None] | None = None
     """Reads the conditions that only a query may have, and gives None for the others."""
+    naming: Naming = field(default_factory=lambda: Naming({}, {}))
 
     def column(self, node: exp.Expression) -> tree.Column | None:
         """The column that `node` names, or None if it is anything but a name."""
@@ -69,7 +71,9 @@ class Scope:
         parts = [part.name for part in node.parts]
         if len(parts) > 1 and parts[0].casefold() == self.table.casefold() and ".".join(parts) not in self.kinds:
             del parts[0]
-        name = find_column(".".join(parts), self.kinds)
+        synonyms = self.naming.synonyms
+        name = find_column(".".join(parts), {**self.kinds, **synonyms} if synonyms else self.kinds)
+        name = name if name in self.kinds else synonyms[name]
         if self.kinds[name] == "weight":
             raise RefusedError(
                 f"Column {sql_name(name)} holds the weights, which every answer uses already. For the population, "

@@ -1,7 +1,7 @@
 """Turns sqlglot's tree of a SELECT into a `Statement`. Whatever is not recognised here is refused."""
 
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,8 @@ from emwem.sql.formula import Formula
 from emwem.sql.formula_parser import called
 from emwem.sql.names import shortened, sql_name
 from emwem.sql.operands import Scope, bare, deeper, number, shown
-from emwem.sql.statement import Aggregate, Function, Key, Output, Statement
-from emwem.sql.syntax import AGGREGATES, QUERY_FORM, parse
+from emwem.sql.statement import Aggregate, Function, Key, Naming, Output, Statement
+from emwem.sql.syntax import AGGREGATES, DISTINCT_REMEDY, QUERY_FORM, parse
 from emwem.sql.value_parser import ValueReader
 
 _FUNCTIONS: dict[str, Function] = {
@@ -32,12 +32,17 @@ _MAX_NODES = 100_000
 
 
 def read_statement(
-    text: str, kinds: Mapping[str, str], labels: Mapping[str, Collection[str]], pooled: Mapping[str, Mapping[str, str]]
+    text: str,
+    kinds: Mapping[str, str],
+    labels: Mapping[str, Collection[str]],
+    pooled: Mapping[str, Mapping[str, str]],
+    naming: Naming,
 ) -> Statement:
     select = parse(text, kinds, "query")
     if not isinstance(select, exp.Select):
         raise RefusedError(f"A query starts with SELECT. {QUERY_FORM}")
-    return _Select(select, ValueReader(Scope(kinds, _table_name(select)), labels, pooled), labels, text).statement()
+    scope = Scope(kinds, _table_name(select), naming=naming)
+    return _Select(select, ValueReader(scope, labels, pooled), labels, text).statement()
 
 
 def _table_name(select: exp.Select) -> str:
@@ -212,6 +217,8 @@ class _Select:
         if name in ("count_if", "countif") and len(arguments) == 1:
             tests.append(self._condition(arguments[0]).root)
             name, arguments = "count", []
+        if name == "count_distinct":
+            return self._column(Aggregate("count", None, groups, self._where, tuple(tests), 0.0, self._key(arguments)))
         function, share = _FUNCTIONS.get(name), _SHARES.get(name, 0.0)
         if function and function.startswith("quantile") and name not in _SHARES:
             share = float(number(arguments[1].name)) if len(arguments) == 2 and arguments[1].is_number else -1
@@ -225,6 +232,14 @@ class _Select:
         value = self._value(name, function, arguments[0]) if arguments else None
         column = self._column(Aggregate(function, value, groups, self._where, tuple(tests), share))
         return exp.Anonymous(this="sqrt", expressions=[column]) if name.startswith("stddev") else column
+
+    def _key(self, arguments: Sequence[exp.Expression]) -> str | None:
+        """The column whose distinct IDs are counted. None if each row has its own."""
+        column, keys = self._rows.scope.column(arguments[0]) if arguments else None, self._rows.scope.naming.keys
+        if column is None or column.name not in keys or len(arguments) > 1:
+            but = " but on a key or a link" if keys else ""
+            raise RefusedError(f"`DISTINCT` is not supported{but}. {DISTINCT_REMEDY}")
+        return column.name if keys[column.name] else None
 
     def _value(self, name: str, function: Function, node: exp.Expression) -> Formula | None:
         column = self._rows.scope.column(node)
@@ -268,7 +283,7 @@ class _Select:
             case tree.Call("*", (tree.Constant() as factor, inner) | (inner, tree.Constant() as factor)):
                 top, factors = inner, (factor,)
         some, every = parts.get(top), parts.get(bottom)
-        if not isinstance(some, Aggregate) or some.function not in ("count", "sum"):
+        if not isinstance(some, Aggregate) or some.function not in ("count", "sum") or some.distinct:
             return None
         if every != Aggregate("count", None, some.groups, self._where):
             return None

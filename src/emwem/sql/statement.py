@@ -1,5 +1,6 @@
 """A parsed SELECT, and the simple queries that its limits rest on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -32,12 +33,23 @@ class Aggregate:
     """Its own conditions, beside the statement's `where`."""
     share: float = 0.0
     """Of a quantile. The least value is that at 0, and the greatest that at 1."""
+    distinct: str | None = None
+    """Of a count, the column of IDs whose distinct values are counted in place of the rows."""
 
     @property
     def condition(self) -> Condition | None:
         if not self.filters:
             return self.where
         return Condition(tree.And((self.where.root, *self.filters) if self.where else self.filters), "")
+
+
+class Naming(NamedTuple):
+    """What a query on linked tables may name beside their columns."""
+
+    synonyms: Mapping[str, str]
+    """For each TABLE.COLUMN, the column."""
+    keys: Mapping[str, bool]
+    """The columns of IDs that count(DISTINCT ...) takes, and whether each repeats."""
 
 
 class Output(NamedTuple):

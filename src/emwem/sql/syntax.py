@@ -29,6 +29,7 @@ _FUNCTIONS = (
     *("least", "greatest", "coalesce", "nullif", "year", "month"),
 )
 FORMULA_FORMS = f"A formula has columns, numbers, + - * / %, CASE WHEN, and {', '.join(_FUNCTIONS)}."
+DISTINCT_REMEDY = "GROUP BY the column with count(*) to see its values."
 TOO_DEEP = f"The SQL is nested too deeply (the limit is {MAX_NESTING} levels). Flatten it, or split it into several."
 
 _SIGNS = {"(", ")", ",", ".", "+", "-", "*", "/", "=", "==", "<>", "!=", "<", "<=", ">", ">="}
@@ -48,7 +49,7 @@ _TYPES = {
 }
 _CALLED = {*_FUNCTIONS, "pow", "ceiling", "log"}
 AGGREGATES = (
-    *("count", "count_if", "countif", "sum", "avg", "mean", "min", "max", "median"),
+    *("count", "count_distinct", "count_if", "countif", "sum", "avg", "mean", "min", "max", "median"),
     *("quantile", "quantile_cont", "quantile_disc", "percentile_cont", "percentile_disc", "approx_quantile"),
     *("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop"),
 )
@@ -70,7 +71,7 @@ _REMEDIES = {
     for words, remedy in {
         "LIKE|ILIKE|GLOB|REGEXP|SIMILAR TO": "List the labels: column IN ('a', 'b').",
         "ORDER BY|LIMIT|OFFSET|HAVING": "Leave it out.",
-        "DISTINCT": "GROUP BY the column with count(*) to see its values.",
+        "DISTINCT": DISTINCT_REMEDY,
         "JOIN|UNION|INTERSECT|EXCEPT|WITH|;": "Ask one query of the one table at a time.",
         "CASE|IF": "For 'if A then B' write NOT (A) OR (B).",
         "MODE": "GROUP BY the column, with ORDER BY count(*) DESC LIMIT 1.",
@@ -96,10 +97,7 @@ def parse(
 ) -> exp.Expression:
     """A function's call comes back as `exp.Anonymous`, with its name in lower case."""
     forms = {"condition": CONDITION_FORMS, "formula": FORMULA_FORMS, "query": QUERY_FORM}[form]
-    if not isinstance(text, str):
-        raise RefusedError(f"SQL must be text, not {type(text).__name__}. {forms}")
-    if len(text) > _MAX_CHARACTERS:
-        raise RefusedError(f"The SQL has {len(text):,} characters, and the limit is {_MAX_CHARACTERS:,}. Shorten it.")
+    check_length(text, forms)
     dialect = Dialect()
     dialect.NULL_ORDERING = "nulls_are_last"
     try:
@@ -130,12 +128,22 @@ def parse(
     return parsed
 
 
+def check_length(text: str, forms: str = QUERY_FORM) -> None:
+    if not isinstance(text, str):
+        raise RefusedError(f"SQL must be text, not {type(text).__name__}. {forms}")
+    if len(text) > _MAX_CHARACTERS:
+        raise RefusedError(f"The SQL has {len(text):,} characters, and the limit is {_MAX_CHARACTERS:,}. Shorten it.")
+
+
 def _respelled(tokens: list[Token]) -> list[Token]:
-    """Tokens with // as one operator, and with extract(year FROM d) as a plain call."""
+    """Tokens with // as one operator, and with extract(year FROM d) and count(DISTINCT x) as plain calls."""
     kept: list[Token] = []
     for token in tokens:
         if kept and token.token_type == kept[-1].token_type == TokenType.SLASH and token.start == kept[-1].end + 1:
             kept[-1].token_type, kept[-1].text = TokenType.DIV, "/"
+            continue
+        if token.token_type == TokenType.DISTINCT and [each.text.upper() for each in kept[-2:]] == ["COUNT", "("]:
+            kept[-2].text = "count_distinct"
             continue
         if token.token_type == TokenType.FROM and [each.text.upper() for each in kept[-3:-1]] == ["EXTRACT", "("]:
             kept[-1].token_type, token.token_type, token.text = TokenType.STRING, TokenType.COMMA, ","
