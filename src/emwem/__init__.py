@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from emwem.errors import EmwemError, RefusedError, StoppedError
 
 if TYPE_CHECKING:
-    from emwem.api.loading import load
     from emwem.api.publishing import release
     from emwem.classifiers.classifier import Classifier
     from emwem.classifiers.training import classify
     from emwem.diagnostics.checkup import check
     from emwem.diagnostics.comparing.comparison import compare
     from emwem.diagnostics.planning import plan
+    from emwem.linked.loading import load
     from emwem.privacy.ledger import Ledger
     from emwem.releases import Release
     from emwem.schema import Schema
@@ -51,7 +51,7 @@ _HOMES = {
     "classify": "emwem.classifiers.training",
     "compare": "emwem.diagnostics.comparing.comparison",
     "live": "emwem.sessions.session",
-    "load": "emwem.api.loading",
+    "load": "emwem.linked.loading",
     "plan": "emwem.diagnostics.planning",
     "regress": "emwem.sessions.regressing",
     "release": "emwem.api.publishing",

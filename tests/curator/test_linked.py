@@ -8,11 +8,14 @@ import pyarrow.csv
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.linked_counts import true_counts, write_untidy
 from support.neighbours import leaks
 from support.tables import rows_of
 
 from emwem import RefusedError, Schema
 from emwem.coding.context import Context, Feature
+from emwem.curator import pieces
+from emwem.curator.pieces import ContextRows
 from emwem.curator.private_tree import PrivateTree
 from emwem.curator.spending import make_accountant
 from emwem.discovery import discover
@@ -42,7 +45,8 @@ def frames_of(**rows):
 
 def members(**rows):
     """Each table's rows, with the ID of the person whom each was given to."""
-    linked = PrivateTree.open(frames_of(**rows), SCHEMA)._linked
+    families = PrivateTree.open(frames_of(**rows), SCHEMA)._families
+    linked = {name: (table, families.findings[name]) for name, table in families.tables.items()}
     ids = [row[0] for row in rows_of(linked["patients"][0])]
     return Counter(
         (name, ids[person], row)
@@ -108,7 +112,8 @@ def test_a_key_that_everybody_shares_is_refused_before_it_fills_memory():
 def test_a_key_of_two_columns_matches_in_both():
     schema = Schema(tables={"a": {"key": ["x", "y"]}, "b": {"parent": "a", "link": ["u", "v"]}})
     tables = {"a": pa.table({"x": [1, 1, 2], "y": [1, 2, 1]}), "b": pa.table({"v": [1, 2, 2, None], "u": [2, 1, 2, 1]})}
-    table, found = PrivateTree.open(tables, schema)._linked["b"]
+    families = PrivateTree.open(tables, schema)._families
+    table, found = families.tables["b"], families.findings["b"]
     assert (table.members.people.tolist(), found.orphans) == ([2, 1], 2)
 
 
@@ -150,7 +155,8 @@ def test_children_are_put_in_order_under_their_parents():
     tree, _ = coded(PrivateTree.open(frames_of(**UNTIDY), SCHEMA), Accountant(Budget(Fraction(10**6))))
     features = (Feature("own", 11, "visits", "code"), Feature("gap", 11, "visits", "gap"))
     context = tree.context(Context("visits", LINKS, (*features, Feature("n", 3, "visits", "children", child="tests"))))
-    assert context._codes.T.tolist() == [[1, 10, 0], [5, 4, 1], [10, 10, 0], [2, 10, 1], [3, 10, 1]]
+    rows = ContextRows(tree._total, context._choice, context.domain).total_by_person(lambda codes, _: codes.ravel(), 15)
+    assert rows.reshape(3, 5).T.tolist() == [[1, 10, 0], [5, 4, 1], [10, 10, 0], [2, 10, 1], [3, 10, 1]]
     for wrong in [
         Context("tests", (("visits", "patients"), ("tests", "patients")), ()),
         Context("patients", LINKS, (Feature("n", 3, "patients", "children", child="tests"),)),
@@ -165,8 +171,8 @@ def test_a_person_with_rows_everywhere_moves_nothing_too_far(cut, monkeypatch):
         tree, rho = coded(PrivateTree.open(tables, SCHEMA), make_accountant.get()(Budget(Fraction(1))))
         features = [Feature(name, 11, name, "code") for name in HEADERS] + [Feature("gap", 5, "visits", "gap")]
         context = tree.context(Context("tests", LINKS, tuple(features)))
-        layout, norm = Layout.of(context.domain, [(0, 1), (2, 3)]), context.norm((1, 2), rho, 20)
-        chosen = context.select(layout, np.ones(layout.cells, np.int32), 1.0, [1, 1], 0.0, rho, 3)
+        layout, norm = Layout.of(context.domain, [(0, 1), (2, 3)]), 2.5
+        chosen = context.capped(3).select(layout, np.ones(layout.cells, np.int32), 1.0, [1, 1], 0.0, rho)
         errors = context.capped(3).errors(np.zeros((4, 5), np.uint16), 100, [(0, 1, 2)], Budget(rho))
         return context.measure(chosen, rho, norm).counts.tolist(), errors
 
@@ -207,3 +213,11 @@ def test_the_columns_that_are_constant_within_a_person():
     assert run(table) == ["sex"]
     varied = pa.table({"who": [-1] * 9, "sex": list("abcdefghi"), "age": range(9), "day": range(9)}, table.schema)
     assert leaks(run, table, pa.concat_tables([varied, table])) == []
+
+
+def test_counts_do_not_depend_on_how_people_are_divided_into_pieces(tmp_path, monkeypatch):
+    whole, orphans = true_counts(write_untidy(tmp_path))
+    assert min(orphans["visits"], orphans["tests"], *map(sum, whole[-2:])) > 0
+    monkeypatch.setattr(pieces, "_ROWS_A_PIECE", 7)
+    monkeypatch.setattr(pieces, "_MAX_ROWS_REMEMBERED", 0)
+    assert true_counts(tmp_path)[0] == whole

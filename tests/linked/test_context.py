@@ -18,6 +18,9 @@ VISITS = (
     Feature("before", 4, "visits", "before"),
     Feature("after", 4, "visits", "after"),
     Feature("tests", 4, "visits", "children", child="tests"),
+    Feature("alike", 4, "visits", "before", row="alike", other=("visits", 0)),
+    Feature("repeat", 3, "visits", "repeat", marks=(0,) * 8),
+    Feature("match", 2, "visits", "match", other=("people", 0), marks=(6, 0, 4, 0, 0, 0, 0, 0, 0)),
 )
 
 
@@ -37,19 +40,22 @@ def tree_of(people):
 
 
 def test_each_feature():
-    tree = tree_of([(4, [(1, 10, [0, 0]), (2, 14, []), (3, 19, []), (8, NO_TIME, [1])]), (5, []), (6, [(0, 3, [])])])
+    tree = tree_of([(4, [(1, 10, [0, 0]), (2, 14, []), (1, 19, []), (8, NO_TIME, [1])]), (5, []), (6, [(0, 3, [])])])
     context = Context("visits", PARENTS, VISITS)
     assert dict(zip(context.domain.names, context.rows(tree).tolist(), strict=True)) == {
         "age": [4, 4, 4, 4, 6],
         "visits": [2, 2, 2, 2, 1],
         "start": [1, 1, 1, 1, 0],
         "end": [1, 1, 1, 1, 0],
-        "previous": [9, 1, 2, 3, 9],
+        "previous": [9, 1, 2, 1, 9],
         "first": [9, 1, 1, 1, 9],
         "gap": [2, 0, 1, 2, 2],
         "before": [0, 1, 2, 3, 0],
         "after": [3, 2, 1, 0, 0],
         "tests": [2, 0, 0, 1, 0],
+        "alike": [3, 3, 0, 3, 3],
+        "repeat": [2, 0, 1, 2, 2],
+        "match": [0, 1, 0, 0, 1],
     }
     assert context.people(tree).tolist() == [0, 0, 0, 0, 2]
 

@@ -41,6 +41,10 @@ def test_the_command_writes_whole_histories(tmp_path):
     assert (people.status.last() == "dead").mean() == pytest.approx(1 / 3, abs=0.06)
     assert (people.status.shift() == "dead").mean() < 0.03
     assert len(emwem.Ledger(ledger).statement()["entries"]) == 1
+    answer = emwem.load(tmp_path / "out").ask("SELECT count(DISTINCT p.person) FROM panel p WHERE status = 'dead'")
+    assert answer[0]["estimate"] == rows[rows.status == "dead"].person.nunique()
+    errors = emwem.compare(tmp_path / "panel.csv", tmp_path / "out").summary["tables"]["rows"]["errors"]
+    assert max(errors["sizes"], errors["previous"]) < 0.06
     assert command("sample", tmp_path / "out", "-n", 9, "-o", tmp_path / "more.csv").exit_code == 0
     assert pd.read_csv(tmp_path / "more.csv").person.nunique() == 9
 

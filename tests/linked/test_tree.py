@@ -2,35 +2,18 @@
 
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from support.command import emwem as command
-from support.hospital import SCHEMA, WARDS, hospital
-from support.noise import seeded_noise
+from support.hospital import SCHEMA, WARDS
 
 import emwem
 from emwem.coding.context import NO_TIME, Rows
 from emwem.linked.population import Losses
-
-
-@pytest.fixture(scope="module")
-def real():
-    return hospital()
-
-
-@pytest.fixture(scope="module")
-def release(real):
-    with seeded_noise(1):
-        return emwem.release(real, schema=SCHEMA, epsilon=8)
-
-
-@pytest.fixture(scope="module")
-def folder(release, tmp_path_factory):
-    release.save(out := tmp_path_factory.mktemp("tree"))
-    return out
 
 
 def breaches(tables):
@@ -86,7 +69,7 @@ def test_relationships_across_rows_and_tables_are_kept(release, real):
 
 
 def test_drawn_contexts_are_those_that_the_curator_would_build(release):
-    population, rng = release._linked.population, np.random.default_rng(0)
+    population, rng = release._published.population, np.random.default_rng(0)
     made = population.people(population.root.draw(300, rng), rng, losses := Losses())
     tree = {}
     for name, each in made.items():
@@ -96,9 +79,11 @@ def test_drawn_contexts_are_those_that_the_curator_would_build(release):
         tree[name] = Rows(codes, each.parents, times)
     assert losses.rows["tests"] == losses.rows["relatives"] == 0
     for name, each in made.items():
-        agree = (population.views[name].context.rows(tree) == each.rows).all(axis=0)
-        # Rules end a few histories of visits early, or move their ends.
-        assert agree.mean() > 0.8, name
+        agree = (population.views[name].context.rows(tree) == each.rows).mean(axis=1)
+        for feature, share in zip(population.views[name].features, agree, strict=True):
+            # Rules end a few histories of visits early, or move their ends.
+            is_foreseen = feature.value in ("children", "start", "end", "after", "pace")
+            assert share > 0.8 if is_foreseen else share == 1, feature.name
     assert len(made["visits"]) > 500
 
 
@@ -133,6 +118,16 @@ def test_a_loaded_release_saves_and_samples_the_same(folder, release, tmp_path):
     assert [len(table) for table in loaded.sample(0).values()] == [0, 0, 0, 0, 8]
 
 
+def test_the_first_version_of_the_model_still_loads(tmp_path):
+    loaded = emwem.load(Path(__file__).parent / "fixtures" / "version-1.emwem")
+    for tables in (loaded.synthetic(), loaded.sample(400, seed=0)):
+        assert breaches(frames := {name: table.to_pandas(date_as_object=False) for name, table in tables.items()}) == []
+    # Terms are positions among features, so a change in their order would lose what the model knows.
+    assert statistics(frames)[[2, 3, 6]] == pytest.approx([0.73, 0.87, 0.8], abs=0.12)
+    assert loaded.ask("SELECT count(*) FROM patients")[0]["low"] > 2500
+    loaded.save(tmp_path)
+
+
 def test_the_commands_on_a_release(folder, tmp_path):
     assert command("sample", folder, "-n", 20, "-o", tmp_path / "more").exit_code == 0
     assert len(pd.read_csv(tmp_path / "more" / "patients.csv")) == 20
@@ -141,7 +136,7 @@ def test_the_commands_on_a_release(folder, tmp_path):
         (["sample", folder, "-o", folder / "synthetic"], "no empty folder"),
         (["sample", folder, "-o", tmp_path / "few", "--where", "smoker = 'no'"], "--where` does not yet work"),
         (["regress", folder, "state ~ ward"], "`regress`"),
-        (["compare", folder / "synthetic" / "tests.csv", folder], "not yet work"),
+        (["compare", folder / "synthetic", folder, "--target", "state"], "--target does not yet work"),
     ]:
         result = command(*words)
         assert result.exit_code == 2
@@ -182,7 +177,7 @@ def with_rule(table, rule):
         ({"analyses": ["smoker ~ site"]}, "--analysis does not"),
         ({"method": "mwem", "delta": 0}, "--method does not"),
         ({"public": WARDS}, "--public does not"),
-        ({"spark": "local"}, "--spark does not"),
+        ({"weight": "smoker"}, "--weight does not"),
         ({"person": "id"}, "Leave out --person"),
         ({"schema": with_rule("visits", "admitted > patients.jioned")}, 'nearest is "patients.joined"'),
         ({"schema": with_rule("visits", "previous.state <> 'dead'")}, "no label 'dead'"),

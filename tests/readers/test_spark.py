@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from support.linked_counts import true_counts, write_untidy
 from support.neighbours import taped
 from support.tables import all_counts, converter_for
 
@@ -193,3 +194,7 @@ def test_a_release_is_that_of_one_machine_and_large_samples_are_made_in_executor
     large = spread.sample(260_000, seed=3)
     assert "MapInArrow" in large._jdf.queryExecution().toString()
     assert large.toArrow().to_pydict() == local.sample(260_000, seed=3).to_pydict()
+
+
+def test_linked_tables_give_one_machines_counts(spark, tmp_path):
+    assert true_counts(write_untidy(tmp_path), MASTER) == true_counts(tmp_path)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 WARDS = pd.DataFrame({"ward": [f"W{k}" for k in range(8)], "site": ["north", "south"] * 4, "note": "=beds"})
+WARDS["beds"] = [10, 10, 20, 20, 30, 30, 40, 40]
 STATES = ["well", "ill", "frail"]
 
 

@@ -30,12 +30,12 @@ def release_linked(
     epsilon: Fraction,
     delta: Fraction,
     people: int | None,
-    asked: tuple[str | None, str | None, int | None],
+    asked: tuple[str | None, str | None, int | None, str | None],
     ledger: LedgerLike,
     force: bool,
     progress: Progress,
 ) -> LinkedRelease:
-    """`asked` is `--person`, `--order` and `--max-rows`."""
+    """`asked` is `--person`, `--order`, `--max-rows` and `--spark`."""
     columns = len(declared.columns) + sum(len(table.columns) for table in declared.tables.values())
     ledger = checked_ledger(ledger, epsilon, delta, columns)
     progress("Reading", 0.0)
@@ -53,7 +53,7 @@ def release_linked(
         def maker(name: str, codebook: Codebook) -> Any:
             return frame_maker(types[name][0], private.storage(name), types[name][1], codebook)
 
-        frames = {name: maker(name, codebook) for name, codebook in contents.codebooks.items()}
+        frames = {name: maker(name, codebook) for name, codebook in contents.published.codebooks.items()}
         return LinkedRelease(contents, {**frames, **_public_frames(data, request)})
 
 

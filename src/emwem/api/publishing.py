@@ -111,8 +111,8 @@ def release(
 
         unsupported = {"--keep": keep, "--target": target, "--analysis": named, "--public": public is not None}
         unsupported |= {"--weight": weight is not None or max_weight is not None, "--totals": texts}
-        refuse_options(unsupported | {"--method": method != "pool", "--spark": spark})
-        whose = (person, order, max_rows)
+        refuse_options(unsupported | {"--method": method != "pool"})
+        whose = (person, order, max_rows, spark)
         return release_linked(data, declared, exact_epsilon, exact_delta, rows, whose, ledger, force, progress)
     ledger = checked_ledger(ledger, exact_epsilon, exact_delta, len(declared.columns))
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from emwem.api.publishing import release
+from emwem.auditing.families import HISTORY_SCHEMA, TREE_SCHEMA, in_own_order, written_as_tree
 from emwem.auditing.neighbours import HABITS
 from emwem.auditing.subjects import (
     CANARY_LABELS,
@@ -49,6 +50,7 @@ from emwem.sessions.session import live
 EPSILON = 3.0
 DELTA = 1e-9
 _HIGH_EPSILON = 20.0
+_LINKED_EPSILON = 8.0
 _HUGE_EPSILON = 10_000.0
 
 Ranking = NDArray[np.float64]
@@ -118,6 +120,8 @@ class Scenario:
     """Otherwise the unit of privacy is a row."""
     max_rows: int | None = MAX_ROWS
     """None if the run buys its cap."""
+    person: Mapping[str, object] | None = None
+    """What the receipt says of the unit, if it is no plain cap."""
     weights: Literal["capped", "dense"] | None = None
     """Of the rows, in boosting."""
     is_variant: bool = False
@@ -178,6 +182,17 @@ def _uncapped(name: str, schema: Any, delta: float = DELTA, **options: Any) -> S
         epsilon=_HIGH_EPSILON,
         max_rows=None,
         newcomers=("more rows than the cap", "many new labels"),
+        table=lambda count, rng: frequent_visits(count, rng.randrange(2**32)),
+    )
+
+
+def _linked(name: str, source: Callable[[Subject], Path], person: Mapping[str, object], **options: Any) -> Scenario:
+    def publish(table: Subject, _: None) -> Published:
+        return _published(release(source(table), epsilon=_LINKED_EPSILON, delta=DELTA, **table.options(), **options))
+
+    return replace(
+        _variant(Scenario(name, publish, epsilon=_LINKED_EPSILON, person=person)),
+        newcomers=("many new labels",),
         table=lambda count, rng: frequent_visits(count, rng.randrange(2**32)),
     )
 
@@ -306,6 +321,15 @@ SCENARIOS = (
     ),
     _variant(Scenario("release, frame", _of_frame), by_person=False),
     _uncapped("release, by norm", {"columns": {"ward": {}, "smoker": {}, "age": {}}}),
+    _linked(
+        "histories",
+        lambda table: replace(table, rows=in_own_order(table.rows)).file(),
+        {"column": PERSON, "max_rows": None, "order": "admitted"},
+        schema=HISTORY_SCHEMA | {"person": {"column": PERSON, "order": "admitted"}},
+    ),
+    _linked(
+        "linked tables", lambda table: written_as_tree(table.folder, table.rows), {"column": PERSON}, schema=TREE_SCHEMA
+    ),
     _variant(_release("keep and target", SMALL_SCHEMA, keep=[("ward", "age")], target="smoker")),
     _variant(_release("formulas", SMALL_SCHEMA, analyses=_FORMULAS)),
     _variant(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 Row = dict[str, object]
 
-PERSON, MAX_ROWS = "person", 2
+PERSON, NEWCOMER, MAX_ROWS = "person", "newcomer", 2
 _CANARIES = 1_000
 CANARY_LABELS = tuple(f"c{number}" for number in range(_CANARIES))
 _CANARY_ROWS = 100 * MAX_ROWS
@@ -37,7 +37,7 @@ LINKED_SCHEMA = {"columns": {"ward": {"prefixes": [1]}, "smoker": {"within": "wa
 """So few columns that `age` is tried for a range by each label, too."""
 
 _USUAL: Row = {
-    **{PERSON: "newcomer", "ward": "west", "smoker": "yes", "age": 40, "fee": 25},
+    **{PERSON: NEWCOMER, "ward": "west", "smoker": "yes", "age": 40, "fee": 25},
     **{"admitted": "2022-03-01", "discharged": "2022-03-04"},
 }
 _EXTREME: Row = {"age": 10**14, "fee": "-1e308", "admitted": "0001-01-01", "discharged": "9999-12-31"}

@@ -105,7 +105,7 @@ class Trial:
             # A bought cap is the sensitivity of the certificate's count of rows.
             counted = [call.step for call in calls if call.step.what == "certify the row count"]
             max_rows = scenario.max_rows or counted[0].sensitivity // UNITS_PER_ROW
-            person = {"column": PERSON, "max_rows": max_rows} if scenario.by_person else None
+            person = scenario.person or ({"column": PERSON, "max_rows": max_rows} if scenario.by_person else None)
             if (receipt["unit"], receipt["person"]) != ("person" if person else "row", person):
                 faults.append("the receipt misstates the unit of privacy")
         epsilon = recount.recounted(run.steps, scenario.delta).epsilon

@@ -38,6 +38,7 @@ _PURPOSES = {
     "certifying": "the release's own accuracy",
 }
 
+_SIDES = ("real", "synthetic")
 _PAIRS_SHOWN = 3
 _LINES_SHOWN = 10
 _NAMES_SHOWN = 30
@@ -76,6 +77,7 @@ def check(
     schema: options.SchemaFile = None,
     person: options.PersonColumn = None,
     max_rows: options.MaxRows = None,
+    order: options.OrderColumn = None,
     epsilon: Annotated[float, typer.Option(help="The budget to rehearse discovery with. None is spent.")] = 1.0,
     delta: options.Delta = 1e-9,
     spark: options.SparkMaster = None,
@@ -94,6 +96,7 @@ def check(
         schema=schema,
         person=person,
         max_rows=max_rows,
+        order=order,
         epsilon=epsilon,
         delta=delta,
         spark=spark,
@@ -139,14 +142,19 @@ def _causes_lines(causes: Iterable[dict[str, Any]]) -> list[str]:
 def plan(
     schema: Annotated[Path, typer.Option(help="Public facts about the columns: TOML or JSON.")],
     epsilon: options.Epsilon,
-    rows: Annotated[int, typer.Option("--rows", "-n", help="About how many rows the table has.")],
+    rows: Annotated[
+        int, typer.Option("--rows", "-n", help="About how many rows the table has, or people if they are linked.")
+    ],
     delta: options.Delta = 1e-9,
     person: options.PersonColumn = None,
     max_rows: options.MaxRows = None,
+    order: options.OrderColumn = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Forecast where the budget goes, and the noise. Reads no data."""
-    forecast = emwem.plan(schema, epsilon=epsilon, rows=rows, delta=delta, person=person, max_rows=max_rows)
+    forecast = emwem.plan(
+        schema, epsilon=epsilon, rows=rows, delta=delta, person=person, max_rows=max_rows, order=order
+    )
     if as_json:
         print(json.dumps(forecast))
     else:
@@ -154,7 +162,9 @@ def plan(
 
 
 def _plan_lines(plan: dict[str, Any]) -> list[str]:
-    unit = "row" if plan["unit"] == "row" else f"person of at most {plan['max_rows']:,} rows"
+    unit = plan["unit"] + (
+        f" of at most {plan['max_rows']:,} rows" if plan["unit"] == "person" and "max_rows" in plan else ""
+    )
     steps = [[step["what"], _PURPOSES[step["what"]], f"{step['share']:.1%}"] for step in plan["steps"]]
     columns = [
         [
@@ -171,6 +181,7 @@ def _plan_lines(plan: dict[str, Any]) -> list[str]:
         *["That cap is assumed: a release chooses its own, and noise grows with it."] * ("max_rows_assumed" in plan),
         "",
         *tabulated(["step", "buys", "budget"], steps, [2]),
+        *_planned_tables(plan),
         "",
         *tabulated(["column", "type", "discovery", "codes", "noise", "rows a label needs"], columns, range(2, 6)),
         "",
@@ -179,6 +190,17 @@ def _plan_lines(plan: dict[str, Any]) -> list[str]:
         f"A group of fewer than about {smallest:,} rows ({min(1, smallest / plan['rows']):.2%} of the table) vanishes "
         "in that noise: what sets it apart will not show.",
     ]
+
+
+def _planned_tables(plan: dict[str, Any]) -> list[str]:
+    if "tables" not in plan:
+        return []
+    rows = [
+        [name, f"{each['rows']:,}", f"{each['share']:.1%}", str(each["rounds"]), f"{each['noise_per_cell']:,.1f}"]
+        for name, each in plan["tables"].items()
+    ]
+    assumed = f"This assumes {plan['people']:,} people, and {plan['children_assumed']} rows under each parent."
+    return ["", *tabulated(["table", "rows", "budget", "rounds", "noise"], rows, range(1, 5)), assumed]
 
 
 def compare(
@@ -199,7 +221,21 @@ def compare(
     if as_json:
         print(json.dumps(summary, allow_nan=False))
     else:
-        show(_comparison_lines(summary) + ([f"Wrote {out}"] if out else []))
+        show((_linked_lines if "tables" in summary else _comparison_lines)(summary) + ([f"Wrote {out}"] if out else []))
+
+
+def _linked_lines(summary: dict[str, Any]) -> list[str]:
+    from emwem.diagnostics.comparing.linked import KINDS
+
+    tables = summary["tables"]
+    rows = [[f"{side.capitalize()} rows", *(f"{each['rows'][side]:,}" for each in tables.values())] for side in _SIDES]
+    for kind, title in KINDS.items():
+        rows.append([title, *(f"{e['errors'][kind]:.2%}" if kind in e["errors"] else "-" for e in tables.values())])
+    lines = tabulated(["Mean error", *tables], rows, range(1, len(tables) + 1))
+    for name, each in tables.items():
+        if pairs := [f"{' and '.join(pair['columns'])} {pair['tv']:.1%}" for pair in each["worst_pairs"]]:
+            lines.append(f"Worst pairs in {name}: {'; '.join(pairs[:_PAIRS_SHOWN])}")
+    return lines
 
 
 def _comparison_lines(summary: dict[str, Any]) -> list[str]:

@@ -29,3 +29,6 @@ LedgerFile = Annotated[Path | None, typer.Option("--ledger", help="Charge the ru
 SparkMaster = Annotated[str | None, typer.Option("--spark", metavar="MASTER", help="Count in Spark's executors.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on even if many cells do not fit the schema.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+OrderColumn = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="With --person: whole histories, in this order.")
+]

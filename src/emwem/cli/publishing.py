@@ -39,9 +39,7 @@ def release(
     ] = None,
     person: options.PersonColumn = None,
     max_rows: options.MaxRows = None,
-    order: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="With --person: publish whole histories, in this order.")
-    ] = None,
+    order: options.OrderColumn = None,
     weight: options.WeightColumn = None,
     max_weight: options.MaxWeight = None,
     keep: Annotated[
@@ -110,10 +108,11 @@ def release(
 
 def _summary(receipt: dict[str, Any], out: Path) -> str:
     published = sum("left_out" not in facts for facts in receipt["columns"].values())
+    people = f", for {receipt['people']:,} people," if "people" in receipt else ""
     return (
-        f"Wrote {receipt['rows']:,} synthetic rows of {published} columns to {out}\n"
+        f"Wrote {receipt['rows']:,} synthetic rows of {published} columns{people} to {out}\n"
         f"Spent epsilon {receipt['epsilon']:g} and delta {receipt['delta']:g} for each {receipt['unit']}."
-        f"{_headline(receipt['accuracy']) if receipt['accuracy'] else ''}"
+        f"{_headline(receipt['accuracy'])}"
     )
 
 

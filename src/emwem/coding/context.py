@@ -15,6 +15,8 @@ from emwem.marginals import Codes, Domain
 
 NO_TIME = np.iinfo(np.int64).max
 """The time of a row whose order cannot be read, which so comes last. In a feature it stands for any absent value."""
+LOOK_BACK = 32
+"""The earlier siblings among which a row looks for one with the same label."""
 
 
 class Rows(NamedTuple):
@@ -38,20 +40,24 @@ class Feature:
     size: int
     table: str
     """The table of the context rows, or one of its ancestors."""
-    value: Literal["code", "change", "gap", "pace", "before", "after", "children", "start", "end"]
+    value: Literal["code", "change", "gap", "pace", "before", "after", "children", "start", "end", "repeat", "match"]
     """A column's code; that less the code in `row`; the time since the previous sibling; the mean gap that would lead
-    from there to the last sibling's mark; the number of siblings before or after; the number of children; or a column's
-    code in the first or the last child."""
+    from there to the last sibling's mark; the number of siblings before or after; the number of children; a column's
+    code in the first or the last child; whether an earlier sibling has the same code; or whether the code's mark is the
+    code of an ancestor's column."""
     column: int = 0
     child: str = ""
     cuts: tuple[int, ...] = ()
     """If given, a value's code is the number of these that lie below it."""
     groups: tuple[int, ...] = ()
     """If given, the code that stands for each code."""
-    row: Literal["own", "previous", "first"] = "own"
-    """Which sibling holds the value. The first row has neither a previous nor a first one."""
+    row: Literal["own", "previous", "first", "alike"] = "own"
+    """Which earlier sibling holds the value, if there is one. It is `alike` if it is the last to share a label."""
+    other: tuple[str, int] = ("", 0)
+    """The table and the column of that label, or of the ancestor's code that is matched."""
     marks: tuple[int, ...] = ()
-    """For a pace, the time that stands for each code of the column."""
+    """What stands for each code of the column: a time in a pace, and the ancestor's code in a match. A repeat
+    counts only the codes that have a mark."""
 
     def coded(self, values: Integers) -> Integers:
         codes = np.searchsorted(np.array(self.cuts, np.int64), values) if self.cuts else values
@@ -79,9 +85,15 @@ class Context:
         codes = np.empty((len(self.features), len(tree[self.table].parents)), np.uint16)
         for row, feature in zip(codes, self.features, strict=True):
             before = positions[feature.table]
+            if feature.value == "match":
+                (above, column), marks = feature.other, np.array(feature.marks, np.int64)
+                own = marks[tree[feature.table].codes[feature.column][ancestors[feature.table]]]
+                row[...] = own == tree[above].codes[column][ancestors[above]]
+                continue
             own = feature.coded(_values(feature, tree, before))
             if feature.row != "own" and feature.value != "change":
-                own = np.where(before > 0, own[_siblings(feature, before)], feature.size - 1)
+                back = _steps_back(feature, tree, before)
+                own = np.where(back > 0, own[np.arange(len(back)) - back], feature.size - 1)
             row[...] = own[ancestors[feature.table]]
         return codes
 
@@ -109,8 +121,23 @@ def pace(previous: Integers, mark: Integers, after: Integers) -> Integers:
     return np.where((previous == NO_TIME) | (mark == NO_TIME), NO_TIME, (mark - previous) // (after + 1))
 
 
-def _siblings(feature: Feature, before: Integers) -> Integers:
-    return np.arange(len(before)) - (before if feature.row == "first" else np.minimum(before, 1))
+def steps_to_same(codes: Codes, own: Codes, places: Integers, before: Integers) -> Integers:
+    """How far before `places` the nearest sibling lies whose entry of `codes` is the row's `own`. 0 if none does."""
+    steps, looking = np.zeros(len(own), np.int64), np.flatnonzero(before)
+    for back in range(1, LOOK_BACK + 1):
+        if not looking.size:
+            break
+        found = codes[places[looking] - back] == own[looking]
+        steps[looking[found]] = back
+        looking = looking[~found & (before[looking] > back)]
+    return steps
+
+
+def _steps_back(feature: Feature, tree: Tree, before: Integers) -> Integers:
+    if feature.row == "alike":
+        labels = tree[feature.table].codes[feature.other[1]]
+        return steps_to_same(labels, labels, np.arange(len(before)), before)
+    return before if feature.row == "first" else np.minimum(before, 1)
 
 
 def _after(rows: Rows, before: Integers) -> Integers:
@@ -122,8 +149,12 @@ def _values(feature: Feature, tree: Tree, before: Integers) -> Integers:
     if feature.value == "code":
         return np.asarray(rows.codes[feature.column], np.int64)
     if feature.value == "change":
-        codes = rows.codes[feature.column].astype(np.int64)
-        return np.where(before > 0, codes - codes[_siblings(feature, before)], NO_TIME)
+        codes, back = rows.codes[feature.column].astype(np.int64), _steps_back(feature, tree, before)
+        return np.where(back > 0, codes - codes[np.arange(len(back)) - back], NO_TIME)
+    if feature.value == "repeat":
+        labels = rows.codes[feature.column]
+        repeats = np.minimum(steps_to_same(labels, labels, np.arange(len(before)), before), 1)
+        return np.where((before > 0) & (labels < len(feature.marks)), repeats, NO_TIME)
     if feature.value == "before":
         return before
     if feature.value == "after":

@@ -56,10 +56,13 @@ _REST_REACH = 0.65
 _TYPICAL_OF = 500
 
 
-def bought_cap(table: Table, mechanisms: Mechanisms, rho: Fraction, thrift: float | None) -> tuple[int, Clipping]:
+def bought_cap(
+    table: Table, mechanisms: Mechanisms, rho: Fraction, thrift: float | None, thinning: float = 1.0
+) -> tuple[int, Clipping]:
     """A cap for a table that is capped at MAX_CAP, and what it cuts.
 
-    More `thrift` gives a lower cap. With none the cap is generous, and a low one is bought as well.
+    More `thrift` gives a lower cap. With none the cap is generous, and a low one is bought as well, which
+    `thinning` times the usual number of people pass.
 
     `mechanisms` are per person. A person adds 1 to the count of people, at most 1 to the count of those above any
     cap, and at most _COUNTED_CAPS caps to the count of dropped rows.
@@ -78,7 +81,7 @@ def bought_cap(table: Table, mechanisms: Mechanisms, rho: Fraction, thrift: floa
     choosing = rho * Fraction(15 if thrift else 10, 20)
     cap = int(_STEPS[cheapest("choose the cap on rows", _STEPS, above[_STEPS], price, mechanisms, choosing)])
     if not thrift and cap > 1:
-        steps, wanted = _STEPS[cap >= _STEPS], round(min(_PEOPLE_THINNED * scale, _MOST_THINNED * people))
+        steps, wanted = _STEPS[cap >= _STEPS], round(thinning * min(_PEOPLE_THINNED * scale, _MOST_THINNED * people))
         # How many people would have to come or go, to make each step the lowest that so few pass.
         misses = np.maximum(above[steps] - wanted, np.append(0, wanted - above[steps[:-1]]))
         low = int(steps[cheapest("choose the low cap", steps, np.maximum(misses, 0), 0, mechanisms, rho * 5 / 20)])

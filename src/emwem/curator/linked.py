@@ -7,37 +7,32 @@ Every bound is on all of a person's rows in the table that is counted, however d
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from emwem.coding.context import NO_TIME, Context, Rows, positions_among_siblings
-from emwem.coding.ordered import OrderedColumn
+from emwem.coding.context import Context
 from emwem.coding.requests import Encoding, require
-from emwem.coding.respelling import Respelling
 from emwem.coding.text import Integers, to_numpy
-from emwem.curator.bounds import cheapest
+from emwem.curator.bounds import bought_cap
 from emwem.curator.coded import CodedCurator, measuring
-from emwem.curator.counts import HeldCodes
 from emwem.curator.curator import Curator
+from emwem.curator.pieces import Choice, ContextRows, Piece, pieces_of
 from emwem.curator.unit import MAX_CAP, Mechanisms, PrivacyUnit
-from emwem.marginals import Codes, Domain, Layout, Marginal, Measurement
-from emwem.marginals.people import first_rows, squared_norms
+from emwem.marginals import Codes, Domain, Marginal, Measurement
+from emwem.marginals.people import first_rows
 from emwem.privacy import Accountant, Purpose
-from emwem.readers.cap import keys_of, ranks_of
-from emwem.readers.links import MemberTable
+from emwem.readers.cap import keys_of
+from emwem.readers.links import Families, Total
 from emwem.schema import Person
 from emwem.schema.tables import TableSpec
 
 PEOPLE, ROWS = "people", "rows"
 """The two tables of a flat file."""
 
-_NORMS = np.geomspace(1, MAX_CAP, 81)
-_THRIFT = 4.0
-"""In buying a table's cap. It serves discovery, which needs the values more than their exact shares."""
 _CLEAR_SIGMAS = 3.0
 _CONSTANT_BELOW = (0.01, 0.4)
 """Shares of the people with several rows. If fewer vary in a column it is constant, and if more it is not."""
@@ -47,21 +42,27 @@ class TreeCurator:
     """Made by `PrivateTree.curator`. What it returns is public, or has been through a mechanism."""
 
     def __init__(
-        self, tables: dict[str, MemberTable], specs: Mapping[str, TableSpec], accountant: Accountant, cap: int | None
+        self, families: Families, specs: Mapping[str, TableSpec], accountant: Accountant, cap: int | None
     ) -> None:
-        """`tables` lists each after its parent. With a `cap`, a parent keeps its first so many children."""
-        self._tables, self._specs, self._cap = tables, specs, cap
+        """With a `cap`, a parent keeps its first so many children."""
+        self._families, self._specs, self._cap = families, specs, cap
         self._mechanisms, self.budget = Mechanisms(accountant, PrivacyUnit()), accountant.budget
 
     @property
     def rho_left(self) -> Fraction:
         return self._mechanisms.accountant.rho_left
 
-    def table(self, name: str, rho: Fraction) -> Curator:
-        """The curator of one table's own columns. Unless it is the root or a cap was given, `rho` buys its cap."""
-        spec = self._specs[name]
-        person = Person(column=(spec.link or spec.key)[0], max_rows=self._cap if spec.parent else 1)
-        return Curator(self._tables[name], self._mechanisms.accountant, PrivacyUnit(person), _THRIFT, rho)
+    def table(self, name: str, rho: Fraction, thinning: float = 1.0) -> Curator:
+        """The curator of one table's own columns, for discovery, which needs the values more than their exact shares.
+
+        Unless it is the root, `rho` buys it a low cap: see `bounds.bought_cap`.
+        """
+        spec, table = self._specs[name], self._families.tables[name]
+        unit = PrivacyUnit(Person(column=(spec.link or spec.key)[0], max_rows=None if spec.parent else 1))
+        if unit.lacks_cap:
+            unit = unit.with_cap(*bought_cap(unit.bounded(table), self._mechanisms, rho, None, thinning)).thinned()
+            unit = unit.with_cap(min(unit.sensitivity(), self._cap or MAX_CAP), unit.clipping)
+        return Curator(table, self._mechanisms.accountant, unit)
 
     def constant_columns(self, candidates: Sequence[str], rho: Fraction) -> list[str]:
         """The columns of a flat file in which hardly anybody's rows differ.
@@ -71,7 +72,7 @@ class TreeCurator:
         """
         if not (names := [str(name) for name in candidates]):
             return []
-        table, (least, most) = self._tables[ROWS], _CONSTANT_BELOW
+        table, (least, most) = self._families.tables[ROWS], _CONSTANT_BELOW
         varying = functools.partial(_people_who_vary, table.inference is not None)
         counts = table.total_of_people(names, varying, 1 + len(names))
         sums, weights, open_to_doubt = np.zeros(len(counts)), np.zeros(len(counts)), np.ones(len(counts), np.bool_)
@@ -87,39 +88,21 @@ class TreeCurator:
         return [name for name, constant in zip(names, is_constant[1:], strict=True) if constant]
 
     def encoded(self, encodings: Mapping[str, Encoding]) -> "CodedTree":
-        """Each row as codes, under its parent and in order. Ties keep a file's order; a database has none."""
-        tree, hashes, places = {}, {}, dict[str, Integers]()
-        for name, table in self._tables.items():
-            spec, encoding = self._specs[name], encodings[name]
-            require(encoding, Encoding)
-            if {*(spec.link or spec.key)} & {*encoding.domain.names}:
+        specs = {name: self._specs[name] for name in self._families.tables}
+        for name, spec in specs.items():
+            require(encodings[name], Encoding)
+            if {*(spec.link or spec.key)} & {*encodings[name].domain.names}:
                 raise ValueError("The columns that tell people apart are never modelled.")
-            is_frame = table.inference is not None
-            encode = encoding.encode_respelled if is_frame else encoding.encode
-            codes = table.encode(encoding.domain.names, encode, encoding.domain).codes()
-            times = _times(table, encoding, codes, spec.order)
-            parents = table.members.parents if spec.parent is None else places[spec.parent][table.members.parents]
-            ties = [table.members.hashes] if table.source.unordered else []
-            order = np.lexsort((*ties, parents) if times is None else (*ties, times, parents))
-            places[name] = np.argsort(order)
-            if self._cap is not None:  # Only a flat file has one, so no row that is cut has children.
-                order = order[positions_among_siblings(parents[order]) < self._cap]
-            for column in codes:
-                column[: len(order)] = column[order]
-            codes = np.ascontiguousarray(codes[:, : len(order)])
-            tree[name] = Rows(codes, parents[order], None if times is None else times[order])
-            hashes[name] = table.members.hashes[order]
-        links = {name: parent for name in tree if (parent := self._specs[name].parent) is not None}
-        return CodedTree(tree, hashes, links, self._mechanisms)
+        total = self._families.prepared(functools.partial(pieces_of, specs, dict(encodings), self._cap))
+        links = {name: spec.parent for name, spec in specs.items() if spec.parent is not None}
+        return CodedTree(total, links, self._mechanisms)
 
 
 class CodedTree:
     """Made by `TreeCurator.encoded`."""
 
-    def __init__(
-        self, tree: dict[str, Rows], hashes: dict[str, NDArray[np.uint64]], links: dict[str, str], noise: Mechanisms
-    ) -> None:
-        self._tree, self._hashes, self._links, self._mechanisms = tree, hashes, links, noise
+    def __init__(self, total: Total[Piece], links: dict[str, str], mechanisms: Mechanisms) -> None:
+        self._total, self._links, self._mechanisms = total, links, mechanisms
 
     def context(self, request: Context) -> "ContextCurator":
         require(request, Context)
@@ -127,74 +110,41 @@ class CodedTree:
         followed = {(each.child, each.table) for each in request.features if each.child}
         if set(request.parents) != self._links.items() or not followed <= self._links.items():
             raise ValueError("Context rows follow the tables' own links.")
-        codes, people = request.rows(self._tree), request.people(self._tree)
-        if (codes.max(axis=1, initial=0) >= request.domain.sizes).any():  # The kernels check no bounds.
-            raise ValueError("The context rows do not lie in their domain.")
-        return ContextCurator(codes, people, self._hashes[request.table], request.domain, self._mechanisms)
+        return ContextCurator(self._total, Choice(request), self._mechanisms)
 
 
 class ContextCurator:
     """Made by `CodedTree.context`. The caller says how far to cut each person, and pays in noise for what is kept."""
 
-    def __init__(
-        self, codes: Codes, people: Integers, hashes: NDArray[np.uint64], domain: Domain, mechanisms: Mechanisms
-    ) -> None:
-        self._codes, self._people, self._hashes, self._mechanisms = codes, people, hashes, mechanisms
-        self.domain = domain
-        self._last: tuple[int, CodedCurator] | None = None
-
-    @property
-    def rho_left(self) -> Fraction:
-        return self._mechanisms.accountant.rho_left
+    def __init__(self, total: Total[Piece], choice: Choice, mechanisms: Mechanisms) -> None:
+        self._total, self._choice, self._mechanisms = total, choice, mechanisms
+        self.domain = choice.context.domain
 
     def sigma(self, rho: Fraction) -> float:
         """The noise on each count that `rho` would buy at a norm of 1."""
         return self._mechanisms.unit.sigma(self._mechanisms.budget, rho)
 
     def measure(self, marginal: Marginal, rho: Fraction, norm: float) -> Measurement:
-        table = HeldCodes(self._codes, self.domain, self._people)
-        return self._mechanisms.by_norm(measuring(self.domain, marginal), table, self.domain, marginal, rho, norm)
+        own = self._choice.of(marginal)
+        domain, every = own.context.domain, tuple(range(len(marginal)))
+        table = ContextRows(self._total, own, domain)
+        noisy = self._mechanisms.by_norm(measuring(domain, every), table, domain, every, rho, norm)
+        return replace(noisy, columns=marginal)
 
     def where(self, column: int, code: int) -> "ContextCurator":
         """The context rows that have this code. Each is kept or not by itself, so a person has no more than before."""
-        kept = self._codes[int(column)] == int(code)
-        codes = self._codes.compress(kept, axis=1)
-        return ContextCurator(codes, self._people[kept], self._hashes[kept], self.domain, self._mechanisms)
-
-    def norm(self, marginal: Marginal, rho: Fraction, people: float) -> float:
-        """A norm that about so many `people` pass in this marginal."""
-        squares = np.sort(squared_norms(self._codes, self._people, self.domain, marginal))
-        above = len(squares) - np.searchsorted(squares, np.floor(_NORMS**2).astype(np.int64), side="right")
-        excess = np.maximum(above - max(0, round(people)), 0)
-        return float(_NORMS[cheapest("choose a norm", _NORMS, excess, 0, self._mechanisms, rho)])
-
-    def select(
-        self,
-        candidates: Layout,
-        pool_counts: NDArray[np.int32],
-        rows_per_count: float,
-        weights: Sequence[int],
-        allowance: float,
-        rho: Fraction,
-        rows: int,
-        given: int | None = None,
-    ) -> Marginal:
-        """As `CodedCurator.select`, on at most so many `rows` of each person."""
-        return self.capped(rows).select(candidates, pool_counts, rows_per_count, weights, allowance, rho, given)
+        where = self._choice.context.features[int(column)], int(code)
+        return ContextCurator(self._total, self._choice._replace(where=where), self._mechanisms)
 
     def capped(self, max_rows: int) -> CodedCurator:
         """At most `max_rows` context rows of each person, chosen by hash once their context is formed."""
-        if self._last is None or self._last[0] != max_rows:
-            unit = PrivacyUnit(Person(column="", max_rows=int(max_rows)))
-            kept = ranks_of(self._people, self._hashes, unit.sensitivity()) < unit.sensitivity()
-            codes, people = self._codes if kept.all() else self._codes.compress(kept, axis=1), self._people[kept]
+        unit = PrivacyUnit(Person(column="", max_rows=int(max_rows)))
+        table = ContextRows(self._total, self._choice._replace(cap=unit.sensitivity()), self.domain)
 
-            def recode(derive: Callable[[Codes], Codes], domain: Domain) -> HeldCodes:
-                return HeldCodes(derive(codes), domain, people)
+        def recode(derive: Callable[[Codes], Codes], domain: Domain) -> ContextRows:
+            return replace(table, derive=derive, domain=domain)
 
-            mechanisms = Mechanisms(self._mechanisms.accountant, unit)
-            self._last = max_rows, CodedCurator(HeldCodes(codes, self.domain, people), self.domain, mechanisms, recode)
-        return self._last[1]
+        return CodedCurator(table, self.domain, Mechanisms(self._mechanisms.accountant, unit), recode)
 
 
 def _people_who_vary(typed: bool, rows: pa.RecordBatch, people: Integers | None) -> Integers:
@@ -207,20 +157,3 @@ def _people_who_vary(typed: bool, rows: pa.RecordBatch, people: Integers | None)
         values = to_numpy(pc.dictionary_encode(cells.dictionary).indices)[to_numpy(cells.indices)]
         counts.append(np.count_nonzero(np.minimum.reduceat(values, firsts) < np.maximum.reduceat(values, firsts)))
     return np.array(counts, np.int64)
-
-
-def _times(table: MemberTable, encoding: Encoding, codes: Codes, order: str | None) -> Integers | None:
-    """Each row's place in time: the order column's units, or its codes if it holds labels."""
-    if order not in encoding.domain.names:
-        return None
-    position = encoding.domain.names.index(str(order))
-    if not isinstance(column := encoding.modelled[position], OrderedColumn):
-        return np.array(codes[position], np.int64)
-
-    def read(batch: pa.RecordBatch) -> Integers:
-        cells = batch.column(0) if table.inference is None else Respelling.of(column)(batch.column(0))
-        units = np.clip(column.scale.rounded(column.scale.read(cells.dictionary)[0]), column.low, column.high)
-        times = np.where(np.isnan(units), NO_TIME, np.nan_to_num(units).astype(np.int64))
-        return np.asarray(times[to_numpy(cells.indices)])
-
-    return np.concatenate([np.zeros(0, np.int64), *table.coded_batches([column.name], read)])

@@ -7,8 +7,9 @@ from typing import Self
 
 import pyarrow as pa
 
-from emwem._checks import nearest_hint
+from emwem._checks import is_from, nearest_hint
 from emwem.coding.canonical import NESTED, FrameTypes
+from emwem.coding.text import Integers
 from emwem.curator.linked import PEOPLE, ROWS, TreeCurator
 from emwem.curator.misreadings import Misreadings
 from emwem.curator.preflight import MAX_UNFIT, Preflight, refusal, refuse_unbounded, share, show_header
@@ -17,10 +18,13 @@ from emwem.curator.unit import MAX_CAP, PrivacyUnit
 from emwem.errors import RefusedError
 from emwem.notes import by_cause, log
 from emwem.privacy import Accountant
+from emwem.readers import Table, open_table
 from emwem.readers.collections import open_local, source_of, sources_in
 from emwem.readers.frames import category_orders, frame_types
-from emwem.readers.links import Findings, Link, MemberTable, linked
+from emwem.readers.links import Families, Findings, Link, LocalFamilies, MemberTable
 from emwem.readers.local import LocalTable
+from emwem.readers.spark import SparkTable
+from emwem.readers.spark_links import SparkFamilies
 from emwem.schema import Schema
 from emwem.schema.tables import TableSpec, private_tables
 
@@ -33,14 +37,14 @@ class PrivateTree:
     """Its members are public, but for storage types. What its checks find goes to the steward's terminal alone."""
 
     _sources: dict[str, object]
-    _tables: dict[str, LocalTable]
+    _tables: dict[str, Table]
     specs: Mapping[str, TableSpec]
     is_flat: bool = False
     """One file stands for two tables: PEOPLE, with one row of each person, and ROWS."""
     max_rows: int | None = None
 
     @classmethod
-    def open(cls, data: object, schema: Schema) -> Self:
+    def open(cls, data: object, schema: Schema, spark: str | None = None) -> Self:
         available = sources_in(data)
         sources = {name: source_of(name, available) for name in schema.tables}
         tables = {}
@@ -48,15 +52,23 @@ class PrivateTree:
             if spec.public and any(sources[name] is sources[other] for other in private_tables(schema.tables)):
                 raise RefusedError(f"The public table {name!r} is also a private one, which it would publish.")
             try:
-                tables[name] = _opened(sources[name], spec, schema.encoding)
+                tables[name] = _opened(sources[name], spec, schema.encoding, None if spec.public else spark)
             except RefusedError as error:
                 raise RefusedError(f"In table {name!r}: {error}") from None
         return cls(sources, tables, schema.tables)
 
     @classmethod
-    def open_flat(cls, data: object, schema: Schema, person: str, order: str, max_rows: int | None = None) -> Self:
+    def open_flat(
+        cls,
+        data: object,
+        schema: Schema,
+        person: str,
+        order: str | None,
+        max_rows: int | None = None,
+        spark: str | None = None,
+    ) -> Self:
         rows = TableSpec(parent=PEOPLE, link=(person,), order=order, columns=schema.columns)
-        table, specs = _opened(data, rows, schema.encoding), {PEOPLE: TableSpec(key=(person,)), ROWS: rows}
+        table, specs = _opened(data, rows, schema.encoding, spark), {PEOPLE: TableSpec(key=(person,)), ROWS: rows}
         unit = PrivacyUnit.of(schema, person, max_rows)
         cap = None if unit.lacks_cap else unit.sensitivity()
         return cls(dict.fromkeys(specs, data), dict.fromkeys(specs, table), specs, True, cap)
@@ -101,9 +113,10 @@ class PrivateTree:
 
     def report(self, schemas: Mapping[str, Schema]) -> "TreeReport":
         """Confidential."""
-        report = TreeReport([], [], Tipping(), {})
+        report = TreeReport([], [], [], [], Tipping(), {})
         for name in self._checked:
-            (table, links), spec, schema = self._linked[name], self.specs[name], schemas.get(name, Schema())
+            table, links = self._families.tables[name], self._families.findings[name]
+            spec, schema = self.specs[name], schemas.get(name, Schema())
             found = Preflight.of(table, schema)
             refuse_unbounded(found.found)
             tipping = Tipping.by_schema(self._tables[name], schema, (spec.link or spec.key)[0])
@@ -112,6 +125,8 @@ class PrivateTree:
             for mine, more in [
                 (report.stops, link_stops or by_cause(found.stops())),
                 (report.warnings, link_warnings + Misreadings.of(table, found).messages() + by_cause(found.warnings())),
+                (report.link_stops, link_stops),
+                (report.link_warnings, link_warnings),
                 (report.tipping.stops, tipping.stops),
                 (report.tipping.warnings, tipping.warnings),
             ]:
@@ -119,19 +134,32 @@ class PrivateTree:
             report.links[name] = links
         return report
 
+    def members(self, name: str) -> Table:
+        """The rows that belong to somebody. Confidential, like `parents`: for the steward's own tools."""
+        return self._families.tables[name]
+
+    def parents(self, name: str) -> Integers:
+        """The position of each member's parent, among that table's members."""
+        if not isinstance(table := self.members(name), MemberTable):
+            raise RefusedError("This needs the rows themselves, which stay in Spark. Give it files or local frames.")
+        return table.members.parents
+
     def curator(self, accountant: Accountant) -> TreeCurator:
-        tables = {name: table for name, (table, _) in self._linked.items()}
-        return TreeCurator(tables, self.specs, accountant, self.max_rows)
+        return TreeCurator(self._families, self.specs, accountant, self.max_rows)
 
     @property
     def _checked(self) -> list[str]:
         return [ROWS] if self.is_flat else private_tables(self.specs)
 
     @functools.cached_property
-    def _linked(self) -> dict[str, tuple[MemberTable, Findings]]:
+    def _families(self) -> Families:
         specs = {name: self.specs[name] for name in private_tables(self.specs)}
         links = {name: Link(spec.key, spec.parent, spec.link) for name, spec in specs.items()}
-        return linked({name: self._tables[name] for name in links}, links, MAX_CAP)
+        local = {name: table for name in links if isinstance(table := self._tables[name], LocalTable)}
+        in_spark = {name: table for name in links if isinstance(table := self._tables[name], SparkTable)}
+        if local and in_spark:
+            raise RefusedError(f"Table {min(in_spark)!r} is in Spark, and {min(local)!r} is not. Give all, or none.")
+        return SparkFamilies(in_spark, links, MAX_CAP) if in_spark else LocalFamilies(local, links, MAX_CAP)
 
     def _of_links(self, name: str, found: Findings) -> tuple[list[str], list[str]]:
         """The reasons to stop, and the warnings."""
@@ -161,14 +189,21 @@ class TreeReport:
 
     stops: list[str]
     warnings: list[str]
+    link_stops: list[str]
+    link_warnings: list[str]
+    """Those of the above that are about keys and links."""
     tipping: Tipping
     links: dict[str, Findings]
 
 
-def _opened(source: object, spec: TableSpec, encoding: str | None) -> LocalTable:
+def _opened(source: object, spec: TableSpec, encoding: str | None, spark: str | None) -> Table:
     listed = [name for name, column in spec.columns.items() if column.computed is None]
     needed = [*spec.key, *spec.link, *filter(None, [spec.order]), *spec.lookups]
-    table = open_local(source, encoding, list(dict.fromkeys([*listed, *needed])) if listed else None)
+    expected = list(dict.fromkeys([*listed, *needed])) if listed else None
+    if spark is None and not is_from(source, "pyspark.sql", "DataFrame"):
+        table: Table = open_local(source, encoding, expected)
+    else:
+        table = open_table(source, encoding=encoding, expected_columns=expected, spark_master=spark)
     for name in needed:
         if name not in table.names:
             raise RefusedError(f"The table has no column {name!r}.{nearest_hint(name, table.names)}")

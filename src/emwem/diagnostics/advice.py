@@ -89,7 +89,9 @@ class Advice:
     def lines(self) -> str:
         """The suggestions alone, as TOML."""
         sections = {"person": self._person} if self._person else {}
-        sections |= {f"columns.{_key(name)}": self._facts[name] for name in self._schema.columns if name in self._facts}
+        sections |= {
+            f"columns.{toml_key(name)}": self._facts[name] for name in self._schema.columns if name in self._facts
+        }
         return "".join(
             f"[{title}]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in facts.items())
             for title, facts in sections.items()
@@ -100,7 +102,7 @@ class Advice:
         return self._schema.model_copy(update={"columns": self._specs, "person": person}).to_toml()
 
 
-def _key(name: str) -> str:
+def toml_key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
 
 

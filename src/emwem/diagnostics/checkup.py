@@ -39,7 +39,8 @@ from emwem.discovery.column import LeftOut
 from emwem.notes import by_cause
 from emwem.privacy import Budget
 from emwem.readers import CountedLabels, Irregularities, LabelCount, Table
-from emwem.schema import ColumnSpec, Schema, SchemaLike, as_schema
+from emwem.schema import Codebook, ColumnSpec, Schema, SchemaLike
+from emwem.schema.declared import any_schema, is_linked
 
 VERSION = 1
 
@@ -56,6 +57,7 @@ def check(
     schema: SchemaLike = None,
     person: str | None = None,
     max_rows: int | None = None,
+    order: str | None = None,
     epsilon: float = 1.0,
     delta: float = 1e-9,
     spark: str | None = None,
@@ -67,7 +69,13 @@ def check(
     Returns:
         What `emwem check --json` prints. `ok` is false if `release` would stop.
     """
-    declared = as_schema(schema, "`check`")
+    declared = any_schema(schema)
+    if order is not None or is_linked(declared):
+        from emwem.diagnostics.linked_checkup import check_linked
+        from emwem.linked import opening
+
+        private, request, _ = opening.opened(data, declared, person, order, max_rows, spark)
+        return check_linked(private, request, declared, epsilon, delta)
     gaussian_budget(declared, epsilon, delta)
     unit = PrivacyUnit.of(declared, person, max_rows)
     opened, fitted = open_fitted(selected(data, table, query), declared, unit, spark)
@@ -75,19 +83,20 @@ def check(
     return report | {"epsilon": float(epsilon)}
 
 
-def checkup(table: Table, schema: Schema, unit: PrivacyUnit, budget: Budget) -> dict[str, Any]:
-    """`schema` is fitted to the table."""
+def checkup(
+    table: Table, schema: Schema, unit: PrivacyUnit, budget: Budget, rehearsed: Codebook | None = None
+) -> dict[str, Any]:
+    """`schema` is fitted to the table. One of several linked tables comes with its discovery `rehearsed`."""
     declared, unit = unit, rehearsed_unit(table, unit, budget)
     kept = unit.bounded(table)
     before = Preflight.of(kept, schema, find_people=unit.person is None)
     found = before.found
     refuse_unbounded(found)
-    columns, rules = _rehearsed(table, before, unit, budget)
+    columns, rules = _rehearsed(kept, before, rehearsed or rehearse(table, schema, unit, budget).codebook)
     misread = Misreadings.of(kept, before)
     tipping = Tipping.by_schema(table, schema, unit.column)
-    other_stops = tipping.stops + too_few_rows(
-        declared.bounded(table), schema, label_thresholds(schema, budget, declared)
-    )
+    needed = {} if rehearsed else label_thresholds(schema, budget, declared)
+    other_stops = tipping.stops + too_few_rows(declared.bounded(table), schema, needed)
     stops = before.stops() + other_stops
 
     advice = Advice(schema.model_copy(update={"person": declared.person}))
@@ -183,12 +192,9 @@ class _Column:
                 advice.declare(name, type=kind, **bounds)
 
 
-def _rehearsed(
-    table: Table, before: Preflight, unit: PrivacyUnit, budget: Budget
-) -> tuple[dict[str, _Column], dict[str, int]]:
+def _rehearsed(kept: Table, before: Preflight, codebook: Codebook) -> tuple[dict[str, _Column], dict[str, int]]:
     """What would become of each column's cells, and the number of rows that break each rule."""
-    kept, schema = unit.bounded(table), before.schema
-    codebook = rehearse(table, schema, unit, budget).codebook
+    schema = before.schema
     types = exact_types(kept, schema.columns)
     reasons = dict(codebook.left_out) | {name: why.reason for name, why in types.items() if isinstance(why, LeftOut)}
 

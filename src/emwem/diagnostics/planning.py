@@ -8,10 +8,11 @@ from emwem import certificate
 from emwem._checks import whole_number
 from emwem.curator import PrivacyUnit
 from emwem.curator.bounds import BOUNDS_SHARE
-from emwem.discovery.budget import forecast
+from emwem.discovery.budget import ColumnForecast, forecast
 from emwem.errors import RefusedError
 from emwem.privacy import Budget, checked_delta, checked_epsilon
-from emwem.schema import Schema, SchemaLike, as_schema
+from emwem.schema import ColumnSpec, Schema, SchemaLike
+from emwem.schema.declared import any_schema, is_linked
 from emwem.schema.spec import ORDERED_KINDS
 from emwem.synthesis.moments import rho_for_moments
 from emwem.synthesis.schedule import Schedule
@@ -21,7 +22,7 @@ VERSION = 1
 _MAX_ROWS = 10**15
 _ASSUMED_CAP = 8
 """In place of the cap that a release would buy from the rows."""
-_VISIBLE = 3
+VISIBLE_SIGMAS = 3
 """Standard deviations of noise, below which a group cannot be told from an empty one."""
 
 
@@ -33,19 +34,23 @@ def plan(
     delta: float = 1e-9,
     person: str | None = None,
     max_rows: int | None = None,
+    order: str | None = None,
 ) -> dict[str, Any]:
     """Where the budget of a release would go, and the noise that it would buy. It reads no data and spends nothing.
 
     Args:
-        rows: About how many rows the table has, after any cap per person.
+        rows: About how many rows the table has, after any cap per person. If they are linked, how many people.
 
     Returns:
         What `emwem plan --json` prints.
     """
-    declared = as_schema(schema, "`plan`")
+    declared, rows = any_schema(schema), whole_number("The number of rows", rows, 1, _MAX_ROWS)
+    if order is not None or is_linked(declared):
+        from emwem.diagnostics.linked_planning import plan_linked
+
+        return plan_linked(declared, epsilon, delta, rows, (person, order, max_rows))
     if not declared.columns:
         raise RefusedError("A plan needs a schema that lists the columns. `emwem init` drafts one from the header.")
-    rows = whole_number("The number of rows", rows, 1, _MAX_ROWS)
     unit = PrivacyUnit.of(declared, person, max_rows)
     is_assumed = unit.lacks_cap
     unit = unit.with_cap(_ASSUMED_CAP) if is_assumed else unit
@@ -87,24 +92,32 @@ def plan(
         "steps": [{"what": what, "rho": float(rho), "share": float(rho / budget.rho)} for what, rho in stages.items()],
         "rounds": schedule.rounds,
         "noise_per_cell": noise,
-        "smallest_group": math.ceil(_VISIBLE * noise),
+        "smallest_group": math.ceil(VISIBLE_SIGMAS * noise),
         "columns": {
-            name: {
-                "type": fitted.columns[name].kind,
-                "rho": float(column.rho),
-                "most_rho": float(column.max_rho),
-                "codes": column.codes if column.threshold is None else None,
-                "noise": math.sqrt(variance),
-                "label_threshold": column.threshold,
-            }
+            name: column_facts(fitted.columns[name], column, variance)
             for (name, column), variance in zip(columns.items(), variances, strict=True)
         },
     }
 
 
+def column_facts(spec: ColumnSpec, column: ColumnForecast, variance: float) -> dict[str, Any]:
+    return {
+        "type": spec.kind,
+        "rho": float(column.rho),
+        "most_rho": float(column.max_rho),
+        "codes": column.codes if column.threshold is None else None,
+        "noise": math.sqrt(variance),
+        "label_threshold": column.threshold,
+    }
+
+
 def gaussian_budget(schema: Schema, epsilon: float, delta: float) -> Budget:
     """What the default method would have to spend."""
+    return forecast_budget(epsilon, delta, not schema.is_complete)
+
+
+def forecast_budget(epsilon: float, delta: float, thresholds: bool) -> Budget:
     exact_epsilon, exact_delta = checked_epsilon(epsilon), checked_delta(delta)
     if exact_delta == 0:
         raise RefusedError("This forecasts Gaussian noise, which needs a delta above 0. The default is 1e-9.")
-    return Budget.within(exact_epsilon, exact_delta, thresholds=not schema.is_complete)
+    return Budget.within(exact_epsilon, exact_delta, thresholds=thresholds)

@@ -17,6 +17,7 @@ from emwem.discovery import thresholds
 from emwem.discovery.by_label import has_enough_rows
 from emwem.discovery.column import ColumnDiscovery, DiscoveredColumn, RequestGenerator
 from emwem.discovery.type_inference import InferredType
+from emwem.schema import ColumnSpec
 
 _VALUE_NAME = re.compile(
     r"(?i)(.*[\W_]|obs|lab|test)?(value|val|result|reading|measurement)([\W_]?(as_)?num(ber|eric)?)?"
@@ -52,6 +53,13 @@ def suspects(discovery: ColumnDiscovery, types: Mapping[str, InferredType]) -> l
     if _VALUE_NAME.fullmatch(name) or len(types) <= _MAX_NARROW_COLUMNS:
         return list(dict.fromkeys([*named, *categories]))[:_MAX_PAIRS]
     return named if len(numbers) * len(named) <= _MAX_PAIRS else []
+
+
+def named_by(specs: Mapping[str, ColumnSpec]) -> dict[str, str]:
+    """For numbers with declared bounds and a telling name, the one category whose name tells that they are `by` it."""
+    labels = [name for name, spec in specs.items() if spec.kind == "category" and _LABEL_NAME.fullmatch(name)]
+    numbers = (name for name, spec in specs.items() if spec.kind in ("integer", "number") and spec.is_spelled_out)
+    return {name: labels[0] for name in numbers if len(labels) == 1 and _VALUE_NAME.fullmatch(name)}
 
 
 def find_parent(

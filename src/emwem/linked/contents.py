@@ -1,6 +1,5 @@
 """All that a release of linked tables holds, and its `model.emwem`: a zip archive of JSON, arrays and Arrow tables."""
 
-import functools
 import json
 from dataclasses import dataclass
 from typing import Annotated, BinaryIO, Literal
@@ -10,14 +9,15 @@ import pyarrow as pa
 from pydantic import Field
 
 from emwem.coding.scale import Frozen
-from emwem.linked.files import File, codebooks_of
+from emwem.linked.files import File
 from emwem.linked.histories import ChildModel
 from emwem.linked.population import Population
+from emwem.linked.published import Published
 from emwem.linked.receipt import LinkedReceipt
 from emwem.linked.table import Shape, Table
-from emwem.marginals import Marginal
+from emwem.marginals import Marginal, Measurement
 from emwem.model import Model
-from emwem.releases.archive import LINKED_FORMAT, Archive, require, write_archive
+from emwem.releases.archive import LINKED_FORMAT, Archive, measurement_members, require, write_archive
 from emwem.schema import Codebook
 from emwem.schema.tables import MAX_TABLES, is_file_name
 
@@ -26,21 +26,12 @@ VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class LinkedContents:
-    population: Population
-    files: tuple[File, ...]
-    tables: dict[str, pa.Table]
-    """The synthetic rows of each file, typed."""
+    published: Published
     public: dict[str, pa.Table]
     """As text."""
+    measurements: tuple[Measurement, ...]
+    """Of the root's columns."""
     receipt: LinkedReceipt
-
-    @property
-    def is_flat(self) -> bool:
-        return self.files[0].is_flat
-
-    @functools.cached_property
-    def codebooks(self) -> dict[str, Codebook]:
-        return codebooks_of(self.files, self.population)
 
 
 class _Manifest(Frozen):
@@ -50,12 +41,14 @@ class _Manifest(Frozen):
     pool_size: Annotated[int, Field(ge=1)]
     shapes: Annotated[tuple[Shape, ...], Field(min_length=1, max_length=MAX_TABLES)]
     terms: tuple[list[Marginal], ...]
+    repeats: tuple[dict[int, Annotated[float, Field(ge=0, le=1)]], ...]
+    measured: list[Marginal]
     files: Annotated[tuple[File, ...], Field(min_length=1)]
     public: tuple[str, ...]
 
 
 def write_model(file: BinaryIO, contents: LinkedContents) -> None:
-    population, root = contents.population, contents.population.root
+    population, root = contents.published.population, contents.published.population.root
     assert root is not None
     models: list[Model | ChildModel] = [root, *population.models.values()]
     manifest = _Manifest(
@@ -65,7 +58,9 @@ def write_model(file: BinaryIO, contents: LinkedContents) -> None:
         pool_size=root.pool.shape[1],
         shapes=tuple(table.shape for table in population.tables.values()),
         terms=tuple(list(model.terms.layout.marginals) for model in models),
-        files=contents.files,
+        repeats=tuple(dict(model.repeats) for model in population.models.values()),
+        measured=[each.columns for each in contents.measurements],
+        files=contents.published.files,
         public=tuple(contents.public),
     )
     members = {
@@ -73,11 +68,12 @@ def write_model(file: BinaryIO, contents: LinkedContents) -> None:
         "receipt.json": json.dumps(contents.receipt.to_json(), allow_nan=False).encode(),
         "counts.f4": root.counts.astype("<f4").tobytes(),
         "pool.u2": root.pool.astype("<u2").tobytes(),
+        **measurement_members(contents.measurements),
     }
     for at, (table, model) in enumerate(zip(population.tables.values(), models, strict=True)):
         members[f"codebook-{at}.json"] = table.codebook.to_json().encode()
         members[f"theta-{at}.f4"] = model.theta.astype("<f4").tobytes()
-    for at, table in enumerate([*contents.tables.values(), *contents.public.values()]):
+    for at, table in enumerate([*contents.published.tables.values(), *contents.public.values()]):
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
             writer.write_table(table)
         members[f"rows-{at}.arrows"] = sink.getvalue().to_pybytes()
@@ -93,9 +89,11 @@ def read_model(archive: Archive) -> LinkedContents:
     rows = {name: _table(archive, f"rows-{at}.arrows") for at, name in enumerate(names)}
     public = {name: rows.pop(name) for name in manifest.public}
     receipt = LinkedReceipt.model_validate_json(archive.text("receipt.json"))
-    contents = LinkedContents(population, manifest.files, rows, public, receipt)
+    measurements = archive.measurements(population.tables[population.root_name].codebook.domain, manifest.measured)
+    contents = LinkedContents(Published(population, manifest.files, rows), public, measurements, receipt)
+    require(receipt.tables.keys() == population.tables.keys())
     require(all(pa.types.is_string(field.type) for table in public.values() for field in table.schema))
-    for name, codebook in contents.codebooks.items():
+    for name, codebook in contents.published.codebooks.items():
         nothing = codebook.decode(np.zeros((len(codebook.modelled), 0), np.uint16), np.random.default_rng(0))
         require(rows[name].schema == nothing.schema)
     return contents
@@ -112,7 +110,8 @@ def _population(archive: Archive, manifest: _Manifest) -> Population:
         terms, theta = archive.theta(f"theta-{at}.f4", view.domain, marginals)
         require(bool(marginals) == bool(len(view.domain)))
         if at:
-            population.models[name] = ChildModel(terms, theta)
+            require(set(repeats := manifest.repeats[at - 1]) <= set(view.coded) - {view.swept})
+            population.models[name] = ChildModel(terms, theta, repeats)
         else:
             counts, pool = (
                 archive.array("counts.f4", len(theta)),

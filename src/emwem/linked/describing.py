@@ -8,8 +8,9 @@ import numpy as np
 
 from emwem.coding.columns import IdColumn
 from emwem.coding.context import Context, Feature
-from emwem.coding.ordered import Bins
+from emwem.coding.ordered import Bins, OrderedColumn
 from emwem.coding.text import Floats
+from emwem.curator import PrivacyUnit
 from emwem.curator.linked import CodedTree, TreeCurator
 from emwem.discovery import Discovery
 from emwem.discovery.budget import discovery_share
@@ -38,8 +39,9 @@ class Described:
     counts: dict[tuple[str, str, str], Measurement]
     """Rough counts of the features that are no columns, by their table, their value and their child."""
     caps: dict[str, int]
-    """A number of rows that few people pass."""
-    spent: dict[str, Fraction]
+    """About the median number of rows that a person has."""
+    left: dict[str, Fraction]
+    """Of each table's rho."""
     notes: list[Note]
 
 
@@ -48,14 +50,13 @@ def describe(
 ) -> Described:
     """`shares` are each table's rho, of which this spends a part. A parent's number of children lies in `limits`."""
     found, caps, spent, notes = {}, {}, {}, list[Note]()
-    searching = [name for name, outline in outlines.items() if outline.needs_search]
+    people, searching = 1, [name for name, outline in outlines.items() if outline.needs_search]
     for name, outline in outlines.items():
         before = curator.rho_left
-        own = curator.table(name, shares[name] * tuning.CAP_SHARE)
-        caps[name], rho = (
-            own.unit.sensitivity(),
-            shares[name] * discovery_share(outline.schema) * tuning.DISCOVERY_FACTOR,
-        )
+        own = curator.table(name, shares[name] * tuning.CAP_SHARE, tuning.THINNING)
+        caps[name] = own.unit.sensitivity()
+        people = max(people, 0 if own.unit.clipping is None else own.unit.clipping.people)
+        rho = shares[name] * discovery_share(outline.schema) * (tuning.DISCOVERY_FACTOR if outline.spec.parent else 1)
         delta = curator.budget.delta / len(searching) if name in searching else Fraction(0)
         if outline.is_modelled:
             found[name] = discover(
@@ -74,7 +75,7 @@ def describe(
         spent[name] = before - curator.rho_left
     coded = curator.encoded({name: each.codebook.encoding for name, each in found.items()})
     parents = tuple((name, each.spec.parent) for name, each in outlines.items() if each.spec.parent is not None)
-    tables, counts = {}, {}
+    tables, counts, wanted = {}, {}, tuning.groups(people / PrivacyUnit().sigma(curator.budget, curator.budget.rho))
 
     def histogram(payer: str, share: Fraction, feature: Feature) -> Measurement:
         spent[payer] += (rho := shares[payer] * share)
@@ -83,7 +84,7 @@ def describe(
 
     for name, outline in outlines.items():
         codebook, spec = found[name].codebook, outline.spec
-        shape = Shape(name=name, coarse=_coarse(found[name]), lookups=tuple(lookups_of(outline, codebook)))
+        shape = Shape(name=name, coarse=_coarse(found[name], wanted), lookups=tuple(lookups_of(outline, codebook)))
         if spec.parent is not None:
             highs = cells_up_to(1 if set(spec.key) == set(spec.link) else limits.stop - 1, tuning.SIZE_RATIO)
             cells = Feature(f"number of {name}", len(highs), spec.parent, "children", 0, name, tuple(highs.tolist()))
@@ -106,8 +107,18 @@ def describe(
                 notes.append(Note(NoteKind.ROWS, f"Noise hid the gaps between rows of {name!r}, so they are random."))
             counts[name, "gap", ""] = _in_bins(noisy, highs, gaps)
             shape = shape.model_copy(update={"order": spec.order, "gaps": gaps, "has_end": not _is_counter(gaps)})
+            if not shape.has_end:
+                assert spec.order is not None
+                codebook, shape = _with_room(codebook, shape), _with_first_alone(shape, spec.order)
+                groups, column = Table(shape, codebook).groups(spec.order), list(codebook.modelled).index(spec.order)
+                cells = Feature(
+                    f"start of {name}", max(groups) + 2, str(spec.parent), "start", column, name, groups=groups
+                )
+                counts[cells.table, "start", name] = noisy = histogram(name, tuning.STARTS_SHARE, cells)
+                shape = shape.model_copy(update={"starts": _seen(noisy)})
         tables[name] = Table(shape, codebook)
-    return Described(_with_rules(tables, outlines, notes), coded, found, counts, caps, spent, notes)
+    left = {name: shares[name] - spent[name] for name in shares}
+    return Described(_with_rules(tables, outlines, notes), coded, found, counts, caps, left, notes)
 
 
 def _in_bins(noisy: Measurement, highs: np.ndarray, bins: Bins) -> Measurement:
@@ -125,12 +136,42 @@ def _is_counter(gaps: Bins) -> bool:
     return gaps.lows[usual] == gaps.highs[usual] and gaps.weights[usual] >= tuning.COUNTER_SHARE * sum(gaps.weights)
 
 
-def _coarse(found: Discovery) -> dict[str, Groups]:
+def _with_room(codebook: Codebook, shape: Shape) -> Codebook:
+    """A counter's highest values are too rare to discover, but the longest histories need them."""
+    column, gaps, sizes = codebook.modelled[str(shape.order)], shape.gaps, shape.sizes
+    if not isinstance(column, OrderedColumn) or gaps is None or sizes is None:
+        return codebook
+    bins, step = column.bins, gaps.highs[int(np.argmax(gaps.weights))]
+    most = column.high if "max" in column.declared else column.scale.limits[1]
+    if (needed := min(bins.lows[0] + step * (sizes.highs[-1] - 1), most)) <= bins.highs[-1]:
+        return codebook
+    more = {"lows": bins.highs[-1] + 1, "highs": needed, "weights": sum(bins.weights) * tuning.ROOM_WEIGHT}
+    bins = bins.model_copy(update={key: (*getattr(bins, key), value) for key, value in more.items()})
+    wider = column.model_copy(update={"bins": bins, "high": max(column.high, needed)})
+    return replace(codebook, columns=tuple(wider if each is column else each for each in codebook.columns))
+
+
+def _with_first_alone(shape: Shape, order: str) -> Shape:
+    """Most counters start at their lowest value."""
+    if (groups := shape.coarse.get(order)) is None or groups[1]:
+        return shape
+    return shape.model_copy(update={"coarse": shape.coarse | {order: (0, *(each + 1 for each in groups[1:]))}})
+
+
+def _seen(starts: Measurement) -> Groups:
+    """The groups in which histories clearly start. Nothing, if the noise could hide many in others."""
+    counts, sigma = starts.counts[:-1], float(starts.variance) ** 0.5
+    is_seen = counts > tuning.CLEAR_SIGMAS * sigma
+    unseen = counts[~is_seen].sum() + sigma * np.count_nonzero(~is_seen) ** 0.5
+    return tuple(np.flatnonzero(is_seen).tolist()) if unseen < tuning.MAX_UNSEEN_STARTS * counts.sum() else ()
+
+
+def _coarse(found: Discovery, wanted: int) -> dict[str, Groups]:
     coarse = {}
     for (name, column), estimate in zip(found.codebook.modelled.items(), found.estimates, strict=True):
-        if column.ordered > tuning.GROUPS + 2:
+        if column.ordered > wanted + 2:
             counts = denoised(estimate.counts, estimate.variance, max(1.0, found.rows))
-            groups = merged(counts[: column.ordered], counts[: column.ordered].sum() / tuning.GROUPS)
+            groups = merged(counts[: column.ordered], counts[: column.ordered].sum() / wanted)
             coarse[name] = (*groups, *range(groups[-1] + 1, groups[-1] + 1 + column.size - column.ordered))
     return coarse
 

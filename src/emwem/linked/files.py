@@ -34,6 +34,10 @@ class File(Frozen):
     """Those of a flat file, which may be worked out from both tables."""
 
 
+def full_name(table: str, column: str, is_flat: bool) -> str:
+    return column if is_flat else f"{table}.{column}"
+
+
 def codebooks_of(files: Sequence[File], population: Population) -> dict[str, Codebook]:
     """The columns of each file, as they are typed and written."""
     books: dict[str, Codebook] = {}
@@ -46,7 +50,7 @@ def codebooks_of(files: Sequence[File], population: Population) -> dict[str, Cod
         columns |= {column.name: column for column in (*above, *table.codebook.columns, *file.computed)}
         if not file.is_flat and file.link:
             columns |= {
-                name: _renamed(books[parent][key], name) for name, key in zip(file.link, keys[parent], strict=True)
+                name: renamed(books[parent][key], name) for name, key in zip(file.link, keys[parent], strict=True)
             }
         books[file.table] = Codebook(
             tuple(columns[name] for name in dict.fromkeys((*file.header, *columns)) if name in columns)
@@ -54,7 +58,8 @@ def codebooks_of(files: Sequence[File], population: Population) -> dict[str, Cod
     return books
 
 
-def _renamed(column: Column, name: str) -> Column:
+def renamed(column: Column, name: str) -> Column:
+    """The column under this name, and without its ties to others."""
     alone = {"anchor": None, "by": None, "ranges": ()} if isinstance(column, OrderedColumn) else {}
     return column.model_copy(update={"name": name} | alone | ({"within": None} if column.role == "labels" else {}))
 

@@ -2,8 +2,9 @@
 
 import functools
 import hashlib
+import itertools
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
@@ -13,9 +14,11 @@ import numpy as np
 from emwem.linked import tuning
 from emwem.linked.describing import Described
 from emwem.linked.histories import ChildModel
-from emwem.linked.learning import HistoryPool, Parents, learn
+from emwem.linked.learning import learn
 from emwem.linked.outline import Outline
+from emwem.linked.pool import HistoryPool, Parents
 from emwem.linked.population import Losses, Population
+from emwem.linked.repeats import may_repeat, rare_repeats
 from emwem.linked.view import View
 from emwem.marginals import Codes, Measurement, Workload
 from emwem.model import Model, Pool
@@ -33,6 +36,8 @@ class Learned(NamedTuple):
     rounds: tuple[Round, ...] = ()
     scaled_away: float = 0.0
     """About how much of the table's counts was lost to the bound on each person, in the average measurement."""
+    measurements: tuple[Measurement, ...] = ()
+    """Of the root's columns, as positions in its codebook. Their noise has an exact law."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +55,28 @@ class Fitted:
 
 def shares_of(outlines: Mapping[str, Outline], rho: Fraction) -> dict[str, Fraction]:
     """Each table's part of the budget."""
-    weights = {}
-    for name, outline in outlines.items():
-        children = [each for each in outlines.values() if each.spec.parent == name]
-        features = len(outline.schema.columns) + sum(1 if each.spec.order is None else 2 for each in children)
-        weights[name] = Fraction(tuning.table_weight(features, outline.spec.parent is None)).limit_denominator(100)
+    weights = {
+        name: Fraction(tuning.table_weight(features_of(name, outlines), outline.spec.parent is None)).limit_denominator(
+            100
+        )
+        for name, outline in outlines.items()
+    }
     return {name: rho * weight / sum(weights.values()) for name, weight in weights.items()}
 
 
-def fit(described: Described, shares: Mapping[str, Fraction], people: int | None, progress: Progress) -> Fitted:
+def features_of(name: str, outlines: Mapping[str, Outline]) -> int:
+    """About how many a table has of its own: its columns, and what it holds of its children."""
+    children = [each for each in outlines.values() if each.spec.parent == name]
+    return max(1, len(outlines[name].schema.columns) + sum(1 if each.spec.order is None else 2 for each in children))
+
+
+def fit(described: Described, people: int | None, progress: Progress) -> Fitted:
     """Spend what `described` has left of each table's share. `people` are wanted, if not the noisy count."""
     population = Population(described.tables)
     noisy = [*(each for found in described.found.values() for each in found.measurements), *described.counts.values()]
     # Seeded from noisy counts, so that all that is published is a function of the mechanisms' outputs.
     rng = np.random.default_rng(int.from_bytes(hashlib.sha256(b"".join(m.counts.tobytes() for m in noisy)).digest()))
-    left = {name: shares[name] - described.spent[name] for name in shares}
+    left = described.left
 
     def stage(name: str, done: float) -> None:
         progress("Measuring", 0.1 + 0.8 * (list(left).index(name) + done) / len(left))
@@ -81,8 +93,9 @@ def fit(described: Described, shares: Mapping[str, Fraction], people: int | None
         rng,
         lambda _, at: stage(root, at),
     )
-    population.root, roots, rounds = _fit_root(described, population.views[root], task)
-    learned, model = {root: Learned(rounds)}, population.root
+    population.root, roots, of_root = _fit_root(described, population.views[root], task)
+    roots = roots.take(rng.permutation(roots.shape[1]), axis=1)  # Rounding changes the first rows most.
+    learned, model = {root: of_root}, population.root
     wanted = math.ceil(
         min(max(model.total, tuning.MIN_PEOPLE_FITTED), tuning.MAX_ROWS_FITTED / population.rows_a_person)
     )
@@ -126,20 +139,21 @@ def _chapters(view: View) -> dict[int, Levels]:
     return {view.columns[names[at]]: levels for at, levels in chapters_of(view.table.codebook).items()}
 
 
-def _fit_root(described: Described, view: View, task: Task) -> tuple[Model, Codes, tuple[Round, ...]]:
+def _fit_root(described: Described, view: View, task: Task) -> tuple[Model, Codes, Learned]:
     """The default method, on the root's columns and what it holds of its children."""
     domain, known = view.domain, _known_counts(described, view)
     if not known:
         model = Model.of_rows(domain, np.zeros((0, 1), np.uint16), max(1.0, task.discovery.rows))
-        return model, np.zeros((0, task.rows_to_keep(model.total)), np.uint16), ()
+        return model, np.zeros((0, task.rows_to_keep(model.total)), np.uint16), Learned()
     curator = described.coded.context(view.context).capped(1)
     total, _ = _total(known.values())
     rough = [float(known[at].variance.mean()) if at in known else np.inf for at in range(len(domain))]
-    kept = [rule.columns for rule in view.forbidden if view.features[rule.columns[-1]].value == "end"]
-    kept = [pair for size, start, end in kept for pair in ((start, end),)]
+    # The longest histories are few, so selection would pass them over, but they hold most of the children.
+    spans = [(at - 2, at - 1, at) for at, feature in enumerate(view.features) if feature.value == "end"]
+    kept = [pair for span in spans for pair in itertools.combinations(span, 2)]
     schedule = Schedule.of(domain.sizes, rough, float(total), task.rho, curator.sigma(task.rho), len(kept))
-    for at, rho in schedule.top_ups.items():
-        again = curator.measure((at,), rho)
+    top_ups = [curator.measure((at,), rho) for at, rho in schedule.top_ups.items()]
+    for at, again in zip(schedule.top_ups, top_ups, strict=True):
         known[at] = known[at].merged(again) if at in known else again
     one_way = [known[at] for at in range(len(domain))]
     pool = Pool(domain, one_way, schedule.pool_size, task.rng, view.ordered, view.forbidden, _chapters(view))
@@ -150,7 +164,19 @@ def _fit_root(described: Described, view: View, task: Task) -> tuple[Model, Code
         task.progress("Measuring", 0.7 * len(history) / (schedule.rounds + len(kept)))
         history.append(step)
     measurements, errors = zip(*history, strict=True)
-    return *default.finish(pool, task, []), rounds_of(domain, measurements, errors)
+    exact = (*task.discovery.measurements, *_of_columns(view, [*top_ups, *measurements]))
+    return *default.finish(pool, task, []), Learned(rounds_of(domain, measurements, errors), 0.0, exact)
+
+
+def _of_columns(view: View, measurements: Iterable[Measurement]) -> Iterator[Measurement]:
+    """The measurements, summed over the features that are no columns."""
+    for each in measurements:
+        columns = {view.coded.index(at): axis for axis, at in enumerate(each.columns) if at in view.coded}
+        if axes := [columns[column] for column in sorted(columns)]:
+            both = each.counts, np.broadcast_to(each.variance, each.counts.shape)
+            others = tuple(range(len(axes), each.counts.ndim))
+            counts, variances = (np.moveaxis(cells, axes, range(len(axes))).sum(others) for cells in both)
+            yield Measurement(tuple(sorted(columns)), counts, variances)
 
 
 def _fit_child(
@@ -163,22 +189,24 @@ def _fit_child(
 ) -> tuple[ChildModel, Learned]:
     curator, known = described.coded.context(view.context), _known_counts(described, view)
     cap, total = described.caps[view.table.name], max(1.0, parents.scale * float(parents.sizes.sum()))
-    lacking = [at for at in range(view.own) if at not in known]
-    for at in lacking:
-        known[at] = curator.measure((at,), rho * tuning.ONE_WAY_SHARE / len(lacking), cap**tuning.HISTOGRAM_NORM_POWER)
-    rho *= 1 - tuning.ONE_WAY_SHARE * bool(lacking)
-    one_way = [_rough(known[at], total, cap) for at in range(view.own)]
+    one_way = [_rough(known.get(at), at, view.domain.sizes[at], total) for at in range(view.own)]
     if not view.own or not parents.sizes.any():
         return ChildModel.independent(
             view, [denoised(each.counts, each.variance, total) for each in one_way]
         ), Learned()
-    pool = HistoryPool(view, parents, one_way, _chapters(view), rng)
+    repeats = {}
+    if may_repeat(view) and parents.sizes.max() > tuning.MIN_ROWS_REPEATING:
+        repeats = rare_repeats(described.coded, view, rho * tuning.REPEATS_SHARE, cap)
+        rho *= 1 - tuning.REPEATS_SHARE
+    pool = HistoryPool(view, parents, one_way, _chapters(view), repeats, rng)
     measurements, errors = zip(*learn(curator, pool, view, rho, rng, progress), strict=True)
     return pool.child_model(), Learned(rounds_of(view.domain, measurements, errors), pool.scaled_away)
 
 
-def _rough(measurement: Measurement, total: float, cap: int) -> Measurement:
+def _rough(measurement: Measurement | None, at: int, size: int, total: float) -> Measurement:
     """Counts of capped people, as counts of all the rows. The rows that were cut may differ from the rest."""
+    if measurement is None:
+        return Measurement((at,), np.full(size, total / size), np.asarray((total / size) ** 2))
     variance = np.broadcast_to(measurement.variance, measurement.counts.shape)
     scale = total / max(float(measurement.counts.sum()), float(variance.sum()) ** 0.5, 1.0)
     counts = scale * measurement.counts

@@ -7,9 +7,11 @@ import numpy as np
 from emwem import saving
 from emwem.coding.ordered import Bins, OrderedColumn
 from emwem.coding.scale import Scale
+from emwem.curator.scores import excess_errors
 from emwem.linked.histories import ChildModel, Histories
 from emwem.linked.table import Shape, Table
 from emwem.linked.view import views_of
+from emwem.marginals import Layout
 from emwem.marginals.people import clipped_counts
 from emwem.schema import Codebook
 
@@ -24,4 +26,6 @@ def load_kernels() -> None:
     model = ChildModel.independent(views["b"], [np.ones(1), np.ones(2)])
     parents = np.zeros((len(views["a"].features), 1), np.uint16)
     children = Histories(views["b"], model).draw(parents, np.array([2]), np.random.default_rng(0))
+    layout, zero = Layout.of(views["b"].domain, [(0,)]), np.zeros(1, np.int64)
+    excess_errors(zero.astype(np.uint32), zero, zero.astype(np.int32), layout, 1.0, 0.0, given=1)
     clipped_counts(children.rows, children.parents, views["b"].domain, (0,), 1)

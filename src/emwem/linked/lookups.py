@@ -32,9 +32,11 @@ def _grouped(cells: tuple[str, ...]) -> tuple[Groups, int]:
     numbers, filled = np.array([number_in(cell) for cell in cells]), np.array(cells) != ""
     if filled.any() and np.isfinite(numbers[filled]).all():
         _, at, counts = np.unique(numbers[filled], return_inverse=True, return_counts=True)
-        is_few = len(counts) <= tuning.GROUPS
+        is_few = len(counts) <= tuning.LOOKUP_GROUPS
         bands = (
-            np.arange(len(counts)) if is_few else np.array(merged(counts.astype(float), counts.sum() / tuning.GROUPS))
+            np.arange(len(counts))
+            if is_few
+            else np.array(merged(counts.astype(float), counts.sum() / tuning.LOOKUP_GROUPS))
         )
         codes = np.full(len(cells), ordered := int(bands[-1]) + 1)
         codes[filled] = bands[at]

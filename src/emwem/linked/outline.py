@@ -7,6 +7,7 @@ from typing import Self
 import pyarrow as pa
 
 from emwem.coding.limits import MAX_LABELS
+from emwem.discovery.long_tables import named_by
 from emwem.errors import RefusedError
 from emwem.linked.rules import Names, Rule, parse_rule
 from emwem.notes import log
@@ -47,6 +48,10 @@ class Outline:
             log.warning("The schema leaves out these columns of %r: %s.", name, ", ".join(unlisted))
         if spec.order is None and all(each.kind == "id" for each in listed.values()):
             return cls(name, spec, Schema(columns=listed))
+        for column, label in named_by(listed).items() if spec.parent is not None else ():
+            # One range for all the tests of a history would give each the others' values.
+            if listed[column].by is None and spec.order not in (column, label):
+                listed[column] = listed[column].model_copy(update={"by": label})
         schema = Schema(columns=listed).for_table(header)
         if spec.parent is not None and len(schema.columns) > MAX_COLUMNS_OF_CHILD:
             raise RefusedError(f"The limit for a table with a parent is {MAX_COLUMNS_OF_CHILD} columns. List fewer.")

@@ -217,7 +217,7 @@ def _together(parts: Sequence[Made]) -> Made:
 def _decoded(view: View, rows: Codes, times: Integers | None, rng: np.random.Generator) -> DrawnRows:
     """Values for the rows' own columns. The order column takes `times`, and gaps from it move with it."""
     codebook, order = view.table.codebook, view.table.order
-    values = codebook.draw(rows[[view.columns[name] for name in codebook.modelled]], rng)
+    values = codebook.draw(rows[view.coded], rng)
     if order is None or times is None:
         return values
     codes, before = rows[view.swept].astype(np.int64), values[order.name]

@@ -1,5 +1,6 @@
 """The receipt of linked tables: one account, and each table's facts."""
 
+from emwem.certificate import Certificate
 from emwem.coding.scale import Frozen
 from emwem.releases.receipt import Receipt
 
@@ -12,12 +13,16 @@ class TableFacts(Frozen):
     rules: tuple[str, ...]
     scaled_away: float
     """About how much of its counts was lost to the bound on each person, and made up from the synthetic people."""
+    accuracy: Certificate
+    """Of a child's rows, beside their parents and their previous rows."""
 
 
 class LinkedReceipt(Receipt):
-    """`rows` are those of all the private tables' files. In a tree, `columns` are named TABLE.COLUMN."""
+    """`rows` are those of all the private tables' files. In a tree, `columns` are named TABLE.COLUMN.
 
-    accuracy: None  # type: ignore[assignment]
+    `accuracy` is that of the table with the largest certified error.
+    """
+
     people: int
     tables: dict[str, TableFacts]
     public_tables: tuple[str, ...]

@@ -1,5 +1,6 @@
 """The published object of linked tables."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,8 +12,10 @@ import pyarrow as pa
 from emwem._checks import user_path, whole_number
 from emwem.coding.text import defused
 from emwem.errors import RefusedError
+from emwem.linked.asking import LinkedAnswerer
 from emwem.linked.contents import LinkedContents, write_model
-from emwem.linked.files import MAX_ROWS, tables_of
+from emwem.linked.files import MAX_ROWS, full_name, tables_of
+from emwem.queries import Answer
 from emwem.releases import Release
 from emwem.releases import folder as folders
 from emwem.releases.contents import Sample
@@ -41,11 +44,11 @@ class LinkedRelease(Release):
     """A tree of tables, or one file of histories. Its samples are counted in people."""
 
     def __init__(self, linked: LinkedContents, frames: Frames | None = None) -> None:
-        self._linked, self._frames = linked, frames or {}
+        self._linked, self._published, self._frames = linked, linked.published, frames or {}
 
     @property
     def _contents(self) -> NoReturn:
-        raise _not_yet("`regress`, `survival`, `compare` and live sessions do")
+        raise _not_yet("`regress`, `survival` and live sessions do")
 
     @property
     def receipt(self) -> dict[str, Any]:
@@ -54,16 +57,20 @@ class LinkedRelease(Release):
     @property
     def columns(self) -> tuple[str, ...]:
         """In a tree, each is named TABLE.COLUMN."""
-        linked = self._linked
-        prefixes = {name: "" if linked.is_flat else f"{name}." for name in linked.tables}
-        return tuple(prefixes[name] + column for name, rows in linked.tables.items() for column in rows.column_names)
+        tables, is_flat = self._published.tables, self._published.is_flat
+        return tuple(full_name(name, each, is_flat) for name, rows in tables.items() for each in rows.column_names)
 
     def synthetic(self) -> Any:
         """A frame for each table, by name; or one frame of histories."""
-        return self._as_frames(self._linked.tables)
+        return self._as_frames(self._published.tables)
 
-    def ask(self, sql: str) -> NoReturn:
-        raise _not_yet("`ask` does")
+    def ask(self, sql: str) -> Answer:
+        """FROM names a table, and may join others along their links. Only answers on the root alone have limits."""
+        return self._answering.ask(sql)
+
+    @functools.cached_property
+    def _answering(self) -> LinkedAnswerer:
+        return LinkedAnswerer(self._linked)
 
     def sample(self, n: int | None = None, *, seed: int | None = None, where: str | None = None) -> Any:
         """`n` new people, with all their rows."""
@@ -74,7 +81,7 @@ class LinkedRelease(Release):
     ) -> None:
         """Histories go to one file, and a tree to a new folder of CSV files."""
         path = user_path(to) if isinstance(to, str | os.PathLike) else None
-        if self._linked.is_flat:
+        if self._published.is_flat:
             [write] = self._writers(self._sampled(n, seed, where), "csv" if path is None else format_of(path)).values()
             write(cast(BinaryIO, to)) if path is None else folders.write_file(path, write)
         elif path is None or path.suffix.lower() in (".csv", ".parquet"):
@@ -92,8 +99,8 @@ class LinkedRelease(Release):
             folders.RECEIPT: lambda file: file.write(self._linked.receipt.to_bytes()),
             folders.REPORT: lambda file: file.write(report_html(self._linked).encode()),
         }
-        for name, write in self._writers(self._linked.tables, checked_format(format)).items():
-            files[f"synthetic.{format}" if self._linked.is_flat else f"{folders.TABLES}/{name}"] = write
+        for name, write in self._writers(self._published.tables, checked_format(format)).items():
+            files[f"synthetic.{format}" if self._published.is_flat else f"{folders.TABLES}/{name}"] = write
         folders.write_folder(user_path(folder), files)
 
     def _write_model(self, file: BinaryIO) -> None:
@@ -106,15 +113,15 @@ class LinkedRelease(Release):
         most = MAX_ROWS * max(1, linked.receipt.people) // max(1, linked.receipt.rows)
         people = linked.receipt.people if n is None else whole_number("The number of people", n, 0, most)
         rng = np.random.default_rng(None if seed is None else whole_number("The seed", seed, 0, 2**128))
-        return tables_of(linked.files, linked.population, people, None, rng)[0]
+        return tables_of(self._published.files, self._published.population, people, None, rng)[0]
 
     def _as_frames(self, tables: Mapping[str, pa.Table]) -> Any:
-        books = self._linked.codebooks
+        books = self._published.codebooks
         frames = {
             name: self._frames.get(name, _Drawn.table)(cast(Any, _Drawn(books.get(name, Codebook(())), rows)))
             for name, rows in {**tables, **self._linked.public}.items()
         }
-        return next(iter(frames.values())) if self._linked.is_flat else frames
+        return next(iter(frames.values())) if self._published.is_flat else frames
 
     def _writers(self, tables: Mapping[str, pa.Table], file_format: str) -> dict[str, folders.Writer]:
         def writer(name: str, rows: pa.Table) -> folders.Writer:
@@ -122,7 +129,7 @@ class LinkedRelease(Release):
             if name in self._linked.public and file_format == "csv":
                 text = [[defused(column.combine_chunks().fill_null("")) for column in rows.columns]]
                 return lambda file: write_text_rows(file, rows.column_names, text)
-            return lambda file: write_rows(file, chunks, self._linked.codebooks.get(name, Codebook(())), file_format)
+            return lambda file: write_rows(file, chunks, self._published.codebooks.get(name, Codebook(())), file_format)
 
         return {f"{name}.{file_format}": writer(name, rows) for name, rows in {**tables, **self._linked.public}.items()}
 

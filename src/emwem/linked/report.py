@@ -14,7 +14,8 @@ def report_html(contents: LinkedContents) -> str:
     return render(
         Path(__file__).with_name("linked.jinja"),
         receipt=receipt,
-        is_flat=contents.is_flat,
+        weight=None,
+        is_flat=contents.published.is_flat,
         guarantee=guarantee(receipt, receipt.people),
         spending=spending(receipt),
         facts=[facts_row(name, facts) for name, facts in receipt.columns.items() if "left_out" not in facts],

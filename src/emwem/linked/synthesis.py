@@ -7,14 +7,18 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from emwem import certificate
+from emwem.certificate import Certificate
 from emwem.curator.linked import PEOPLE, ROWS, TreeCurator
 from emwem.linked import tuning
+from emwem.linked.certifying import certified
 from emwem.linked.contents import LinkedContents
 from emwem.linked.describing import Described, describe
-from emwem.linked.files import MAX_ROWS, File, codebooks_of, tables_of
+from emwem.linked.files import MAX_ROWS, File, full_name, tables_of
 from emwem.linked.fitting import Fitted, fit, shares_of
 from emwem.linked.outline import Outline, flat_outlines, tree_outlines
 from emwem.linked.population import Losses
+from emwem.linked.published import Published
 from emwem.linked.receipt import LinkedReceipt, TableFacts
 from emwem.linked.table import MAX_CHILDREN
 from emwem.notes import Note, NoteKind, announce
@@ -72,26 +76,24 @@ class Outcome:
 
     request: Request
     fitted: Fitted
-    files: tuple[File, ...]
-    tables: dict[str, pa.Table]
+    published: Published
+    certificates: dict[str, Certificate]
     left_out: dict[str, str]
     notes: list[Note]
-    rules: dict[str, tuple[str, ...]]
 
     def contents(self, account: Account) -> LinkedContents:
-        population, is_flat = self.fitted.population, self.files[0].is_flat
-        first = self.tables[self.files[0].table]
-        people = len(first[self.files[0].link[0]].unique()) if is_flat else len(first)
+        published, population, is_flat = self.published, self.published.population, self.published.is_flat
         columns: dict[str, dict[str, Any]] = {}
-        for name, codebook in codebooks_of(self.files, population).items():
-            columns |= {_named(name, column, is_flat): facts for column, facts in codebook.facts().items()}
+        for name, codebook in published.codebooks.items():
+            columns |= {full_name(name, column, is_flat): facts for column, facts in codebook.facts().items()}
         tables = {
             name: TableFacts(
                 parent=table.shape.parent,
                 order=table.shape.order,
-                rows=len(self.tables[name]) if name in self.tables else people,
+                rows=len(published.parents[name]),
                 columns=table.codebook.names,
-                rules=self.rules[name],
+                rules=tuple(dict.fromkeys(table.codebook.rules + table.shape.rules)),
+                accuracy=self.certificates[name],
                 scaled_away=round(self.fitted.learned[name].scaled_away, 3),
             )
             for name, table in population.tables.items()
@@ -99,9 +101,9 @@ class Outcome:
         receipt = LinkedReceipt(
             **dict(account),
             method="linked",
-            rows=sum(map(len, self.tables.values())),
-            people=people,
-            accuracy=None,
+            rows=sum(map(len, published.tables.values())),
+            people=published.people,
+            accuracy=max(self.certificates.values(), key=lambda each: each.headline.estimate or 0),
             columns=columns | {name: {"left_out": reason} for name, reason in self.left_out.items()},
             rounds=tuple(each for learned in self.fitted.learned.values() for each in learned.rounds),
             tables=tables,
@@ -109,44 +111,44 @@ class Outcome:
             public_tables=tuple(self.request.public),
             **noted(self.notes),
         )
-        return LinkedContents(population, self.files, self.tables, self.request.public, receipt)
+        measurements = self.fitted.learned[population.root_name].measurements
+        return LinkedContents(published, self.request.public, measurements, receipt)
 
 
 def synthesize(curator: TreeCurator, request: Request, people: int | None, progress: Progress) -> Outcome:
     """Spend the curator's budget. `people` are wanted, if not the noisy count."""
-    outlines, notes, is_flat = request.outlines, [], request.flat_rules is not None
-    if request.flat_rules is not None:
-        constant = curator.constant_columns(request.candidates, curator.budget.rho * tuning.CONSTANTS_SHARE)
-        outlines = flat_outlines(request.outlines[ROWS], request.flat_rules, PEOPLE, constant)
-        notes += _split_pairs(request.outlines[ROWS], constant)
-    shares = shares_of(outlines, curator.rho_left)
-    described = describe(
-        curator, outlines, shares, range(is_flat, 1 + min(request.max_rows or MAX_CHILDREN, MAX_CHILDREN))
-    )
+    described = discovered(curator, request)
     files, left_out = _files(request, described)
-    for name, found in described.found.items():
-        notes += [note if is_flat else _of_table(name, note) for note in found.notes]
-    announce(notes := notes + described.notes)
-
-    fitted = fit(described, shares, people, progress)
+    announce(described.notes)
+    fitted = fit(described, people, progress)
     progress("Drawing rows", 0.9)
     wanted, later = _people_to_make(fitted, people)
     tables, losses = tables_of(files, fitted.population, wanted, fitted.roots, fitted.rng)
     announce(later := later + list(_notes_on(losses, tables)))
-    rules = {
-        name: tuple(dict.fromkeys(table.codebook.rules + table.shape.rules)) for name, table in described.tables.items()
-    }
-    return Outcome(request, fitted, files, tables, left_out, notes + later, rules)
+    published = Published(fitted.population, files, tables)
+    certificates = certified(described.coded, published, certificate.reserved(curator.budget).rho, fitted.rng)
+    return Outcome(request, fitted, published, certificates, left_out, described.notes + later)
 
 
-def _named(table: str, column: str, is_flat: bool) -> str:
-    return column if is_flat else f"{table}.{column}"
+def discovered(curator: TreeCurator, request: Request) -> Described:
+    """The first stage of a release, with all its notes."""
+    outlines, notes, is_flat = request.outlines, list[Note](), request.flat_rules is not None
+    if request.flat_rules is not None:
+        constant = curator.constant_columns(request.candidates, curator.budget.rho * tuning.CONSTANTS_SHARE)
+        outlines = flat_outlines(request.outlines[ROWS], request.flat_rules, PEOPLE, constant)
+        notes += _split_pairs(request.outlines[ROWS], constant)
+    shares = shares_of(outlines, curator.rho_left - certificate.reserved(curator.budget).rho)
+    limits = range(is_flat, 1 + min(request.max_rows or MAX_CHILDREN, MAX_CHILDREN))
+    described = describe(curator, outlines, shares, limits)
+    for name, found in described.found.items():
+        notes += [note if is_flat else _of_table(name, note) for note in found.notes]
+    return replace(described, notes=notes + described.notes)
 
 
 def _of_table(table: str, note: Note) -> Note:
     if note.column is None:
         return replace(note, text=f"In {table}: {note.text}")
-    name = _named(table, note.column, False)
+    name = full_name(table, note.column, False)
     return Note(note.kind, note.text.replace(repr(note.column), repr(name), 1), name)
 
 
@@ -178,7 +180,9 @@ def _files(request: Request, described: Described) -> tuple[tuple[File, ...], di
             *(each.name for each in computed),
             *(c for book in books for c in book.names),
         }
-        left_out |= {_named(name, column, is_flat): why for column, why in reasons.items() if column not in published}
+        left_out |= {
+            full_name(name, column, is_flat): why for column, why in reasons.items() if column not in published
+        }
     return tuple(files), left_out
 
 

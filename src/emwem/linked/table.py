@@ -44,6 +44,8 @@ class Shape(Frozen):
     """The time from one row to the next, in the order column's units."""
     has_end: bool = False
     """Whether a parent holds the time of its last row, as well as that of its first."""
+    starts: Groups = ()
+    """The groups of the order column in which a history may start, if not all."""
     coarse: dict[str, Groups] = Field(default_factory=dict)
     """How other rows see the columns that have many bins."""
     lookups: tuple[Lookup, ...] = ()

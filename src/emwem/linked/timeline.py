@@ -5,7 +5,8 @@ common as they are in the whole column, so no time is drawn that discovery found
 
 Gaps that were drawn one by one would drift, and reach a history's end too soon or never. So where the parent holds
 that end, the model's weights act on a bridge: the law of the earliest of the times that are still to come, were they
-drawn independently between the previous time and the end.
+drawn independently between the previous time and the end. The parent holds only a group of times, so each history
+aims at a point in it.
 """
 
 import math
@@ -16,14 +17,18 @@ from numpy.typing import NDArray
 
 from emwem._kernels import blocks, in_parallel, kernel
 from emwem.coding.context import NO_TIME
-from emwem.coding.ordered import OrderedColumn
+from emwem.coding.ordered import Bins, OrderedColumn
 from emwem.coding.text import Floats, Integers
+from emwem.linked import tuning
 from emwem.linked.view import View
 from emwem.marginals import Codes, Layout, Marginal
 from emwem.model.gibbs import uniform
 from emwem.model.terms import Flat
 
 _ROWS_PER_TASK = 2048
+AIM_STEPS = 2**16
+_LAST_TIME = 0.5
+"""What the last time counts for among those to come. At 0 it would be the aim, and at 1 anywhere before it."""
 _OFF_BRIDGE = 1e-3
 """The weight of each bin of gaps beside the bridge, which would all but rule out a long pause in a long history."""
 
@@ -38,9 +43,10 @@ class Timeline:
         self._view, self._clock, self._time = view, table.clock, view.swept
         self._day = table.order.scale.units_per_day if isinstance(table.order, OrderedColumn) else 1
         self._cells = np.array([self._clock.lows, self._clock.highs], np.int64)
-        self._below = np.cumsum([0.0, *self._clock.weights])
+        self._below = np.cumsum([0.0, *(_evened(self._clock) if table.shape.has_end else self._clock.weights)])
         self._bins, self._gaps = np.array(self._clock.ranges()), np.array(table.shape.gaps.ranges())
         gaps = table.shape.gaps
+        self._bins[0, 1:] = self._bins[1, :-1] + 1  # A time between two bins counts in the upper one.
         self._untied = 1 - (gaps.highs[0] == 0) * gaps.weights[0] / sum(gaps.weights) if table.shape.has_end else -1.0
         """The share of gaps that are not zero, or -1 without a bridge."""
         self._below_bins = self._below[[*self._clock.starts, -1]]
@@ -55,8 +61,9 @@ class Timeline:
     ) -> Integers:
         """Set each row's time and gap in `codes`, and return the first and the last time of its stretch.
 
-        `limits` are the lowest and highest code that a time should have, whether a row is the first, and the rows
-        after it. The stretch is empty where no time can follow.
+        `limits` are the lowest and highest code that a time should have, whether a row is the first, the rows after
+        it, the lowest code of the history's end, and its aim, in AIM_STEPS from there to the highest. The stretch is
+        empty where no time can follow.
         """
         stretches, seed = np.empty((2, codes.shape[1]), np.int64), np.uint64(rng.integers(2**63))
         size = self._view.features[self._time].size
@@ -75,6 +82,14 @@ class Timeline:
             _narrow(low, high, self._cells, self._below, rng.random(len(wide)))
             times[wide] = self._clock.between(low, high, rng, self._day)
         return times
+
+
+def _evened(clock: Bins) -> Floats:
+    """The cells' weights within one history. Early and late times are rare mostly because few histories reach them."""
+    weights, (lows, highs) = np.array(clock.weights), clock.ranges()
+    sparseness = (highs - lows + 1) / np.add.reduceat(weights, clock.starts)
+    factors = np.clip(sparseness / np.median(sparseness), 1 / tuning.MAX_EVENING, tuning.MAX_EVENING)
+    return np.asarray(weights * np.repeat(factors, np.diff([*clock.starts, len(weights)])), np.float64)
 
 
 @kernel
@@ -159,7 +174,10 @@ def _choose(
                     count += 1
             elif before != NO_TIME:
                 first, passed = _first_at_least(bins[1], before), _weight_below(before + 1, cells, below)
-                ahead, coming = below_bins[min(highest + 1, timed)] - passed, 1 + untied * limits[3, row]
+                ahead, coming = below_bins[min(highest + 1, timed)] - passed, _LAST_TIME + untied * limits[3, row]
+                end = below_bins[min(limits[4, row], timed)] - passed
+                aim = end + (ahead - end) * (limits[5, row] + 0.5) / AIM_STEPS
+                ahead = aim if aim > 0 else ahead
                 reached, later = passed, 1.0
                 for gap in range(no_gap):
                     low, high = before + gaps[0, gap], before + gaps[1, gap]
@@ -168,17 +186,17 @@ def _choose(
                     if first >= timed or first > highest:
                         break
                     least, most = _weight_below(low, cells, below), _weight_below(high + 1, cells, below)
-                    for code in range(max(first, lowest), min(highest + 1, timed)):
+                    # Rows that share a time go together, so a history may end on a tie, a little short of its end.
+                    for code in range(first if high == before else max(first, lowest), min(highest + 1, timed)):
                         if bins[0, code] > high:
                             break
                         lower, upper = max(least, below_bins[code]), min(most, below_bins[code + 1])
-                        if upper > lower or high == before:
+                        # A tie, or a counter's next value, needs no sign that the column has such a time.
+                        is_sure = high == before or (low == high and untied < 0)
+                        if upper > lower or is_sure:
                             choices[count, 0], choices[count, 1] = code, gap
                             choices[count, 2], choices[count, 3] = max(low, bins[0, code]), min(high, bins[1, code])
-                            if high == before:
-                                masses[count] = 1.0
-                            else:
-                                masses[count] = (upper - lower) / (most - least)
+                            masses[count] = 1.0 if is_sure else (upper - lower) / (most - least)
                             if high > before and untied >= 0:
                                 sooner = later if lower == reached else _later(lower - passed, ahead, coming)
                                 reached, later = upper, _later(upper - passed, ahead, coming)

@@ -5,14 +5,17 @@ from fractions import Fraction
 # The budget. The first share is of the whole, and the others are of one table's.
 CONSTANTS_SHARE = Fraction(1, 40)
 CAP_SHARE, SIZES_SHARE, GAPS_SHARE = Fraction(1, 40), Fraction(1, 20), Fraction(1, 30)
-ONE_WAY_SHARE = Fraction(1, 20)
+ONE_WAY_SHARE = Fraction(1, 10)
 SELECTION_SHARE = Fraction(1, 10)
-ROOT_WEIGHT = 0.5
+ROOT_WEIGHT, FULL_ROOT = 0.5, 8
+"""A root of fewer features is soon learned."""
+THINNING = 2.0
+"""How many more people pass discovery's cap than in a table of unlinked rows."""
 DISCOVERY_FACTOR, FINER_BINS = Fraction(1), 1
 
 
 def table_weight(features: int, is_root: bool) -> float:
-    return float(ROOT_WEIGHT * features**0.5 if is_root else (features + 2) ** 0.5)
+    return float(ROOT_WEIGHT * min(1, features / FULL_ROOT) * features**0.5 if is_root else (features + 2) ** 0.5)
 
 
 # Bins for the sizes of families and the gaps in time.
@@ -24,22 +27,35 @@ HISTOGRAM_NORM_POWER = 0.7
 FAINT_SIGMAS, CLEAR_SIGMAS, SURE_SIGMAS, CLIFF_SIGMAS = 2.5, 4, 5.5, 20
 LEAST_BINNED, SINGLE_VALUE_SHARE = 0.5, 0.6
 TAIL_CELLS, TAIL_POWER, TAIL_RATES, LEAST_IN_TAIL = 14, 0.5, (4, 60), 0.02
+STARTS_SHARE, MAX_UNSEEN_STARTS, ROOM_WEIGHT = Fraction(1, 200), 0.05, 1e-4
 COUNTER_SHARE = 0.9
 """If so many gaps are the same, the order column only counts the rows."""
 
 # What a row sees of others.
-GROUPS = 10
+GROUPS_FACTOR, GROUPS_RANGE, LOOKUP_GROUPS = 0.45, (4, 14), 10
 MAX_LOOKED_UP, MAX_LOOKUP_DETAIL = 20, 0.6
+MAX_EVENING = 4
+"""The most by which a bin of times is made more or less common than in the whole column, to even out a history."""
 MAX_DERIVED_CELLS = 300_000
+
+
+def groups(signal: float) -> int:
+    """In how many groups a column is seen. `signal` is the people over the noise that the whole budget would buy."""
+    return min(max(round(GROUPS_FACTOR * float(signal ** (1 / 3))), GROUPS_RANGE[0]), GROUPS_RANGE[1])
+
 
 # The rounds of a child table.
 ROUNDS_FACTOR = 0.2
 FIRST_SHARE, LAST_SHARE, SHORT_LENGTH = 0.1, 0.2, 1.5
 """Of the rounds, for the first rows and the last of long histories. Those of this length need none."""
+EDGE_ONE_WAY_SHARE, LONG_LENGTH = Fraction(1, 40), 4
+"""For the columns of the first rows, and as much for the last, where histories are longer than this."""
+TRIPLES = 1_500
+"""How many are drawn to be offered, at each fit."""
 WIDTH_WEIGHTS = (4, 5, 5)
 LAG_WEIGHT, PLAIN_WEIGHT = 3, 2
 ALLOWANCE_SIGMAS = 0.4
-COUNTED_QUANTILE = 0.8
+COUNTED_QUANTILE = 0.6
 """The share of people who have all their rows counted in a selection."""
 NORM_QUANTILES = (0.3, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997, 1)
 CLIPPING_COST = 0.02
@@ -54,10 +70,10 @@ def rounds(signal: float, own: int) -> int:
 # Fitting a child table.
 POOL_ROWS = 40_000
 MIN_PEOPLE_FITTED, MAX_ROWS_FITTED = 2_000, 1_000_000
-FITS = 14
+FIRST_FITS, FITS = 2, 14
 FINAL_FITS = ((8, 1), (8, 1), (8, 1), (8, 2), (8, 2), (6, 3))
 """The steps of each, and the growth of its pool."""
-ROUGH_SHARE, TOTAL_DOUBT, KEPT_DOUBT, CONTEXT_DOUBT = 0.1, 0.03, 0.3, 0.2
+ROUGH_SHARE, TOTAL_DOUBT, KEPT_DOUBT, CONTEXT_DOUBT = 0.25, 0.03, 0.3, 0.2
 """Relative errors: of capped counts, of the rows, of the share that scaling takes, and of the rows in a context."""
 FEW_ROWS = 20
 RAKING_PASSES, SLACK_ROWS = 3, 10
@@ -67,9 +83,21 @@ def pool_size(rows: float, length: float) -> int:
     return round(min(max(rows, 5_000), POOL_ROWS * float(max(1, length / 3) ** 0.3)))
 
 
+# Labels that seldom recur.
+MIN_ROWS_REPEATING = 3
+"""Up to so many, a row sees all its earlier siblings."""
+REPEATS_SHARE = Fraction(1, 60)
+MIN_LABELS_UNREPEATED, MAX_REPEATS, REPEAT_SIGMAS, REPEAT_ATTEMPTS = 5, 0.25, 2, 6
+
 # Drawing people.
 ROW_ATTEMPTS, FAMILY_ATTEMPTS = 40, 60
 MIN_REPLACEMENTS, MAX_DRAWS_A_PERSON = 50, 4
 CELLS_AT_ONCE = 30_000_000
 MAX_ROWS_UNDER_NOISE = 20_000
 NOTED_LOSS = 0.002
+
+# Certifying and answering.
+CERTIFIED_QUANTILE = 0.8
+"""The share of people who have all their rows certified. More brings more noise."""
+MIN_ROWS_ASKED, SHORT_SHARE = 200_000, 0.9
+"""Queries go to a sample of up to so many rows, if the release has less than this share of it."""

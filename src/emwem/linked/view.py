@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from emwem.coding.columns import LabelColumn
 from emwem.coding.context import NO_TIME, Context, Feature
 from emwem.coding.ordered import Bins
 from emwem.coding.text import Integers
@@ -18,7 +19,6 @@ from emwem.linked.table import Groups, Table
 from emwem.marginals import Domain, Forbidden, Marginal
 
 _BEFORE, _AFTER = (0, 1, 2, 4, 8, 16), (0, 1, 2, 5, 14)
-_SIBLINGS: tuple[Literal["previous", "first"], ...] = ("previous", "first")
 _EDGES: tuple[tuple[str, Literal["before", "after"]], ...] = (("first", "before"), ("last", "after"))
 _CHANGES = (-4, -2, -1, 0, 1, 3)
 _MAX_CODES_COMPARED = 500
@@ -59,6 +59,10 @@ class View:
     """The features from this one on are context. Those between `own` and it are `derived`."""
     edges: tuple[int, ...] = ()
     """The last features. Their code 0 marks a first row, and a last one."""
+    alike: dict[int, int] = field(default_factory=dict)
+    """Context from the last sibling with the same label, each with the feature of the `by` column that it repeats."""
+    labels: dict[int, int] = field(default_factory=dict)
+    """For each `by` column's feature, that of its label, which is drawn earlier."""
     hidden: set[int] = field(default_factory=set)
     """Context that is there only for features to be derived from."""
     derived: dict[int, Derived] = field(default_factory=dict)
@@ -75,6 +79,11 @@ class View:
     def domain(self) -> Domain:
         return self.context.domain
 
+    @property
+    def coded(self) -> list[int]:
+        """The feature of each column of the codebook's domain."""
+        return [self.columns[name] for name in self.table.codebook.modelled]
+
     def find(self, value: str, table: str | None = None, child: str = "") -> int | None:
         wanted = (value, table or self.table.name, child, "own")
         return next((at for at, f in enumerate(self.features) if (f.value, f.table, f.child, f.row) == wanted), None)
@@ -86,7 +95,8 @@ class View:
 
     def step(self, marginal: Marginal) -> int:
         """When the last of these features is drawn: 0 if all are given, 1 for the time, and then one feature a step."""
-        return max((at + 2 if at < self.swept else 1 for at in self.sources(marginal) if at < self.own), default=0)
+        drawn = (self.alike.get(at, at) for at in self.sources(marginal))
+        return max((at + 2 if at < self.swept else 1 for at in drawn if at < self.own), default=0)
 
     def add(self, feature: Feature, ordered: int) -> int:
         self.features.append(feature)
@@ -103,15 +113,23 @@ def views_of(tables: Mapping[str, Table]) -> dict[str, View]:
         _add_own(view, [tables[child] for child, parent in parents if parent == name])
         if table.shape.parent is not None:
             _add_lookups(view)
-            changes = _add_changes(view)
+            matches, changes = _add_matches(view, tables), _add_changes(view)
             view.given = len(view.features)
-            _add_ancestors(view, views[table.shape.parent])
+            _add_ancestors(view, views[table.shape.parent], matches)
             _add_place(view)
             _add_siblings(view, changes)
             view.edges = tuple(
                 view.add(Feature(f"{edge} of {name}", 2, name, count, cuts=(0,)), 0) for edge, count in _EDGES
             )
     return views
+
+
+def repeat_of(view: View, at: int) -> Feature:
+    """Whether an earlier sibling has a row's label. Its last code is for first rows, blanks and pooled labels."""
+    own = view.features[at]
+    column = list(view.table.codebook.modelled.values())[own.column]
+    labels = len(column.labels) if isinstance(column, LabelColumn) else 0
+    return replace(own, name=f"repeat of {own.name}", size=3, value="repeat", marks=(0,) * labels)
 
 
 def cuts_of(bins: Bins) -> tuple[int, ...]:
@@ -126,9 +144,11 @@ def _add_own(view: View, children: list[Table]) -> None:
         feature = Feature(f"{table.name}.{name}", modelled[name].size, table.name, "code", list(modelled).index(name))
         view.columns[name] = view.add(feature, modelled[name].ordered)
 
-    for name in modelled:
+    by = {name: each.by for name, each in table.codebook.ordered_columns.items() if each.by is not None}
+    for name in sorted(modelled, key=lambda name: name not in by.values()):
         if name != table.shape.order:
             add_column(name)
+    view.labels = {view.columns[name]: view.columns[label] for name, label in by.items()}
     for child in children:
         _add_family(view, child)
     view.swept = len(view.features)
@@ -136,7 +156,7 @@ def _add_own(view: View, children: list[Table]) -> None:
         add_column(table.shape.order)
         view.add(Feature(f"gap in {table.name}", len(gaps) + 1, table.name, "gap", cuts=cuts_of(gaps)), len(gaps))
     view.own = len(view.features)
-    positions = [view.columns[name] for name in modelled]
+    positions = view.coded
     view.forbidden += [
         in_order([positions[at] for at in rule.columns], rule.cells) for rule in table.codebook.forbidden
     ]
@@ -154,7 +174,8 @@ def _add_family(view: View, child: Table) -> None:
     first = Feature(f"start of {child.name}", none + 1, name, "start", column, child.name, groups=groups)
     start = view.add(first, timed)
     most, codes = sizes.ranges()[1][:, None], np.arange(none + 1)
-    view.forbidden.append(Forbidden((size, start), (most == 0) != (codes == none)))
+    is_unseen = ~np.isin(codes, (*child.shape.starts, none)) & bool(child.shape.starts)
+    view.forbidden.append(Forbidden((size, start), ((most == 0) != (codes == none)) | is_unseen))
     if child.shape.has_end:
         end = view.add(replace(first, name=f"end of {child.name}", value="end"), timed)
         starts = codes[:, None]
@@ -169,6 +190,30 @@ def _add_lookups(view: View) -> None:
         view.derived[view.add(feature, lookup.ordered)] = Derived((key,), np.array(lookup.groups))
 
 
+def _add_matches(view: View, tables: Mapping[str, Table]) -> list[int]:
+    """A column with an ancestor's name and labels mostly agrees with it. One count shows that, better than many.
+
+    Returns the positions of the features that say whether it does.
+    """
+    table, matches = view.table, []
+    own = {name: (name, table.codebook.labels[name]) for name in table.codebook.labels}
+    own |= {each.column: (each.key, each.cells) for each in table.shape.lookups}
+    above = table.shape.parent
+    while above is not None:
+        theirs = tables[above].codebook
+        for name in (name for name in own if name in theirs.labels):
+            (column, cells), codes = own[name], {label: code for code, label in enumerate(theirs.labels[name])}
+            source = view.features[view.columns[column]]
+            marks = (*(codes.get(cell, -1) for cell in cells), *[-1] * (source.size - len(cells)))
+            if max(marks) >= 0 and source.size * len(codes) <= _MAX_CODES_COMPARED**2:
+                other, called = (above, list(theirs.modelled).index(name)), f"{table.name} match {above}.{name}"
+                matches.append(
+                    view.add(replace(source, name=called, size=2, value="match", other=other, marks=marks), 0)
+                )
+        above = tables[above].shape.parent
+    return matches
+
+
 def _coarse(view: View, at: int) -> tuple[Feature, int, Integers]:
     """A feature as other rows see it, how many of its codes are in order, and the code for each of the original's."""
     feature, ordered = view.features[at], view.ordered[at]
@@ -179,12 +224,22 @@ def _coarse(view: View, at: int) -> tuple[Feature, int, Integers]:
     return replace(feature, size=max(groups) + 1, groups=groups), ordered and groups[ordered - 1] + 1, np.array(groups)
 
 
-def _add_ancestors(view: View, parent: View) -> None:
+def _add_ancestors(view: View, parent: View, matches: list[int]) -> None:
     inherited = [copy.to for copy in parent.inherited]
     looked_up = [at for at in parent.derived if parent.features[at].value == "code"]
     for source in (*range(parent.own), *looked_up, *inherited):
         feature, ordered, codes = _coarse(parent, source)
         view.inherited.append(Copy(view.add(feature, ordered), source, codes))
+    columns = {(each.table, each.column): at for at, each in enumerate(view.features) if _is_column(each)}
+    for at in matches:
+        match = view.features[at]
+        sources = columns[match.table, match.column], columns[match.other]
+        theirs = np.arange(view.features[sources[1]].size)
+        view.derived[at] = Derived(sources, (np.array(match.marks)[:, None] == theirs).astype(np.int64))
+
+
+def _is_column(feature: Feature) -> bool:
+    return feature.value == "code" and not feature.groups
 
 
 def _add_place(view: View) -> None:
@@ -198,6 +253,17 @@ def _add_place(view: View) -> None:
         view.add(replace(pace, marks=tuple(_marks(table))), len(cuts))
 
 
+def _in_siblings(view: View, source: int) -> Iterator[Feature]:
+    """A feature, as each earlier sibling that a row sees holds it."""
+    own = view.features[source]
+    yield replace(own, name=f"previous {own.name}", row="previous")
+    if source in view.labels:  # In a long table, the first row may be about anything.
+        label = view.features[view.labels[source]]
+        yield replace(own, name=f"last like {own.name}", row="alike", other=(label.table, label.column))
+    elif source < view.swept and own.value == "code":
+        yield replace(own, name=f"first {own.name}", row="first")
+
+
 def _add_changes(view: View) -> dict[tuple[int, str], int]:
     """Columns mostly stay as they were. A few counts of changes show that, where pairs of codes would need many.
 
@@ -205,23 +271,23 @@ def _add_changes(view: View) -> dict[tuple[int, str], int]:
     """
     changes: dict[tuple[int, str], int] = {}
     for source, own in enumerate(view.features[: view.swept]):
-        for row in _SIBLINGS if own.value == "code" and 2 < own.size <= _MAX_CODES_COMPARED else ():
-            change = replace(own, name=f"change from {row} {own.name}", value="change", row=row)
+        for seen in _in_siblings(view, source) if own.value == "code" and 2 < own.size <= _MAX_CODES_COMPARED else ():
+            change = replace(seen, name=f"change from {seen.name}", value="change")
             if view.ordered[source] > len(_CHANGES):
                 change = replace(change, size=len(_CHANGES) + 2, cuts=_CHANGES)
             else:
                 change = replace(change, size=3, cuts=(-1, 0), groups=(1, 0, 1))
-            changes[source, row] = view.add(change, 0)
+            changes[source, seen.row] = view.add(change, 0)
     return changes
 
 
 def _add_siblings(view: View, changes: Mapping[tuple[int, str], int]) -> None:
     for source, own in enumerate(view.features[: view.given]):
-        if own.value in ("start", "end", "change"):
+        if own.value in ("start", "end", "change", "match"):
             continue
-        for row in _SIBLINGS if source < view.swept and own.value == "code" else _SIBLINGS[:1]:
-            feature, ordered, codes = _coarse(view, source)
-            feature = replace(feature, name=f"{row} {own.name}", size=feature.size + (own.value != "gap"), row=row)
+        for seen in _in_siblings(view, source):
+            (coarse, ordered, codes), row = _coarse(view, source), seen.row
+            feature = replace(seen, size=coarse.size + (own.value != "gap"), groups=coarse.groups)
             view.siblings.append(Copy(exact := view.add(feature, ordered), source, codes))
             if (change := changes.get((source, row))) is None:
                 continue
@@ -232,6 +298,7 @@ def _add_siblings(view: View, changes: Mapping[tuple[int, str], int]) -> None:
                 view.hidden.add(exact)
             differences = np.column_stack([codes[:, None] - codes, np.full(own.size, NO_TIME)])
             view.derived[change] = Derived((source, exact), view.features[change].coded(differences))
+    view.alike = {copy.to: copy.source for copy in view.siblings if view.features[copy.to].row == "alike"}
 
 
 def _marks(table: Table) -> Iterator[int]:

@@ -45,6 +45,8 @@ def _sweep(
     draws = np.zeros(_ROWS_IN_CACHE, np.float32)
     for column in range(len(sizes)):
         size, views = sizes[column], first[column + 1] - first[column]
+        if not views:
+            continue
         runs = np.zeros(views * _ROWS_IN_CACHE, np.uint32)
         weights = np.empty((size + LANES) * LANES, np.float32)
         for begin in range(start, stop, _ROWS_IN_CACHE):
@@ -94,7 +96,7 @@ class Sweeper:
     """Redraws the leading columns of many small batches, each column by its own tables of log weights."""
 
     def __init__(self, domain: Domain, tables: Sequence[Sequence[tuple[Marginal, Flat]]]) -> None:
-        """Each of a column's tables must hold that column."""
+        """Each of a column's tables must hold that column. One without tables stays as it is."""
         layout = Layout.of(domain, [marginal for own in tables for marginal, _ in own])
         owners = np.repeat(np.arange(len(tables)), [len(own) for own in tables])
         mine = (layout.columns == owners[:, None]) & (layout.strides > 0)

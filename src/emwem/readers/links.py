@@ -12,9 +12,9 @@ Keys are compared in full, as `cap` compares IDs. Numbers are held for each row,
 """
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,14 @@ from emwem.errors import RefusedError
 from emwem.readers.cap import hashes_of, keys_of, numbered, ranks_of
 from emwem.readers.local import LocalTable, without_gaps
 from emwem.readers.source import Batch
+from emwem.readers.table import Table
 
 _MOST_COPIES = 100_000
 """More than the table has rows, and than this, mean that a key is no key."""
+
+Part = TypeVar("Part")
+Total = Callable[[Callable[[Part], Integers], int], Integers]
+"""Adds up a function, which gives so many integers, over parts that each hold whole people."""
 
 
 class Link(NamedTuple):
@@ -88,6 +93,31 @@ class MemberTable(LocalTable):
     @functools.cached_property
     def owners(self) -> Integers:
         return without_gaps(self.members.people)
+
+
+class Families(Protocol):
+    """Linked tables whose rows have found their people, wherever they live."""
+
+    @property
+    def tables(self) -> Mapping[str, Table]:
+        """Each table's members. Their people are those of the root, whatever column `capped` is given."""
+
+    @property
+    def findings(self) -> Mapping[str, Findings]: ...
+
+    def prepared(self, prepare: Callable[[Mapping[str, MemberTable]], Sequence[Part]]) -> Total[Part]:
+        """Totals over the parts that `prepare` makes of some whole people."""
+
+
+class LocalFamilies:
+    def __init__(self, tables: Mapping[str, LocalTable], links: Mapping[str, Link], max_rows: int) -> None:
+        found = linked(tables, links, max_rows)
+        self.tables = {name: table for name, (table, _) in found.items()}
+        self.findings = {name: findings for name, (_, findings) in found.items()}
+
+    def prepared(self, prepare: Callable[[Mapping[str, MemberTable]], Sequence[Part]]) -> Total[Part]:
+        parts = prepare(self.tables)
+        return lambda work, size: sum(map(work, parts), np.zeros(size, np.int64))
 
 
 def linked(

@@ -56,6 +56,8 @@ if TYPE_CHECKING:
 _PIECE_BYTES = 256 * 2**20
 _MAX_PARQUET_TASKS = 1000
 
+Batches = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
+
 
 @dataclass(frozen=True)
 class Partitions:
@@ -80,6 +82,8 @@ class SparkTable:
         self._partitions, self._uncapped, self._person = partitions, uncapped, person
         self.names, self.storage, self.separator, self.inference = names, storage, separator, inference
         self.header_place: HeaderPlace | None = uncapped.header_place if uncapped else None
+        self.unordered = False
+        """As in a `Source`."""
         self._checksum: int | None = None
         self._irregularities: Irregularities | None = None
 
@@ -154,11 +158,15 @@ class SparkTable:
 
     def add_up(self, work: Callable[[LocalTable], Tallies], sizes: Sequence[int], floors: Sequence[int]) -> Tallies:
         """The sums of `work` over the partitions. Labels below their floors never reach the driver."""
+        read, names = self._partitions.read, self.names
+        return self.added(lambda rows: _count_partition(names, read(rows), work), sizes, floors)
+
+    def added(self, of_partition: Batches, sizes: Sequence[int], floors: Sequence[int]) -> Tallies:
+        """The same, where `of_partition` takes the frame's own rows and yields `counts_of` them."""
         from pyspark.sql import functions
 
         sizes = [1, len(fields(Irregularities)), *sizes]
-        read, names = self._partitions.read, self.names
-        counts = self._partitions.frame.mapInArrow(lambda rows: _count_partition(names, read(rows), work), _COUNTS)
+        counts = self._partitions.frame.mapInArrow(of_partition, _COUNTS)
         sums = counts.groupBy("part", "cell", "label").agg(functions.sum("total").alias("total"))
         floor_of_part = functions.lit([*[0] * len(sizes), *floors])[sums.part.cast("int")]
         result = (
@@ -180,6 +188,11 @@ class SparkTable:
             CountedLabels(part["label"].combine_chunks().cast(pa.string()), part["total"].to_numpy())
             for part in parts[len(sizes) :]
         ]
+
+    def mapped(self, convert: Callable[[pa.RecordBatch], pa.RecordBatch], schema: str) -> Any:
+        """A Spark frame of what `convert` makes of each batch of canonical rows."""
+        read = self._partitions.read
+        return self._partitions.frame.mapInArrow(lambda rows: (convert(each.columns) for each in read(rows)), schema)
 
     def _text(self, destinations: Callable[[Batch], NDArray[np.int64]]) -> Any:
         """The canonical rows, with a last column that says where to shuffle each."""
@@ -253,13 +266,17 @@ def _count_partition(
             yield batch
 
     table = LocalTable(Source(names, read))
-    cells, labels = work(table)
-    cells = [np.array([checksum % _CHECKSUM_RANGE]), np.array(astuple(table.irregularities())), *cells]
+    tallies = work(table)
+    yield from counts_of(tallies, checksum, table.irregularities())
+
+
+def counts_of(tallies: Tallies, checksum: int, found: Irregularities) -> Iterator[pa.RecordBatch]:
+    cells, labels = [np.array([checksum % _CHECKSUM_RANGE]), np.array(astuple(found)), *tallies[0]], tallies[1]
     for part, counts in enumerate(cells):
         filled = np.flatnonzero(counts)
         yield _counts(part, filled, pa.nulls(len(filled), pa.string()), counts.ravel()[filled])
-    for part, found in enumerate(labels, len(cells)):
-        yield _counts(part, np.zeros_like(found.counts), found.labels, found.counts)
+    for part, each in enumerate(labels, len(cells)):
+        yield _counts(part, np.zeros_like(each.counts), each.labels, each.counts)
 
 
 def _counts(part: int, cells: NDArray[np.int64], labels: pa.Array, totals: NDArray[np.int64]) -> pa.RecordBatch:
@@ -316,7 +333,9 @@ def frame_table(frame: Any, expected: Sequence[str] | None) -> SparkTable:
     # Numbered, because Spark reads dots and backticks in a name as syntax.
     numbered = frame.toDF(*(f"c{position}" for position in range(len(frame.columns)))).select(columns)
     partitions = Partitions(numbered, lambda rows: typed_batches(names, (row.columns for row in rows)))
-    return SparkTable(partitions, names, storage, inference=Inference())
+    table = SparkTable(partitions, names, storage, inference=Inference())
+    table.unordered = True
+    return table
 
 
 def remote_table(session: Any, address: str, expected: Sequence[str] | None) -> SparkTable:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emwem.errors import RefusedError
-from emwem.marginals import Codes, Domain, Marginal
+from emwem.marginals import Codes, Domain, Marginal, Measurement
 from emwem.model import Terms
 
 LINKED_FORMAT = "emwem-linked-model"
@@ -28,6 +28,14 @@ def write_archive(file: BinaryIO, members: Mapping[str, bytes]) -> None:
             # A bare ZipInfo has a fixed date, so the file says nothing of when it was made.
             packing = zipfile.ZIP_STORED if name.endswith(".f4") else zipfile.ZIP_DEFLATED
             archive.writestr(zipfile.ZipInfo(name), data, packing, compresslevel=1)
+
+
+def measurement_members(measurements: Sequence[Measurement]) -> dict[str, bytes]:
+    variances = [np.broadcast_to(each.variance, each.counts.shape) for each in measurements]
+    return {
+        "measurements.f8": b"".join(each.counts.astype("<f8").tobytes() for each in measurements),
+        "variances.f8": b"".join(each.astype("<f8").tobytes() for each in variances),
+    }
 
 
 class Archive:
@@ -65,6 +73,16 @@ class Archive:
         values = self.array(name, len(domain) * length).reshape(len(domain), length)
         require((values.max(axis=1, initial=0) < domain.sizes).all())
         return values
+
+    def measurements(self, domain: Domain, measured: Sequence[Marginal]) -> tuple[Measurement, ...]:
+        require(all(is_marginal(marginal, domain) for marginal in measured))
+        ends = np.cumsum([0, *map(domain.cells, measured)]).tolist()
+        noisy, variances = self.array("measurements.f8", ends[-1]), self.array("variances.f8", ends[-1])
+        require((variances >= 0).all())
+        return tuple(
+            Measurement(marginal, *(flat[start:stop].reshape(domain.shape(marginal)) for flat in (noisy, variances)))
+            for marginal, start, stop in zip(measured, ends, ends[1:], strict=False)
+        )
 
     def theta(self, name: str, domain: Domain, marginals: Sequence[Marginal]) -> tuple[Terms, NDArray[np.float32]]:
         require(all(is_marginal(term, domain) and len(term) <= _MAX_TERM_WIDTH for term in marginals))

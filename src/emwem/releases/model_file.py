@@ -4,16 +4,15 @@ import json
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from emwem.analyses.agreement import bound
 from emwem.analyses.curves import fates_of
 from emwem.analyses.results import Results
 from emwem.errors import RefusedError
-from emwem.marginals import Codes, Marginal, Measurement
+from emwem.marginals import Codes, Marginal
 from emwem.model import Model
-from emwem.releases.archive import LINKED_FORMAT, Archive, is_marginal, opened, require, write_archive
+from emwem.releases.archive import LINKED_FORMAT, Archive, measurement_members, opened, require, write_archive
 from emwem.releases.contents import MAX_SYNTHETIC_ROWS, Contents
 from emwem.releases.receipt import Receipt
 from emwem.schema import Codebook
@@ -50,7 +49,6 @@ def write_model(file: BinaryIO, contents: Contents) -> None:
         "measured": [measurement.columns for measurement in measurements],
         "transported": contents.transport is not None,
     }
-    variances = [np.broadcast_to(each.variance, each.counts.shape) for each in measurements]
     members = {
         "manifest.json": json.dumps(manifest).encode(),
         "codebook.json": contents.codebook.to_json().encode(),
@@ -60,8 +58,7 @@ def write_model(file: BinaryIO, contents: Contents) -> None:
         "counts.f4": model.counts.astype("<f4").tobytes(),
         "pool.u2": model.pool.astype("<u2").tobytes(),
         "rows.u2": contents.rows.astype("<u2").tobytes(),
-        "measurements.f8": b"".join(each.counts.astype("<f8").tobytes() for each in measurements),
-        "variances.f8": b"".join(each.astype("<f8").tobytes() for each in variances),
+        **measurement_members(measurements),
     }
     if contents.transport is not None:
         members["transport.json"] = contents.transport.model_dump_json().encode()
@@ -93,19 +90,12 @@ def _read(archive: Archive) -> Contents:
     receipt = Receipt.from_json(json.loads(text("receipt.json")))
     domain = codebook.domain
 
-    require(all(is_marginal(marginal, domain) for marginal in manifest.measured))
     terms, theta = archive.theta("theta.f4", domain, manifest.terms)
     counts = array("counts.f4", len(theta))
     require((counts >= 0).all())
     model = Model(terms, theta, counts, codes("pool.u2", manifest.pool_size), manifest.total, codebook.forbidden)
 
-    ends = np.cumsum([0, *map(domain.cells, manifest.measured)]).tolist()
-    noisy, variances = array("measurements.f8", ends[-1]), array("variances.f8", ends[-1])
-    require((variances >= 0).all())
-    measurements = tuple(
-        Measurement(marginal, *(flat[start:stop].reshape(domain.shape(marginal)) for flat in (noisy, variances)))
-        for marginal, start, stop in zip(manifest.measured, ends, ends[1:], strict=False)
-    )
+    measurements = archive.measurements(domain, manifest.measured)
     rows, transport, units = codes("rows.u2", manifest.rows_stored), None, None
     if manifest.transported:
         transport = Transport.model_validate_json(text("transport.json"))

@@ -16,6 +16,7 @@ from emwem.coding.text import Floats
 from emwem.coding.weights import Weight
 from emwem.diagnostics.comparing.distances import Distances, distances, pair_summary
 from emwem.diagnostics.comparing.findings import findings
+from emwem.diagnostics.comparing.linked import compared_tables
 from emwem.diagnostics.comparing.numbers import correlations, moments, tails
 from emwem.diagnostics.comparing.page import comparison_html
 from emwem.diagnostics.comparing.paired import (
@@ -31,8 +32,10 @@ from emwem.diagnostics.comparing.prediction import prediction, require_scikit_le
 from emwem.diagnostics.comparing.regression import regression
 from emwem.diagnostics.comparing.weighted import of_population
 from emwem.errors import RefusedError
+from emwem.linked.loading import load
+from emwem.linked.release import LinkedRelease
 from emwem.readers import open_table
-from emwem.releases import Contents, Release, folder, load
+from emwem.releases import Contents, Release, folder
 from emwem.releases.contents import Sample
 from emwem.releases.folder import MODEL
 
@@ -58,7 +61,8 @@ class Comparison:
         folder.write_file(target, lambda file: file.write(self._html.encode()))
 
     def __repr__(self) -> str:
-        return f"<emwem comparison of {len(self._summary['columns'])} columns, confidential>"
+        kind = "tables" if "tables" in self._summary else "columns"
+        return f"<emwem comparison of {len(self._summary[kind])} {kind}, confidential>"
 
 
 def check_outside_releases(path: Path) -> None:
@@ -132,7 +136,7 @@ def compare(
     """Measure synthetic rows against the real ones. It spends no budget, and its result is confidential.
 
     Args:
-        real: A path, or a pandas, Polars, Arrow or DuckDB frame.
+        real: A path, or a pandas, Polars, Arrow or DuckDB frame. For linked tables, what `release` took.
         synthetic: A `Release` or its folder, which is compared in its own bins; or any tool's rows, as a path or a
             frame, which are compared in bins made from the real table.
         target: A column to predict, with a model trained on each table, which needs scikit-learn. It is also the one
@@ -145,6 +149,11 @@ def compare(
         require_scikit_learn()
     if isinstance(synthetic, str | os.PathLike) and _is_release(user_path(synthetic)):
         synthetic = load(synthetic)
+    if isinstance(synthetic, LinkedRelease):
+        if target is not None:
+            raise RefusedError("--target does not yet work on linked tables or histories. Compare one table's file.")
+        summary, html = compared_tables(real, synthetic._published)
+        return Comparison({"version": VERSION} | summary, html)
     if isinstance(synthetic, Release):
         own = synthetic._contents.codebook.weight
         source = own.source if own and weight in (None, own.name) else None if weight is None else Weight(weight)

@@ -37,7 +37,7 @@ def comparison_html(paired: Paired, by_width: list[Distances], summary: dict[str
         widths=[(title, each, like_a_sample(each)) for title, each in widths],
         curves=[(title, "", _curve(title, each)) for title, each in widths if each["sample_relation"]],
         meters=[meter("Error", error, errors.max()) for error in errors],
-        distributions=[_distribution(paired.columns[at], errors[at]) for at in drawn],
+        distributions=[distribution_of(paired.columns[at], errors[at]) for at in drawn],
         pair_map=_pair_map(paired, by_width[1]) if len(by_width) > 1 else None,
         shades=[f"{share:.0%}" for share in _SHADES_FROM],
         max_mapped=MAX_MAPPED,
@@ -73,7 +73,7 @@ def like_a_sample(marginals: dict[str, Any]) -> str:
     return f"{marginals['sample_relation']} {float(format(100 * marginals['sample_fraction'], '.2g')):g}%"
 
 
-def _distribution(column: PairedColumn, error: float) -> tuple[str, str, Chart]:
+def distribution_of(column: PairedColumn, error: float) -> tuple[str, str, Chart]:
     real, synthetic = column.shares()
     remark = ", ".join(filter(None, [column.remark, f"error {percent(error)}"]))
     return column.name, remark, distribution(column.name, column.labels, column.ordered, synthetic, real, None)

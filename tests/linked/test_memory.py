@@ -1,0 +1,46 @@
+"""What a history keeps beyond its previous row."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.hospital import labels
+from support.noise import seeded_noise
+
+import emwem
+
+LEVELS = {"pulse": 70, "sodium": 140, "weight": 500}
+EXAMS = pd.DataFrame({"exam": [f"E{k}" for k in range(36)], "course": np.repeat(["a", "b", "c"], 12)})
+
+
+def test_a_value_follows_the_last_of_the_same_test():
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(3000), 9)
+    test = np.tile([0, 1, 2], len(person) // 3)
+    value = np.array([*LEVELS.values()])[test] * (1 + rng.normal(0, 0.08, (3000, 3))[person, test])
+    rows = pd.DataFrame({"id": person, "line": np.tile(range(1, 10), 3000), "test": np.array([*LEVELS])[test]})
+    rows["value"] = (value + rng.normal(0, 1, len(rows))).round()
+    columns = {"line": {}, "test": labels(*LEVELS), "value": {"type": "integer", "min": 0, "max": 1000}}
+    with seeded_noise(0):
+        made = emwem.release(rows, schema={"columns": columns}, person="id", order="line", epsilon=6).synthetic()
+    assert (made.line == made.groupby("id").cumcount() + 1).all()
+    for name, own in made.groupby("test"):
+        assert own.value.astype(float).between(0.6 * LEVELS[name], 1.4 * LEVELS[name]).all()
+        assert own.value.astype(float).corr(own.groupby("id").value.shift().astype(float)) > 0.6
+
+
+def test_an_exam_is_sat_once_and_in_the_students_own_course():
+    rng = np.random.default_rng(0)
+    students = pd.DataFrame({"id": range(3000), "course": np.array(["a", "b", "c"])[np.arange(3000) % 3]})
+    exams = [(at, f"E{12 * (at % 3) + k}") for at in range(3000) for k in rng.permutation(12)[:7]]
+    schema = {
+        "students": {"key": "id", "columns": {"course": labels("a", "b", "c")}},
+        "results": {"parent": "students", "link": "id", "lookups": {"exam": "exams"}},
+        "exams": {"key": "exam", "public": True},
+    }
+    tables = {"students": students, "results": pd.DataFrame(exams, columns=["id", "exam"]), "exams": EXAMS}
+    with seeded_noise(0):
+        release = emwem.release(tables, schema={"tables": schema}, epsilon=3, rows=500)
+    made = release.synthetic()
+    joined = made["results"].merge(made["students"], on="id").merge(EXAMS, on="exam")
+    assert (joined.course_x == joined.course_y).mean() > 0.98
+    assert made["results"].duplicated().mean() < 0.03  # By chance it would be 0.22.
+    assert release.ask("SELECT count(*) FROM results")[0]["estimate"] == pytest.approx(len(exams), rel=0.03)
