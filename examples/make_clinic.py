@@ -1,11 +1,11 @@
-"""Writes clinic.csv.gz beside this file. The clinic, its patients and its figures are all invented."""
+"""Writes clinic.csv.gz and linked/ beside this file. The clinic, its patients and its figures are all invented."""
 
 import csv
 import gzip
 import io
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +29,8 @@ DIAGNOSES = {
 }
 CHRONIC = {"asthma", "diabetes", "heart failure", "lung disease"}
 HEADER = "patient,age,sex,marital,postcode,insurance,smoker,bmi,diagnosis,arrival,admitted,discharged,paid"
+OF_PATIENTS = ("patient", "age", "sex", "marital", "insurance", "smoker")
+OF_VISITS = ("visit", "patient", "diagnosis", "arrival", "admitted", "discharged")
 
 rng = random.Random(2024)
 
@@ -109,16 +111,28 @@ def visits_of(number: int) -> Iterator[list[object]]:
             diagnosis = diagnose(patient)
 
 
+def write(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *rows])
+    data = text.getvalue().encode()
+    (Path(__file__).parent / name).write_bytes(gzip.compress(data, mtime=0) if name.endswith(".gz") else data)
+
+
 def main() -> None:
     rows: list[list[object]] = []
     numbers = iter(rng.sample(range(1_000_000), VISITS))
     while len(rows) < VISITS:
         rows.extend(visits_of(next(numbers)))
-    admitted = HEADER.split(",").index("admitted")
-    text = io.StringIO()
-    text.write(HEADER + "\n")
-    csv.writer(text, lineterminator="\n").writerows(sorted(rows[:VISITS], key=lambda row: str(row[admitted])))
-    Path(__file__).with_name("clinic.csv.gz").write_bytes(gzip.compress(text.getvalue().encode(), mtime=0))
+    header = HEADER.split(",")
+    rows = sorted(rows[:VISITS], key=lambda row: str(row[header.index("admitted")]))
+    write("clinic.csv.gz", header, rows)
+
+    visits = [dict(zip(header, row, strict=True), visit=f"V{number:05}") for number, row in enumerate(rows, 1)]
+    patients = {visit["patient"]: visit for visit in visits}
+    for name, columns, table in (("patients", OF_PATIENTS, patients.values()), ("visits", OF_VISITS, visits)):
+        write(f"linked/{name}.csv.gz", columns, ([row[column] for column in columns] for row in table))
+    chronic = ([name, "yes" if name in CHRONIC else "no"] for name in DIAGNOSES)
+    write("linked/diagnoses.csv", ["diagnosis", "chronic"], chronic)
 
 
 if __name__ == "__main__":
