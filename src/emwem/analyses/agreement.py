@@ -114,9 +114,8 @@ class _Scores:
         own = self._design.of_drawn(taken(rows, weights > 0))
         if not len(own.y):
             return np.zeros(len(self._whitening))
-        return (
-            self._whitening @ likelihood(self._design.family, own, self._target, weights[weights > 0][own.kept]).score
-        )
+        score = likelihood(self._design.family, own, self._target, weights[weights > 0][own.kept]).score
+        return np.asarray(self._whitening @ score)
 
 
 def _baseline(rows: Rows, coefficients: Floats) -> tuple[Floats, float, Floats, Floats, Floats]:
@@ -146,7 +145,8 @@ class _Cells:
 
     def of(self, rows: DrawnRows) -> Features:
         inside = cells_of(self._fates, rows) == self._cells[:, None]
-        return (inside - self._shares[:, None].astype(np.float32)) * self._heights[:, None].astype(np.float32)
+        shares, heights = (each[:, None].astype(np.float32) for each in (self._shares, self._heights))
+        return np.asarray((inside - shares) * heights)
 
     def total(self, rows: DrawnRows, weights: Floats) -> Floats:
         counts = np.bincount(cells_of(self._fates, rows) + 1, weights, self._fates.size + 1)[1:]
@@ -175,7 +175,7 @@ class _Held:
         return np.where(blank, len(self._edges) + 1, np.searchsorted(self._edges, units))
 
     def of(self, rows: DrawnRows) -> Features:
-        return (self._groups(rows) == self._held[:, None]) * self._heights[:, None]
+        return np.asarray((self._groups(rows) == self._held[:, None]) * self._heights[:, None])
 
 
 class _Equations:

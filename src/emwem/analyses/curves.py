@@ -182,7 +182,7 @@ def curves(counts: Floats, sigma: float, table: LifeTable) -> Floats:
         raw = np.where(clear, np.clip(np.cumprod(np.maximum(1 - counts[:, :-1, 1] / exposed, 0), axis=1), 0, 1), np.nan)
     falling = (np.minimum.accumulate(raw, axis=1) + np.fmax.accumulate(raw[:, ::-1], axis=1)[:, ::-1]) / 2
     limits = np.minimum(np.min(ends, axis=0), falling), np.maximum(np.max(ends, axis=0), falling)
-    return np.clip([falling, *limits], 0, 1)
+    return np.array([falling, *limits]).clip(0, 1)
 
 
 def _product(counts: Floats, exposed: Floats, exposure: int, sigma: float, max_rows: int) -> tuple[Floats, Floats]:

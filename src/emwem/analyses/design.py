@@ -70,7 +70,7 @@ class Design:
     @classmethod
     def _bound(cls, formula: Formula, columns: Columns) -> Self:
         family, outcome, event = _outcome(formula, columns)
-        time = formula.time and Call("at_least_0", (_number(formula.time.value, columns),))
+        time = Call("at_least_0", (_number(formula.time.value, columns),)) if formula.time else None
         bound = {factor: _bind(factor, columns) for factor in formula.factors}
         coded = list(itertools.islice(_coefficients(formula, bound), MAX_COEFFICIENTS + 1))
         if len(coded) > MAX_COEFFICIENTS:

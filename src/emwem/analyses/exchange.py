@@ -53,7 +53,7 @@ class Table(NamedTuple):
             return cls(measured.columns, measured.counts.reshape(-1, 1), math.sqrt(measured.variance.max()))
         query, window = measured.question(codebook).rowwise, measured.window
         assert query is not None
-        cells, rows = TallyOf(query, window and (window.low, window.high)), measured.rows()
+        cells, rows = TallyOf(query, window.ends if window else None), measured.rows()
         return cls(cells, rows[:-1], sigma := measured.sigma / measured.unit, max(rows[-1].sum() - sigma, 0))
 
     def placed(self, rows: DrawnRows, codes: NDArray[np.uint16] | None, codebook: Codebook) -> tuple[Integers, Floats]:
@@ -90,7 +90,7 @@ class Table(NamedTuple):
         )
         # The model's error may lie in a few cells alone, which the blend would hardly mend.
         reach = sigma * math.sqrt(2 * math.log(1 + gaps.size))
-        return np.maximum(own + np.clip(gaps * trust / chances.sum(), gaps - reach, gaps + reach), 0)
+        return np.asarray(np.maximum(own + np.clip(gaps * trust / chances.sum(), gaps - reach, gaps + reach), 0))
 
 
 def exchanged(

@@ -106,7 +106,7 @@ def _partial_likelihood(rows: Rows, linear: Floats, weights: Floats) -> Likeliho
         steps = values * (shares / at_risk[:, 0])[:, None]
         sums = np.cumsum(by_time(at, steps), axis=0)[slot]
         sums[events] -= by_time(at, steps * gone[:, None])[at]
-        return sums * risks[:, None]
+        return np.asarray(sums * risks[:, None])
 
     expected = while_at_risk(np.ones((len(at), 1)))[:, 0]
 
@@ -125,8 +125,8 @@ def _partial_likelihood(rows: Rows, linear: Floats, weights: Floats) -> Likeliho
 
 def _sums(count: int, groups: np.ndarray, values: Floats) -> Floats:
     if values.ndim == 1:
-        return np.bincount(groups, values, count)
-    return np.array([np.bincount(groups, column, count) for column in values.T]).reshape(-1, count).T
+        return np.asarray(np.bincount(groups, values, count), np.float64)
+    return np.array([np.bincount(groups, column, count) for column in values.T], np.float64).reshape(-1, count).T
 
 
 def fit(family: Family, rows: Rows, weights: Floats | None = None) -> Fit:

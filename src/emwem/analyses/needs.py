@@ -8,7 +8,7 @@ from emwem.analyses.formula import Formula
 from emwem.curator.needs import Need
 from emwem.schema import Schema
 from emwem.sql import tree
-from emwem.sql.formula import Call
+from emwem.sql.tree import Call
 
 
 def needs_of(formulas: Iterable[Formula], schema: Schema) -> list[Need]:

@@ -76,4 +76,4 @@ def _margins(statement: Statement) -> Iterator[Statement]:
         ):
             own = {name: statement.groups[name] for name in kept}
             narrowed = {name: replace(part, groups=tuple(own.values())) for name, part in parts.items()}
-            yield replace(statement, groups=own, parts=narrowed, order=())
+            yield replace(statement, groups=own, parts=dict(narrowed), order=())

@@ -45,7 +45,7 @@ def measure_questions(
             if question.rowwise.is_count
             else window_for(question, rows, total, curator.sigma(rho), stretch)
         )
-        parts.append(TallyOf(question.rowwise, window and (window.low, window.high)))
+        parts.append(TallyOf(question.rowwise, window.ends if window else None))
         windows.append(window)
         rhos.append((rho - rho * _BEYOND_SHARE * clips, rho * _BEYOND_SHARE * clips))
     names = [shortened(" ".join(each.sql.split())) for each in wanted]

@@ -25,7 +25,7 @@ from emwem.model.calibration import Features
 from emwem.queries.limits import GAUSSIAN_95
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
-from emwem.sql.formula import Call
+from emwem.sql.tree import Call
 from emwem.transport import Indicators, Quantities, Transport, curved
 
 MAX_SUMS, _MAX_CELLS, _MAX_VALUES = 1_000, 800, 50_000_000

@@ -157,7 +157,7 @@ def drawn_values(column: Modelled, kind: str, drawn: Drawn) -> Floats:
     if isinstance(column, OrderedColumn):
         values = in_days(column, column.scale.values(np.where(drawn.blank, column.low, drawn.units)))
     else:
-        values = drawn.units if kind == "code" else label_numbers(column)[drawn.units]
+        values = drawn.units.astype(np.float64) if kind == "code" else label_numbers(column)[drawn.units]
     return np.where(drawn.blank, np.nan, values)
 
 

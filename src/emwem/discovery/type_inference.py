@@ -63,7 +63,8 @@ def significant_votes(vote: NoisyHistogram, curator: Curator) -> Floats:
     sigmas[[*Form, Detail.ONE_PLACE, Detail.NEAR_DATE]] = curator.equivalent_sigmas(thresholds.FORM_SIGMAS)
     sigmas[[Form.TEXT, Form.TRUTH, Form.CODE]] = curator.equivalent_sigmas(thresholds.NON_NUMERIC_FORM_SIGMAS)
     # Codes with leading zeros are seldom found among fractions, so there a sign of them is more likely noise.
-    if coarse(vote.counts)[_FRACTIONS].sum() + vote.counts[Form.COMMA] > thresholds.MEASURES_SHARE * vote.counts.sum():
+    forms = coarse(vote.counts.astype(np.float64))
+    if forms[[*_FRACTIONS, Form.COMMA]].sum() > thresholds.MEASURES_SHARE * forms.sum():
         sigmas[Form.CODE] = sigmas[Detail.LETTERED]
     return np.where(vote.counts > np.maximum(sigmas * vote.sigma, min_count(curator)), vote.counts, 0.0)
 

@@ -39,11 +39,12 @@ class Calibration(NamedTuple):
             eased = self.inverse @ gap
             if gap @ eased < _TOLERANCE:
                 break
-            direction = eased + max(0.0, eased @ (gap - before) / size) * direction
+            direction = eased + max(0.0, float(eased @ (gap - before)) / size) * direction
             direction = direction if direction @ gap > 0 else eased
-            before, size = gap, gap @ eased
+            before, size = gap, float(gap @ eased)
             pushes = direction.astype(np.float32) @ self.features
-            length = _length(free, pushes, self.rates, direction @ gap, direction @ (self.slack * direction))
+            slope, bend = float(direction @ gap), float(direction @ (self.slack * direction))
+            length = _length(free, pushes, self.rates, slope, bend)
             multipliers += length * direction
             free += np.float32(length) * self.rates * pushes
         return multipliers

@@ -104,7 +104,7 @@ class Answerer:
 
     def _pooled_rows(self, question: Question) -> float:
         """An upper limit, which hardly ever fails, on the rows whose unpublished labels might change the answer."""
-        query, doubts = question.query, {}
+        query, doubts = question.query, dict[tuple[tree.Column, tuple[str, ...]], None]()
         for item in filter(None, (query.where, query.value, *query.groups)):
             doubts |= {
                 (each.column, each.doubtful): None for each in tree.walk(item.root) if type(each) is tree.Recoded

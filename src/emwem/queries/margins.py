@@ -52,7 +52,8 @@ def margin_of(asked: Question, measured: Question, value: Formula | None) -> Mar
     cells, targets = np.zeros((2, 1), np.int64)
     least, greatest = np.ones((2, 1))
     covered, unlisted = np.ones(wanted.shape, bool), np.zeros(wanted.shape, bool)
-    items = [*asked.query.groups, *measured.query.groups, *own, *theirs, *filter(None, [value])]
+    items: list[Formula | Condition] = [*asked.query.groups, *measured.query.groups, *own, *theirs]
+    items += [value] if value else []
     for names in _blocks(items):
         mine = [item for item in items if _is_in(item, names)]
         rows, count = _made_up([asked.codebook.modelled[name] for name in sorted(names)], mine)

@@ -172,7 +172,7 @@ class SumLimits:
             low, high = limits_of(excess, question, (window.low, window.high), means)
             return Limits(low, high, 2 * bound(means)[1], np.full(len(low), measured))
 
-        best = limits_by(certain, strays, False)  # type: ignore[arg-type]
+        best = limits_by(certain, strays, False)
         for each in self._stored.by_label:
             if each.summed == summed and (by is None or each.by == names[0]):
                 labels = sure[:, :-1] if by is not None else sure.repeat(len(each.sums), axis=1)

@@ -59,7 +59,7 @@ class Tally(Frozen):
 
     def rows(self) -> Floats:
         """For each cell, its rows. With a window, those at its low end and at its high end."""
-        return np.reshape(self.sums, (-1, self.width)) / self.unit
+        return np.array(self.sums, np.float64).reshape(-1, self.width) / self.unit
 
 
 class _Evidence(NamedTuple):
@@ -81,7 +81,7 @@ class _Evidence(NamedTuple):
         weights, size = side * (self.values[side] - centres[self.groups]), len(centres)
         more = self.doubtful * np.maximum(side * (self.ends[side] - centres), 0) + self.hidden[side]
         sums, squares = (np.bincount(self.groups, weights * each, size) for each in (self.counts, weights))
-        return sums + more, self.sigma**2 * squares
+        return sums + more, self.sigma**2 * squares.astype(np.float64)
 
 
 class TallyLimits:

@@ -72,7 +72,7 @@ class Typical:
         function, codebook = aggregate.function, groups.rows.codebook
         query = Query("count" if function == "count" else "avg", aggregate.value, aggregate.groups, aggregate.condition)
         owners, values, weights, places = aggregated = groups.rows_of(Question(query, codebook), weights)
-        rows = np.bincount(owners, weights, places.max(initial=0) + 1)
+        rows = np.bincount(owners, weights, places.max(initial=0) + 1).astype(np.float64)
         if function == "count":
             names = {
                 column.name for each in (*query.groups, query.where) if each for column in tree.columns_in(each.root)
@@ -97,7 +97,8 @@ class Typical:
             of_sums = np.hypot((relative * deviations * rows)[places], tails)
             if function != "sum":
                 return np.asarray(of_sums / rows[places])
-            return np.hypot(of_sums, (means * self._error(self._nearer_end(rows), _OF_RANGES))[places])
+            of_counts = np.multiply(means, self._error(self._nearer_end(rows), _OF_RANGES))
+            return np.asarray(np.hypot(of_sums, of_counts[places]))
 
     def _nearer_end(self, counts: Floats) -> Floats:
         """Nearly all the rows are counted about as well as the few others, but for the error in the total."""

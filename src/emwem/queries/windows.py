@@ -79,6 +79,10 @@ class Window(Frozen):
         return cls(low=-low, high=high, rows=weight * len(values), deviation=deviation, below=below, above=above)
 
     @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    @property
     def step(self) -> float:
         """The value of one level."""
         return (self.high - self.low) / LEVELS
@@ -127,4 +131,4 @@ def _mean_excess(ascending: Floats, rows: int, squares: bool) -> float:
     triples = ((at[each], at[4 * each], at[16 * each]) for each in (1, 2))
     shape = max((math.log((a - b) / (b - c), 4) for a, b, c in triples if a > b > c), default=0.0)
     shape = min(max(shape + _SHAPE_MARGIN, _LEAST_SHAPE_OF_SQUARES if squares else _SHAPES[0]), _SHAPES[1])
-    return (at[1] - at[16]) * shape / (1 - 16.0**-shape) / (1 - shape)
+    return (at[1] - at[16]) * shape / (1 - math.pow(16, -shape)) / (1 - shape)

@@ -51,7 +51,7 @@ class Constraint:
         """`before` does not know the tally yet, and says how far the rows can be trusted."""
         noisy, sigma, window = tally.rows()[:-1], tally.sigma / tally.unit, tally.window
         size, count_sigma = len(noisy), sigma * math.sqrt(tally.width)
-        empty = cls(question, window and (window.low, window.high), np.zeros(size), np.full(size, np.nan))
+        empty = cls(question, window.ends if window else None, np.zeros(size), np.full(size, np.nan))
         cells, levels = empty.placed(rows)
         counts, sums = (np.bincount(cells, each, size + 1)[:-1] for each in (weights, weights * levels))
         trust = _spreads(replace(question, query=replace(question.query, aggregate="count")), rows, weights, before)

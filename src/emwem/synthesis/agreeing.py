@@ -67,7 +67,7 @@ def _agreeing(
     codebook: Codebook, outcome: Outcome, measured: Sequence[tuple[Design, Floats, Floats]], rng: np.random.Generator
 ) -> Outcome:
     model, size = outcome.model, outcome.rows.shape[1]
-    mover = outcome.transport and Mover(outcome.transport, codebook, model.pool)
+    mover = Mover(outcome.transport, codebook, model.pool) if outcome.transport else None
     draw = functools.partial(fresh_rows, codebook, model.pool, mover)
     rows = codebook.draw(outcome.rows, rng) if outcome.units is None else codebook.rows_of(outcome.rows, outcome.units)
     # A table that was asked to be short is a poor sample of the model.
@@ -90,7 +90,7 @@ def _agreeing(
     for table in outcome.analyses.life_tables:
         if (shares := _blended_shares(table, codebook, judged, model.total)).any() and np.count_nonzero(shares) <= room:
             targets += (Target(formula=table.formula, values=tuple(shares), cuts=table.cuts),)
-            room -= np.count_nonzero(shares)
+            room -= int(np.count_nonzero(shares))
     can_agree = targets and size >= _MIN_ROWS_PER_TERM * max([1, *(len(target) for _, target, _ in matched)])
     part = parts_of(targets, rows)[0]
     for _ in range(_MAX_EXCHANGES if can_agree else 0):

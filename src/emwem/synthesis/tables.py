@@ -142,7 +142,8 @@ class Tables:
         if not (self.texts and outcome.rows.size):
             return outcome
         tallies = outcome.analyses.unfitted
-        tables = [Table.of(each, codebook) for each in (*fitted.measurements, *tallies)]
+        measured: list[Measurement | Tally] = [*fitted.measurements, *tallies]
+        tables = [Table.of(each, codebook) for each in measured]
         total, draw = outcome.model.total, _draw(codebook, outcome)
         rows, misses = exchanged(codebook, tables, drawn_rows(codebook, outcome, rng), total, draw, rng)
         texts = [*(self.marginals[each.columns].sql for each in fitted.measurements), *(each.sql for each in tallies)]
