@@ -31,6 +31,8 @@ class NoteKind(StrEnum):
     """How far the rows of each person were cut."""
     PUBLISHED_TOTALS = "published_totals"
     """Which counts were given as public, and so have no protection."""
+    EARLIER = "earlier"
+    """How the release differs from the one that it starts from, and what they cost together."""
     WEIGHTS = "weights"
     """What the survey weights mean, and how far they were cut."""
     TOTAL = "total"

@@ -33,6 +33,7 @@ from emwem.coding.requests import (
     FateOf,
     FirstStray,
     FirstStrayLabel,
+    FitOf,
     FormOf,
     HourOf,
     Moments,
@@ -149,6 +150,11 @@ OF_TEXT = {
     FormOf: st.builds(FormOf, COLUMN, TOKENS),
     TruthSpellingOf: st.builds(TruthSpellingOf, COLUMN),
     CodeOf: st.builds(CodeOf, COLUMN, LABELS),
+    FitOf: SCALES.map(
+        lambda scale: FitOf(
+            outline("a", ColumnSpec(min=3, max=40, decimals=0, missing=False)).model_copy(update={"scale": scale})
+        )
+    ),
     BinOf: st.builds(BinOf, COLUMN, QUANTITIES, EDGES),
     RoundnessOf: st.builds(RoundnessOf, COLUMN, QUANTITIES, st.sampled_from([(10, 100), (2, 7, 15, 125 * 10**12)])),
     DayOf: st.builds(DayOf, COLUMN, SCALES),

@@ -8,6 +8,7 @@ from emwem._checks import whole_number
 from emwem._places import selected
 from emwem.analyses.named import Analyses, Named
 from emwem.analyses.needs import needs_of
+from emwem.coding.requests import Encoding
 from emwem.curator import PrivacyUnit
 from emwem.curator.bounds import BOUNDS_SHARE
 from emwem.curator.private_table import PrivateTable
@@ -26,8 +27,9 @@ from emwem.saving import PaidRun, Rescue, load_kernels
 from emwem.schema import SchemaLike
 from emwem.schema.declared import any_schema, is_linked
 from emwem.synthesis.classic import QueryLike
+from emwem.synthesis.like import Earlier
 from emwem.synthesis.methods import Method, rows_to_make, synthesize
-from emwem.synthesis.task import Progress, Steering
+from emwem.synthesis.task import Progress, Start, Steering
 from emwem.synthesis.weighting import weights_share, with_weights
 from emwem.totals.tables import Totals
 from emwem.unprotected import PublicTable, read_totals
@@ -54,6 +56,7 @@ def release(
     family: str | None = None,
     public: Any = None,
     totals: Any = (),
+    like: Any = None,
     method: str = "pool",
     queries: Sequence[QueryLike] = (),
     ledger: LedgerLike = None,
@@ -80,6 +83,7 @@ def release(
         public: A file or frame with the same columns that is already public, to start from.
         totals: A file or frame, or a list of them, with some of the columns and `count`. The synthetic rows match
             these counts exactly, and they get no protection.
+        like: An earlier `Release`, or its folder, whose columns, labels, bins and model are the starting point.
         method: "pool", or a classic one: "mwem", "mwem-averaged" or "dualquery". Those also take a `delta` of 0.
         queries: For a classic method, what to get right in place of marginals. Each is a list of columns and a
             function from their values to a number from 0 to 1. It is called on public cells, never on private rows.
@@ -100,6 +104,7 @@ def release(
         "takes named analyses": named or None,
         "starts from a public table": public,
         "takes --weight": weight,
+        "takes --like": like,
         "takes --totals": texts or None,
     }
     Method.check_name(method, exact_delta, queries, only_default)
@@ -110,7 +115,11 @@ def release(
         from emwem.api.linked import refuse_options, release_linked
 
         unsupported = {"--keep": keep, "--target": target, "--analysis": named, "--public": public is not None}
-        unsupported |= {"--weight": weight is not None or max_weight is not None, "--totals": texts}
+        unsupported |= {
+            "--weight": weight is not None or max_weight is not None,
+            "--totals": texts,
+            "--like": like is not None,
+        }
         refuse_options(unsupported | {"--method": method != "pool"})
         whose = (person, order, max_rows, spark)
         return release_linked(data, declared, exact_epsilon, exact_delta, rows, whose, ledger, force, progress)
@@ -118,7 +127,10 @@ def release(
 
     progress("Reading", 0.0)
     unit = PrivacyUnit.of(declared, person, max_rows).with_weight(declared, weight, max_weight)
-    private = PrivateTable.open(data, declared, unit, spark)
+    earlier = None if like is None else Earlier.open(like, unit)
+    private = PrivateTable.open(data, declared, unit, spark, earlier.names if earlier else ())
+    if earlier:
+        private = private.with_schema(earlier.schema(declared, private.names, unit))
     if known := Totals.checked(texts, private.schema) if texts else None:
         private, rows = replace(private, schema=known.schema), known.rows(rows, weight is not None)
     steering = Steering.checked(private.schema, keep, target)
@@ -133,7 +145,9 @@ def release(
         named = replace(named, share=named.share * (1 - BOUNDS_SHARE))
         set_aside = named.share + BOUNDS_SHARE
     needed = label_thresholds(private.schema, budget, private.unit, discovery_share(private.schema, set_aside))
-    private.preflight(force, needed, rows, advice, needs_of(named.formulas, private.schema))
+    if kept := earlier.kept(private.schema) if earlier else {}:
+        private.check_like(Encoding(tuple(each.column for each in kept.values())), force)
+    private.preflight(force, {} if kept else needed, rows, advice, needs_of(named.formulas, private.schema))
     if known:
         private.check_totals(known.encoding, known.empty_cells(), known.total, force)
     load_kernels(regressions=bool(named.formulas), tables=bool(named.queries))
@@ -143,15 +157,23 @@ def release(
     ) as accountant:
         progress("Discovering", 0.05)
         curator = private.curator(accountant, asked.thrift)
-        found = discover_all(curator, private.schema, set_aside)
+        found = discover_all(curator, private.schema, set_aside, kept)
         weighted, found = with_weights(curator, found, named.share)
         settled = asked.settled(found.codebook)
         rows, on_rows = rows_to_make(curator, found, rows)
-        announce(notes := curator.unit.notes() + found.notes + settled.notes + on_rows)
-        public_codes = head_start.codes(found.codebook) if head_start and found.codebook.modelled else None
-        outcome, accuracy = synthesize(
-            curator, found, steering, named, settled, rows, public_codes, progress, weighted, known
-        )
+        series = earlier.series(exact_epsilon, exact_delta, accountant.budget) if earlier else None
+        on_series = earlier.notes(private.schema, unit, series) if earlier and series else ()
+        announce(notes := curator.unit.notes() + found.notes + settled.notes + on_rows + on_series)
+        start = None
+        if found.codebook.modelled:
+            start = (
+                Start(head_start.codes(found.codebook))
+                if head_start
+                else Start(earlier.codes(found), True)
+                if earlier
+                else None
+            )
+        outcome, accuracy = synthesize(curator, found, steering, named, settled, rows, start, progress, weighted, known)
         announce(outcome.notes)
         rows = outcome.rows.shape[1] if known else rows
         receipt = Receipt(
@@ -172,6 +194,7 @@ def release(
             **noted(notes + outcome.notes),
             public_table=public is not None,
             **({"totals": [tuple(table.levels) for table in known.tables]} if known else {}),
+            **({"series": series} if series else {}),
             keep=steering.keep,
             target=steering.target,
             **({"analyses": named.texts} if named else {}),

@@ -41,7 +41,7 @@ from emwem.curator.spending import make_accountant
 from emwem.errors import RefusedError
 from emwem.learning.boosting.arrays import fit_arrays
 from emwem.learning.boosting.cells import read_labels
-from emwem.privacy import Budget
+from emwem.privacy import Accountant, Budget
 from emwem.privacy.ledger import Ledger
 from emwem.releases import Release
 from emwem.sessions.regressing import with_regression
@@ -214,6 +214,25 @@ def _of_whole_workload(table: Subject, _: None) -> Published:
     return _published(_released(frame, schema, DELTA, epsilon=_HUGE_EPSILON, **table.options()))
 
 
+def _earlier_release() -> Release:
+    """Of other people, so no run on the audited table pays for it. It lacks a ward, and the higher ages."""
+    rows = [row for row in visits(1500, seed=1) if row["ward"] != "west"]
+    token = make_accountant.set(lambda budget: Accountant(budget, random.Random(0).randbytes))
+    try:
+        return _released(
+            pa.Table.from_pylist(rows),
+            {"columns": {name: {} for name in ("ward", "smoker", "age")}},
+            DELTA,
+            epsilon=_HIGH_EPSILON,
+        )
+    finally:
+        make_accountant.reset(token)
+
+
+def _like(table: Subject, earlier: Release) -> Published:
+    return _published(_released(table.file(), None, DELTA, like=earlier, **table.options()))
+
+
 def _outdated_release() -> Release:
     """Of fewer rows than the session sees, so that it has something to learn."""
     return _released(pa.Table.from_pylist(visits(500)), SMALL_SCHEMA, DELTA)
@@ -343,6 +362,7 @@ SCENARIOS = (
     _variant(Scenario("live regression", _live_regression, prepare=_outdated_release)),
     _variant(_release("prefixes, within, by", LINKED_SCHEMA)),
     _variant(_release("public table", SMALL_SCHEMA, public=pa.Table.from_pylist(visits(400)), totals=_TOTALS)),
+    _variant(Scenario("like", _like, prepare=_earlier_release)),
     _variant(Scenario("whole workload", _of_whole_workload), epsilon=_HUGE_EPSILON, random_newcomers=0),
     _release("mwem", SMALL_SCHEMA, method="mwem"),
     replace(_release("mwem-averaged", SMALL_SCHEMA, method="mwem-averaged"), is_variant=True),

@@ -60,6 +60,10 @@ def release(
     totals: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="Public counts that the rows must match. Repeatable.")
     ] = None,
+    like: Annotated[
+        Path | None,
+        typer.Option(metavar="RELEASE", help="An earlier release, whose labels, bins and model to start from."),
+    ] = None,
     method: Annotated[str, typer.Option(metavar="NAME", help="pool, mwem, mwem-averaged or dualquery.")] = "pool",
     file_format: Annotated[str, typer.Option("--format", metavar="NAME", help="csv, parquet, dta or sav.")] = "csv",
     spark: options.SparkMaster = None,
@@ -93,6 +97,7 @@ def release(
                 analysis_share=analysis_share,
                 family=family,
                 public=public,
+                like=like,
                 totals=totals or (),
                 method=method,
                 spark=spark,

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from emwem.coding.calendar import DAY_CLASSES, day_classes
-from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, rolled_up
+from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, Verdict, rolled_up
 from emwem.coding.context import Feature
 from emwem.coding.dates import FIRST_DAY, LAST_DAY
 from emwem.coding.design import DesignMatrix, Values, Variable, evaluate
@@ -129,6 +129,32 @@ class CodeOf(_OfColumn):
 
     def cell_of(self, cells: pa.Array) -> Integers:
         return self.labels.read(cells).codes
+
+
+@dataclass(frozen=True, eq=False)
+class FitOf:
+    """The row's code in an ordered column, or one of three more cells: below, above, and with no code of its own."""
+
+    column: OrderedColumn
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.column.sources
+
+    @property
+    def size(self) -> int:
+        return self.column.size + 3
+
+    def cell_of(self, *cells: pa.Array) -> Integers:
+        column, (codes, verdicts) = self.column, self.column.read(*cells)
+        values = column.scale.read(cells[0])[0]
+        is_clamped = verdicts == Verdict.CLAMPED
+        cases = [
+            is_clamped & (values < column.scale.values(column.low)),
+            is_clamped,
+            np.isnan(values) & (not column.missing),
+        ]
+        return np.select(cases, [column.size + at for at in range(3)], codes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -521,6 +547,7 @@ CellRequest = (
     | FormOf
     | TruthSpellingOf
     | CodeOf
+    | FitOf
     | BinOf
     | RoundnessOf
     | DayOf
@@ -541,6 +568,9 @@ def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:
     match request:
         case CodeOf():
             return (Respelling.of(request.labels),)
+        case FitOf():
+            anchor = request.column.anchor
+            return (Respelling.of(request.column), *([Respelling(anchor.scale.missing_values)] if anchor else []))
         case TextLabel():
             return (Respelling(request.missing_values, verbatim=request.verbatim),)
         case PrefixLabel():

@@ -174,14 +174,20 @@ def too_little_room(rows: int, schema: Schema, free_bytes: int | None) -> list[s
     ]
 
 
-def open_fitted(data: object, schema: Schema, unit: PrivacyUnit, spark: str | None) -> tuple[Table, Schema]:
+def open_fitted(
+    data: object, schema: Schema, unit: PrivacyUnit, spark: str | None, likely: Sequence[str] = ()
+) -> tuple[Table, Schema]:
     """The table, and the schema checked against its header."""
     listed = [name for name, spec in schema.columns.items() if spec.computed is None]
     weight = unit.weight.column if unit.weight else None
-    expected = list(dict.fromkeys([*listed, *filter(None, [unit.column, weight])])) if listed else None
+    expected = list(dict.fromkeys([*listed, *filter(None, [unit.column, weight])])) if listed else list(likely) or None
     table = open_table(data, encoding=schema.encoding, expected_columns=expected, spark_master=spark)
     schema = for_header(schema, table.names)
-    if weight is not None:
+    return table, fitted_to(table, schema, unit)
+
+
+def fitted_to(table: Table, schema: Schema, unit: PrivacyUnit) -> Schema:
+    if (weight := unit.weight.column if unit.weight else None) is not None:
         schema = _without_weight(schema, weight, table.names)
     fitted = schema.for_table([name for name in table.names if name != weight], person_column=unit.column)
     read = [
@@ -195,7 +201,7 @@ def open_fitted(data: object, schema: Schema, unit: PrivacyUnit, spark: str | No
             f"Columns of structs, lists or maps cannot be read: {', '.join(nested)}. Flatten them into fields that "
             "you name in advance, drop them, or list the other columns in a schema."
         )
-    return table, fitted
+    return fitted
 
 
 def _without_weight(schema: Schema, weight: str, names: Sequence[str]) -> Schema:

@@ -3,7 +3,7 @@
 import filecmp
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from emwem.curator.preflight import (
     MAX_UNFIT,
     Preflight,
     check_fits,
+    fitted_to,
     open_fitted,
     quote_stops,
     refusal,
@@ -63,8 +64,11 @@ class PrivateTable:
     unit: PrivacyUnit
 
     @classmethod
-    def open(cls, data: object, schema: Schema, unit: PrivacyUnit, spark: str | None = None) -> Self:
-        return cls(data, *open_fitted(data, schema, unit, spark), unit)
+    def open(
+        cls, data: object, schema: Schema, unit: PrivacyUnit, spark: str | None = None, likely: Sequence[str] = ()
+    ) -> Self:
+        """If the schema lists no columns, the header is looked for by these `likely` names."""
+        return cls(data, *open_fitted(data, schema, unit, spark, likely), unit)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -129,6 +133,23 @@ class PrivateTable:
                 f"{found.found.rows:,}",
                 advice.text,
             )
+
+    def with_schema(self, schema: Schema) -> Self:
+        """With other columns to publish."""
+        return replace(self, schema=fitted_to(self._table, schema, self.unit))
+
+    def check_like(self, encoding: Encoding, force: bool) -> None:
+        """Stop if many cells cannot be read as the columns of an earlier release read them."""
+        require(encoding, Encoding)
+        # A category's other labels are new ones.
+        stops = check_fits(
+            self.unit.bounded(self._table), [each for each in encoding.modelled if each.kind != "category"]
+        )
+        stops = [f"For --like, {stop}. Declare its type in a schema." for stop in stops]
+        if stops and not force:
+            raise RefusedError(refusal(stops))
+        for message in stops:
+            log.warning("Confidential: %s", message)
 
     def check_totals(
         self, encoding: Encoding, empty: Sequence[tuple[Marginal, Integers]], total: int, force: bool

@@ -72,7 +72,8 @@ def unlisted(discovery: ColumnDiscovery, search: NoisyLabels | None = None) -> R
         spellings.setdefault(keys[at], []).append(at)
     published = {search.labels[each[0]]: each for each in spellings.values()}
     # A rule's labels are in the schema, so they are public already.
-    labels = _joined(list(published), labels_in(discovery.rules, discovery.name))
+    found = _joined(discovery.known_labels, list(published)) if discovery.known_labels else list(published)
+    labels = _joined(found, labels_in(discovery.rules, discovery.name))
     strays = yield from _strays(discovery, search, labels)
     labels = _joined(labels, [*strays.labels, *([] if strays.guess is None else [strays.guess])])
 
@@ -96,7 +97,7 @@ def unlisted(discovery: ColumnDiscovery, search: NoisyLabels | None = None) -> R
         return code is not None and bool(best[code].rows > discovery.threshold(best[code].sigma, rate))
 
     missing = discovery.has_blanks(best[blank])
-    if not published and (shows(rare, thresholds.HINT) or not missing or not shows(blank, thresholds.INVENTION)):
+    if not found and (shows(rare, thresholds.HINT) or not missing or not shows(blank, thresholds.INVENTION)):
         return LeftOut(
             f"no value is shared by enough rows (about {search.threshold:,}), as in names, IDs and free text; "
             "to keep it, declare its `values`, or its `type` if it holds numbers or dates"

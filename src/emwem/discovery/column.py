@@ -127,6 +127,9 @@ class ColumnDiscovery:
     """The table's noisy count, unless the schema leaves nothing to search for."""
     blanks: float = 0.0
     """The empty cells, if the vote on the type showed any."""
+    known_labels: tuple[str, ...] = ()
+    known_cuts: tuple[float, ...] = ()
+    """An earlier release's labels, and the last value of each of its bins. They are public."""
     left: Fraction = field(init=False)
 
     def __post_init__(self) -> None:

@@ -115,7 +115,8 @@ def _measure(
     cuts: list[int] = []
     if quantity.anchor is None:
         kept = np.clip([scale.units_of(spike) for spike in spec.spikes], *spec.bounds(scale)).astype(int).tolist()
-        cuts = sorted({*cuts_for(discovery.rules, discovery.name, scale), *spec.cuts(scale)})
+        known = (int(scale.rounded(value)) for value in discovery.known_cuts)
+        cuts = sorted({*cuts_for(discovery.rules, discovery.name, scale), *spec.cuts(scale), *known})
     other = None if outliers.partner is None else outliers.likely[outliers.partner]
     if other and other.rows > discovery.threshold(other.sigma, thresholds.HINT):
         discovery.use_reserve(thresholds.CONSTANT_RESERVE_SHARE)

@@ -24,6 +24,7 @@ from emwem.discovery.column import (
     run_together,
 )
 from emwem.discovery.grouped import grouped
+from emwem.discovery.kept import Kept, as_before
 from emwem.discovery.ordered import ordered, without_anchor
 from emwem.discovery.ranges import AnchorCandidate
 from emwem.discovery.type_inference import InferredType
@@ -60,23 +61,42 @@ class Discovery:
     notes: tuple[Note, ...]
 
 
-def discover_all(curator: Curator, schema: Schema, set_aside: Fraction = Fraction(0)) -> Discovery:
+def discover_all(
+    curator: Curator, schema: Schema, set_aside: Fraction = Fraction(0), earlier: Mapping[str, Kept] | None = None
+) -> Discovery:
     """Complete the whole of `schema`, with discovery's share of the curator's budget."""
     budget = curator.budget
     return discover(
-        curator.thinned, schema, budget.rho * discovery_share(schema, set_aside), budget.delta, rho_in_all=budget.rho
+        curator.thinned,
+        schema,
+        budget.rho * discovery_share(schema, set_aside),
+        budget.delta,
+        rho_in_all=budget.rho,
+        earlier=earlier,
     )
 
 
-def discover(curator: Curator, schema: Schema, rho: Fraction, delta: Fraction, *, rho_in_all: Fraction) -> Discovery:
-    """Complete `schema`, which `for_table` has fitted to the table, for at most `rho` and `delta`."""
+def discover(
+    curator: Curator,
+    schema: Schema,
+    rho: Fraction,
+    delta: Fraction,
+    *,
+    rho_in_all: Fraction,
+    earlier: Mapping[str, Kept] | None = None,
+) -> Discovery:
+    """Complete `schema`, which `for_table` has fitted to the table, for at most `rho` and `delta`.
+
+    The `earlier` columns keep their codes, as far as the counts allow.
+    """
+    earlier = earlier or {}
     if not schema.columns:
         schema = schema.for_table(curator.names)
     if not delta:
         schema.check_spelled_out()
     count_rho, allowances = allowances_of(schema, rho)
 
-    count, types, worded, blanks = _infer_types(curator, schema, allowances, count_rho)
+    count, types, worded, blanks = _infer_types(curator, schema, allowances, count_rho, earlier)
     rows = None if count is None else float(count.counts[0])
     rules = _rules(schema, types)
     outcomes: dict[str, ColumnResult] = {name: each for name, each in types.items() if isinstance(each, LeftOut)}
@@ -111,17 +131,19 @@ def discover(curator: Curator, schema: Schema, rho: Fraction, delta: Fraction, *
         )
         plain = _discover_column(discovery, inferred, scales.get(name), rows, anchors.get(name, {}), outcomes)
         generators[name] = grouped(discovery, plain, scales.get(name), typed, outcomes)
+        if name in earlier:
+            generators[name] = as_before(discovery, earlier, generators[name], outcomes)
     run_together(curator, generators, outcomes)
     return _assemble(curator, schema, outcomes, count)
 
 
 def _infer_types(
-    curator: Curator, schema: Schema, allowances: dict[str, Fraction], count_rho: Fraction
+    curator: Curator, schema: Schema, allowances: dict[str, Fraction], count_rho: Fraction, earlier: Mapping[str, Kept]
 ) -> tuple[NoisyHistogram | None, dict[str, InferredType | LeftOut], set[str], dict[str, float]]:
     """The row count, each column's type, the columns with words, and the blanks seen. `allowances` pay for votes."""
     requests = {}
     for name in allowances:
-        if (spec := schema.columns[name]).needs_vote:
+        if (spec := schema.columns[name]).needs_vote and name not in earlier:
             what = "type" if spec.kind is None else "spelling"
             forms = FormOf(name, spec.missing_values or ())
             requests[name] = HistogramRequest(f"{name}: {what}", forms, allowances[name] * vote_share(spec))
@@ -136,6 +158,8 @@ def _infer_types(
     types = {
         name: type_inference.infer_type(name, schema.columns[name], votes[name], curator.separator, mark)
         if name in votes
+        else earlier[name].inferred
+        if name in earlier
         else type_inference.without_vote(schema.columns[name])
         for name in allowances
     }

@@ -51,6 +51,7 @@ TYPE_VOTE_SHARE = Fraction(1, 7)  # A wrong type ruins the column, and a minorit
 SPELLING_VOTE_SHARE = Fraction(1, 20)  # The type is declared, so the vote has less to settle.
 TRUTH_VOTE_SHARE = 0.3  # How a boolean is spelled.
 LABEL_SEARCH_SHARE = 0.8  # A category's labels. The search counts them too, so little is lost.
+KEPT_COUNT_SHARE = 0.35  # The counts of a column from an earlier release. The rest is for a search, if it has changed.
 MIXED_SEARCH_SHARE = 0.5  # The labels of a column of values and text, which may yet need a range and bins.
 OPEN_RANGE_SHARE = 0.3  # The coarse histogram, where it must find a bound.
 WIDE_RANGE_SHARE = 0.2  # The coarse histogram, between declared bounds that are far apart.

@@ -98,6 +98,16 @@ class LedgerTotal(Frozen):
         return cls(**totals, runs=len(entries), mixed_units=len({entry["person"] for entry in entries}) > 1)
 
 
+class Series(Frozen):
+    """A release and all the earlier ones that it starts from, composed."""
+
+    releases: int
+    epsilon: float
+    delta: float
+    rho_cap: float
+    threshold_delta: float
+
+
 class Account(Frozen):
     """The part of a receipt that accounts for privacy. The guarantee is the cap's, as spending adapts to the noise."""
 
@@ -170,6 +180,7 @@ class Receipt(Account):
     public_table: bool = False
     totals: tuple[tuple[str, ...], ...] = ()
     """The columns of each table of totals that was given as public."""
+    series: Series | None = None
     keep: tuple[tuple[str, ...], ...] = ()
     target: str | None = None
     analyses: tuple[str, ...] = ()

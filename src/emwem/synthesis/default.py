@@ -77,15 +77,17 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
 
     notes = []
     if task.public is not None:
-        task.progress("Learning the public table", 0.08)
-        pairs = public.probes(task.public, domain, schedule.rounds)
+        codes, what = task.public.codes, "earlier release" if task.public.is_synthetic else "public table"
+        task.progress(f"Learning the {what}", 0.08)
+        pairs = public.probes(codes, domain, schedule.rounds)
         probes = [curator.measure(pair, schedule.measuring) for pair in pairs]
         schedule = replace(schedule, rounds=schedule.rounds - len(probes))
-        if public.helps(task.public, domain, probes, pool):
-            pool = _warm_start(task.public, task, one_way, schedule)
+        if public.helps(codes, domain, probes, pool, task.public.is_synthetic):
+            pool = _warm_start(codes, task, one_way, schedule)
         else:
-            text = "The public table's relationships did not match the noisy counts, so it was not used."
-            notes.append(Note(NoteKind.PUBLIC_TABLE, text))
+            unused = "its model" if task.public.is_synthetic else "it"
+            text = f"The {what}'s relationships did not match the noisy counts, so {unused} was not used."
+            notes.append(Note(NoteKind.EARLIER if task.public.is_synthetic else NoteKind.PUBLIC_TABLE, text))
         history += [update(pool, probe) for probe in probes]
     if task.weighting is None:
         history += _fit_given(pool, task)

@@ -20,7 +20,6 @@ from emwem.discovery import Discovery, bin_count
 from emwem.discovery.budget import forecast
 from emwem.discovery.thresholds import CODE_PER_VALUE
 from emwem.errors import RefusedError
-from emwem.marginals import Codes
 from emwem.marginals.queries import LinearQuery
 from emwem.model import Model
 from emwem.notes import Note, NoteKind, log
@@ -33,7 +32,7 @@ from emwem.synthesis.moments import rho_for_moments, scored_columns, smooth_part
 from emwem.synthesis.named import split, with_formulas
 from emwem.synthesis.sums import SumsPlan, plan_sums, with_certified_sums
 from emwem.synthesis.tables import Tables
-from emwem.synthesis.task import MAX_ROWS_KEPT, Outcome, Progress, Steering, Task
+from emwem.synthesis.task import MAX_ROWS_KEPT, Outcome, Progress, Start, Steering, Task
 from emwem.synthesis.totals import with_totals
 from emwem.synthesis.weighting import weigh, weights_share
 from emwem.totals.matching import Matcher
@@ -172,7 +171,7 @@ def synthesize(
     named: Named,
     method: Settled,
     rows: int | None,
-    public: Codes | None,
+    public: Start | None,
     progress: Progress,
     weighted: WeightedCurator | None = None,
     totals: Totals | None = None,

@@ -66,13 +66,13 @@ def probes(codes: Codes, domain: Domain, rounds: int) -> list[Marginal]:
     return chosen
 
 
-def helps(codes: Codes, domain: Domain, measured: Sequence[Measurement], pool: Pool) -> bool:
+def helps(codes: Codes, domain: Domain, measured: Sequence[Measurement], pool: Pool, is_trusted: bool = False) -> bool:
     """Whether the public table clearly explains most probes' departure from independence.
 
     Being nearer than independence is not enough: a table with no relationships is that by chance, half the time.
 
     It must explain at least half of the relationship in two thirds of them, and is then believed until private
-    measurements disagree.
+    measurements disagree. One that `is_trusted`, as an earlier release is, need not explain a probe that shows nothing.
     """
     explained = []
     for probe in measured:
@@ -81,6 +81,9 @@ def helps(codes: Codes, domain: Domain, measured: Sequence[Measurement], pool: P
         gain = np.square(seen).sum() - np.square(seen - expected).sum()
         by_noise = 2 * np.sqrt(variance * np.square(expected).sum())
         beyond_noise = np.square(seen).sum() - seen.size * variance
+        faint = tuning.PROBE_SIGMAS**2 * variance * np.sqrt(2 * seen.size)
+        if is_trusted and max(beyond_noise, np.square(expected).sum()) < faint:
+            continue
         explained.append(bool(gain > max(tuning.PROBE_SIGMAS * by_noise, beyond_noise / 2)))
     return sum(explained) >= tuning.MIN_PROBES_EXPLAINED * len(explained)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,14 @@ _MAX_KEPT = 200
 _MAX_COLUMNS_KEPT = 6
 
 
+class Start(NamedTuple):
+    """Public rows, for the default method to start from."""
+
+    codes: Codes
+    is_synthetic: bool = False
+    """Whether they are an earlier release's."""
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """What a method is asked to do. Nothing in it is private."""
@@ -42,8 +51,7 @@ class Task:
     progress: Progress
     queries: tuple[LinearQuery, ...] = ()
     """The steward's own queries, which the classic methods answer in place of the workload's marginals."""
-    public: Codes | None = None
-    """A public table for the default method to start from."""
+    public: Start | None = None
     max_rows: int = 1
     """The most rows that one person brings."""
     given: tuple[Measurement, ...] = ()
