@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support.command import emwem as command
+from support.weighted import SCHEMA, survey
 
 import emwem
 
@@ -68,3 +69,39 @@ def test_the_command(desk):
     assert [plan(*bad).exit_code for bad in (["--rows", 0], ["--epsilon", 0], ["--delta", 0])] == [2, 2, 2]
     with pytest.raises(emwem.RefusedError, match="emwem init"):
         emwem.plan(None, epsilon=1, rows=100)
+
+
+COUNTS = "SELECT region, owner, count(*) FROM t GROUP BY region, owner"
+STEERINGS = {
+    "named": {"analyses": [COUNTS, "SELECT owner, avg(income) FROM t GROUP BY owner", "income ~ age"]},
+    "kept": {"keep": ["region,owner"]},
+    "weighted": {"analyses": [COUNTS], "weight": "w", "max_weight": 110},
+}
+
+
+@pytest.mark.parametrize("name", STEERINGS)
+def test_a_release_at_the_epsilon_found_has_those_limits(name):
+    real, options = survey(), STEERINGS[name]
+    mean = real.w.mean() if "weight" in options else None
+    found = emwem.plan(SCHEMA, rows=len(real), within=40, mean_weight=mean, **options)
+    less = emwem.plan(SCHEMA, rows=len(real), epsilon=0.88 * found["epsilon"], mean_weight=mean, **options)
+    assert found["margin"] <= 40 < less["margin"]
+    assert sum(step["share"] for step in found["steps"]) == pytest.approx(1)
+    answer = emwem.release(real, epsilon=found["epsilon"], schema=SCHEMA, **options).ask(COUNTS)
+    # Other measurements of the same columns narrow the limits a little more.
+    assert 20 < np.median([(each["high"] - each["low"]) / 2 / (mean or 1) for each in answer]) <= 41
+
+
+def test_within_from_the_command(desk):
+    schema = desk.file("s.toml", '[columns.a]\nvalues = ["x", "y"]\n[columns.b]')
+
+    def plan(*options):
+        return command("plan", "--schema", schema, "--rows", 50_000, *options)
+
+    loose, tight = (json.loads(plan("--within", rows, "--json").stdout) for rows in (50, 25))
+    assert 1.7 < tight["epsilon"] / loose["epsilon"] < 2.6
+    assert f"Limits of 50 rows each way need epsilon {loose['epsilon']:g}." in plan("--within", 50).stdout
+    assert json.loads(plan("--within", 50, "--weight", "w", "--json").stdout)["epsilon"] > 5 * loose["epsilon"]
+    bad = [[], ["--within", 50, "--epsilon", 1], *(["--within", each] for each in (0, "nan", 1e-9))]
+    bad += [["--within", 50, "--mean-weight", 3], ["--within", 50, "--keep", "a,c"]]
+    assert {plan(*each).exit_code for each in bad} == {2}

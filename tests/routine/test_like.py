@@ -51,6 +51,8 @@ def test_a_like_table_keeps_every_code_and_spends_less_on_finding_them(earlier):
     assert made.receipt["columns"] == before.receipt["columns"]
     found = [sum(s["rho"] for s in each.receipt["steps"] if s["purpose"] == "discovery") for each in (made, before)]
     assert found[0] < 0.6 * found[1]
+    planned = emwem.plan(None, rows=ROWS, epsilon=3, like=earlier)["steps"][0]
+    assert (planned["what"], planned["rho"]) == ("discovering", pytest.approx(found[0], rel=0.1))
     assert not any("did not match" in note for note in made.receipt["notes"])
     rows = made.synthetic()
     assert (rows.discharged > rows.admitted).all()

@@ -86,7 +86,11 @@ def breaks(released, current):
     found = [f"{name} is gone" for name in released if name not in current]
     for name in released.keys() & current.keys():
         before, after = released[name], current[name]
-        found += [f"{name}: {key} changed or is gone" for key in before if after.get(key) != before[key]]
+        # What had to be given may gain a default, as no working program left it out.
+        relaxed = {key for key in before.keys() & after.keys() if before[key] == [after[key][0], REQUIRED]}
+        found += [
+            f"{name}: {key} changed or is gone" for key in before.keys() - relaxed if after.get(key) != before[key]
+        ]
         required = [key for key, (how, default) in after.items() if default == REQUIRED and "VAR" not in str(how)]
         found += [f"{name}: {key} is new and required" for key in required if key not in before]
     return sorted(found)

@@ -21,7 +21,7 @@ _MAX_CUBE = 3
 _MARGIN = "(all)"
 
 
-def check_query(text: str, schema: Schema, weight: str | None = None) -> None:
+def check_query(text: str, schema: Schema, weight: str | None = None) -> Statement:
     """Refuse what the header and the declarations already rule out. The schema is one from `Schema.for_table`."""
     kinds = {name: "computed" if spec.computed else spec.kind or "unknown" for name, spec in schema.columns.items()}
     labels = {name: spec.values for name, spec in schema.columns.items() if spec.kind == "category" and spec.values}
@@ -31,6 +31,7 @@ def check_query(text: str, schema: Schema, weight: str | None = None) -> None:
         raise RefusedError(f"In the analysis {shortened(text)!r}: {error}") from None
     if not any(statement.aggregates(output.formula) for output in statement.outputs):
         raise RefusedError(f"The analysis {shortened(text)!r} has nothing to measure. Add count(*), or a mean.")
+    return statement
 
 
 def check_left_out(text: str, codebook: Codebook) -> None:

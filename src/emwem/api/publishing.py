@@ -164,15 +164,8 @@ def release(
         series = earlier.series(exact_epsilon, exact_delta, accountant.budget) if earlier else None
         on_series = earlier.notes(private.schema, unit, series) if earlier and series else ()
         announce(notes := curator.unit.notes() + found.notes + settled.notes + on_rows + on_series)
-        start = None
-        if found.codebook.modelled:
-            start = (
-                Start(head_start.codes(found.codebook))
-                if head_start
-                else Start(earlier.codes(found), True)
-                if earlier
-                else None
-            )
+        start = Start(head_start.codes(found.codebook)) if head_start and found.codebook.modelled else None
+        start = start or (earlier.start(found) if earlier else None)
         outcome, accuracy = synthesize(curator, found, steering, named, settled, rows, start, progress, weighted, known)
         announce(outcome.notes)
         rows = outcome.rows.shape[1] if known else rows

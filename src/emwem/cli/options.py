@@ -25,6 +25,23 @@ WeightColumn = Annotated[
     str | None, typer.Option("--weight", metavar="COLUMN", help="Survey weights, to estimate the population.")
 ]
 MaxWeight = Annotated[float | None, typer.Option(metavar="W", help="The cap on a weight. By default, a noisy choice.")]
+Keep = Annotated[list[str] | None, typer.Option(metavar="A,B", help="A relationship that matters most. Repeatable.")]
+Target = Annotated[str | None, typer.Option(metavar="COLUMN", help="A column that models will predict.")]
+Analysis = Annotated[
+    list[str] | None, typer.Option(metavar="TEXT", help="A query or a formula to get right. Repeatable.")
+]
+AnalysesFile = Annotated[Path | None, typer.Option(metavar="FILE", help="More of them, one on each line.")]
+AnalysisShare = Annotated[float | None, typer.Option(help="Their share of the budget, 0.3 by default.")]
+Family = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of the formulas, such as poisson. By default, by outcome.")
+]
+Totals = Annotated[
+    list[str] | None, typer.Option(metavar="FILE", help="Public counts that the rows must match. Repeatable.")
+]
+Like = Annotated[
+    Path | None,
+    typer.Option(metavar="RELEASE", help="An earlier release, whose labels, bins and model to start from."),
+]
 LedgerFile = Annotated[Path | None, typer.Option("--ledger", help="Charge the run to this ledger.")]
 SparkMaster = Annotated[str | None, typer.Option("--spark", metavar="MASTER", help="Count in Spark's executors.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on even if many cells do not fit the schema.")]

@@ -42,28 +42,17 @@ def release(
     order: options.OrderColumn = None,
     weight: options.WeightColumn = None,
     max_weight: options.MaxWeight = None,
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="A relationship that matters most. Repeatable.")
-    ] = None,
-    target: Annotated[str | None, typer.Option(metavar="COLUMN", help="A column that models will predict.")] = None,
-    analysis: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="A query or a formula to get right. Repeatable.")
-    ] = None,
-    analyses: Annotated[Path | None, typer.Option(metavar="FILE", help="More of them, one on each line.")] = None,
-    analysis_share: Annotated[float | None, typer.Option(help="Their share of the budget, 0.3 by default.")] = None,
-    family: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of the formulas, such as poisson. By default, by outcome.")
-    ] = None,
+    keep: options.Keep = None,
+    target: options.Target = None,
+    analysis: options.Analysis = None,
+    analyses: options.AnalysesFile = None,
+    analysis_share: options.AnalysisShare = None,
+    family: options.Family = None,
     public: Annotated[
         str | None, typer.Option(metavar="FILE", help="A table to start from. It gets no protection.")
     ] = None,
-    totals: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="Public counts that the rows must match. Repeatable.")
-    ] = None,
-    like: Annotated[
-        Path | None,
-        typer.Option(metavar="RELEASE", help="An earlier release, whose labels, bins and model to start from."),
-    ] = None,
+    totals: options.Totals = None,
+    like: options.Like = None,
     method: Annotated[str, typer.Option(metavar="NAME", help="pool, mwem, mwem-averaged or dualquery.")] = "pool",
     file_format: Annotated[str, typer.Option("--format", metavar="NAME", help="csv, parquet, dta or sav.")] = "csv",
     spark: options.SparkMaster = None,

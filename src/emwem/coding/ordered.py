@@ -205,7 +205,7 @@ class OrderedColumn(Coded):
     def read(self, *cells: pa.Array) -> Reading:
         values, blank = self.scale.read(cells[0])
         units, unread = self.scale.rounded(values), np.isnan(values)
-        fraction = (self.scale.values(units) != values) & (np.abs(values) < MAX_UNITS) & (self.kind == "integer")
+        fraction = self.kind == "integer" and (self.scale.values(units) != values) & (np.abs(values) < MAX_UNITS)
         cases = [blank, unread | fraction, (units < self.low) | (units > self.high)]
         verdicts = np.select(cases, [Verdict.BLANK, Verdict.UNFIT, Verdict.CLAMPED], Verdict.FITS)
         if self.anchor is None:

@@ -188,7 +188,7 @@ def open_fitted(
 
 def fitted_to(table: Table, schema: Schema, unit: PrivacyUnit) -> Schema:
     if (weight := unit.weight.column if unit.weight else None) is not None:
-        schema = _without_weight(schema, weight, table.names)
+        schema = without_weight(schema, weight, table.names)
     fitted = schema.for_table([name for name in table.names if name != weight], person_column=unit.column)
     read = [
         name
@@ -204,7 +204,7 @@ def fitted_to(table: Table, schema: Schema, unit: PrivacyUnit) -> Schema:
     return fitted
 
 
-def _without_weight(schema: Schema, weight: str, names: Sequence[str]) -> Schema:
+def without_weight(schema: Schema, weight: str, names: Sequence[str]) -> Schema:
     if weight not in names:
         raise RefusedError(f"--weight names {weight!r}, and the table has no such column.{nearest_hint(weight, names)}")
     others = {name: spec for name, spec in schema.columns.items() if name != weight}

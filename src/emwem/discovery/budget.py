@@ -12,6 +12,7 @@ from emwem.curator import PrivacyUnit
 from emwem.discovery import grouped, thresholds, within
 from emwem.discovery.column import Reserve
 from emwem.discovery.histograms import bin_count, rows_per_cell
+from emwem.discovery.kept import Kept
 from emwem.privacy import Budget
 from emwem.schema import ColumnSpec, Schema
 from emwem.schema.spec import ORDERED_KINDS
@@ -96,15 +97,28 @@ class ColumnForecast:
 
 
 def forecast(
-    schema: Schema, budget: Budget, rows: int, unit: PrivacyUnit
+    schema: Schema,
+    budget: Budget,
+    rows: int,
+    unit: PrivacyUnit,
+    set_aside: Fraction = Fraction(0),
+    kept: Mapping[str, Kept] | None = None,
 ) -> tuple[Fraction, dict[str, ColumnForecast]]:
-    """The rho of the questions that all columns share, and each column's forecast, for a text file."""
+    """The rho of the questions that all columns share, and each column's forecast, for a text file.
+
+    The `kept` columns of an earlier release are taken not to have changed.
+    """
     sigma = functools.partial(unit.sigma, budget)
-    count_rho, allowances = allowances_of(schema, budget.rho * discovery_share(schema))
+    count_rho, allowances = allowances_of(schema, budget.rho * discovery_share(schema, set_aside))
     bins = bin_count(rows, sigma(budget.rho))
     columns = {}
     for name, allowance in allowances.items():
         spec = schema.columns[name]
+        if kept and name in kept:
+            share = budget_fraction(rows, sigma(allowance)) * Fraction(thresholds.KEPT_COUNT_SHARE)
+            rho = allowance * (share if spec.needs_search else 1)
+            columns[name] = ColumnForecast(rho, allowance, kept[name].column.size, sigma(rho) ** 2, None)
+            continue
         vote = allowance * vote_share(spec) if spec.needs_vote else Fraction(0)
         left = allowance - vote
         is_linked = bool(spec.prefixes) or spec.parent is not None

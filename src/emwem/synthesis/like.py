@@ -15,7 +15,6 @@ from emwem.curator import PrivacyUnit
 from emwem.discovery import Discovery
 from emwem.discovery.kept import Kept
 from emwem.errors import RefusedError
-from emwem.marginals import Codes
 from emwem.notes import Note, NoteKind
 from emwem.privacy import Budget, epsilon_for, rounded_up
 from emwem.releases import Contents, Release, load
@@ -24,7 +23,9 @@ from emwem.releases.receipt import Series
 from emwem.schema import ColumnSpec, Schema
 from emwem.schema.computed import ComputedColumn
 from emwem.schema.declared import computed_in
+from emwem.synthesis.task import Start
 
+_LINKS = ["prefixes", "within", "by"]
 _MIN_ROWS, _MAX_ROWS = 2_000, 200_000
 """Of the earlier release, from which the model starts."""
 
@@ -69,9 +70,7 @@ class Earlier:
             if isinstance(column, IdColumn) and column.name in header:
                 specs[column.name] = ColumnSpec(type="id")
             elif column.name in specs and column.name in book.modelled:
-                facts = {
-                    key: getattr(column, key, None) for key in ("prefixes", "within", "by") if key in column.declared
-                }
+                facts = {key: getattr(column, key) for key in column.declared if key in _LINKS}
                 links = {key: each for key, each in facts.items() if key == "prefixes" or each in specs}
                 specs[column.name] = ColumnSpec.model_validate(links)
         schema = Schema(**(dict(declared) | {"columns": specs}))
@@ -99,8 +98,10 @@ class Earlier:
                 )
         return found
 
-    def codes(self, found: Discovery) -> Codes:
+    def start(self, found: Discovery) -> Start | None:
         """The earlier model's rows in the new codes. A new column is drawn from its own counts."""
+        if not found.codebook.modelled:
+            return None
         contents, book, rng = self.contents, self.contents.codebook, np.random.default_rng(0)
         size = int(np.clip(contents.model.total, _MIN_ROWS, _MAX_ROWS))
         # Its own rows fit the model best, if there are enough of them.
@@ -118,7 +119,7 @@ class Earlier:
             if name not in book.modelled or _has_moved(book.modelled[name], found.codebook.modelled[name]):
                 counts = np.maximum(found.estimates[at].counts, 0) + 1e-9
                 codes[at] = rng.choice(len(counts), text.num_rows, p=counts / counts.sum())
-        return codes
+        return Start(codes, is_synthetic=True)
 
     def series(self, epsilon: Fraction, delta: Fraction, budget: Budget) -> Series:
         """What this release and all those that it follows cost together, for a person who is in all their tables."""

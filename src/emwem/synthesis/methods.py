@@ -34,7 +34,7 @@ from emwem.synthesis.sums import SumsPlan, plan_sums, with_certified_sums
 from emwem.synthesis.tables import Tables
 from emwem.synthesis.task import MAX_ROWS_KEPT, Outcome, Progress, Start, Steering, Task
 from emwem.synthesis.totals import with_totals
-from emwem.synthesis.weighting import weigh, weights_share
+from emwem.synthesis.weighting import rho_for_weights, weigh
 from emwem.totals.matching import Matcher
 from emwem.totals.tables import Totals
 
@@ -204,7 +204,7 @@ def synthesize(
     weighting = None
     if weighted is not None:
         curator, coded = weighted, weighted.encoded(found.codebook.encoding)
-        for_weights = min(weights_share(named.share) * curator.budget.rho, rho * tuning.MOST_FOR_WEIGHTS)
+        for_weights = rho_for_weights(curator.budget, named.share, rho)
         weighting = functools.partial(weigh, weighted, coded, found.codebook, for_weights, rng)
         rho -= for_weights
     workload = steering.keeping_ranges(found.codebook).workload(domain)

@@ -81,7 +81,8 @@ def helps(codes: Codes, domain: Domain, measured: Sequence[Measurement], pool: P
         gain = np.square(seen).sum() - np.square(seen - expected).sum()
         by_noise = 2 * np.sqrt(variance * np.square(expected).sum())
         beyond_noise = np.square(seen).sum() - seen.size * variance
-        faint = tuning.PROBE_SIGMAS**2 * variance * np.sqrt(2 * seen.size)
+        # Sampling alone, in the table and in the pool, gives unrelated columns about their rows' worth each.
+        faint = tuning.PROBE_SIGMAS**2 * (variance * np.sqrt(2 * seen.size) + pool.total)
         if is_trusted and max(beyond_noise, np.square(expected).sum()) < faint:
             continue
         explained.append(bool(gain > max(tuning.PROBE_SIGMAS * by_noise, beyond_noise / 2)))

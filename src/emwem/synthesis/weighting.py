@@ -25,6 +25,7 @@ from emwem.marginals import Codes, Domain, Marginal, Measurement
 from emwem.marginals.counting import cells_of, count_weighted
 from emwem.model import Pool
 from emwem.notes import Note, NoteKind
+from emwem.privacy import Budget
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
 
@@ -36,6 +37,10 @@ _TINY = 1e-9
 def weights_share(named: Fraction) -> Fraction:
     """Of the whole budget, beside the named analyses' share."""
     return tuning.WEIGHTS_SHARE * (1 - named)
+
+
+def rho_for_weights(budget: Budget, named: Fraction, at_hand: Fraction) -> Fraction:
+    return min(weights_share(named) * budget.rho, at_hand * tuning.MOST_FOR_WEIGHTS)
 
 
 def with_weights(curator: Curator, found: Discovery, named: Fraction) -> tuple[WeightedCurator | None, Discovery]:
@@ -77,11 +82,6 @@ def with_weights(curator: Curator, found: Discovery, named: Fraction) -> tuple[W
     return weighted, replace(found, codebook=Codebook(in_order, book.rules, left_out), notes=notes)
 
 
-def rounds_and_bands(rows: float, sigma: float) -> tuple[int, int]:
-    """`sigma` is the noise that all of the weights' budget would put on a count of rows."""
-    return tuning.weighting_rounds(rows / sigma), tuning.weighting_bands(rows / sigma)
-
-
 def _round_share(cells: int, usual: float, rounds_left: int) -> Fraction:
     """Of what is left, if the other rounds have the `usual` need."""
     if not rounds_left:
@@ -117,8 +117,8 @@ def weigh(
     portion, domain = weighted.unit.portion, curator.domain
     assert portion is not None
     floor, knee, last = curator.rho_left - rho, weighted.knee, portion.last
-    rounds, most = rounds_and_bands(pool.total, curator.sigma(rho) * portion.per_row / last)
-    bands = _bands(codebook, pool.rows, most)
+    signal = pool.total / (curator.sigma(rho) * portion.per_row / last)
+    rounds, bands = tuning.weighting_rounds(signal), _bands(codebook, pool.rows, tuning.weighting_bands(signal))
     banded = Domain(domain.names, tuple(int(band.max()) + 1 for band in bands))
     rows = np.array([band[codes] for band, codes in zip(bands, pool.rows, strict=True)])
     sample = np.full(pool.size, pool.total / pool.size)
