@@ -53,7 +53,7 @@ def weights(args, real):
         for _ in range(args.runs):
             made, rows = released(args.table, schema=args.schema, **options)
             worst = [
-                weighted(rows, [by]).div(weighted(real, [by]), fill_value=0).sub(1).abs().max()
+                weighted(rows, [by]).div(weighted(real, [by]), fill_value=0).sub(1).abs().replace(np.inf, 0).max()
                 for by in ("PUMA", "OWN_RENT")
             ]
             pairs = list(itertools.combinations([each for each in LABELS if each in rows], 2))

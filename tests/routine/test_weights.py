@@ -32,7 +32,7 @@ def made():
 def test_the_rows_carry_weights_that_give_the_populations_totals(made):
     rows = made.synthetic()
     assert list(rows.columns) == list(REAL.columns)
-    assert len(rows) == pytest.approx(len(REAL), rel=0.05)
+    assert len(rows) == pytest.approx(len(REAL), rel=0.01)
     for by in (["region"], ["owner"], ["region", "owner"]):
         assert np.abs(totals(rows, *by) - totals(REAL, *by)).max() < 0.02 * REAL.w.sum()
     assert (rows.region == "north").mean() < 0.2, "The sample has 60%."
@@ -109,6 +109,12 @@ def test_bad_weights_count_as_nothing_and_large_ones_as_the_cap(tmp_path):
     assert [each["estimate"] for each in answer] == pytest.approx([975 * 2.5, 975 * 2.5 + 250], abs=8)
 
 
+def test_weights_that_add_up_to_1_give_shares():
+    made = emwem.release(REAL.assign(w=REAL.w / REAL.w.sum()), epsilon=4, schema=SCHEMA, weight="w")
+    [entry] = made.ask("SELECT count(*) FROM t WHERE region = 'north'")
+    assert 0 < entry["low"] <= totals(REAL, "region")["north"] / REAL.w.sum() <= entry["high"] < 0.3
+
+
 @given(st.lists(st.floats().map(repr) | st.text(max_size=6), min_size=1), st.floats(1e-9, 1e12))
 def test_units_stay_within_the_sensitivity_and_round_towards_zero(cells, cap):
     unit = PrivacyUnit(weight=Weight("w", cap), portion=Portion.up_to(cap))
@@ -125,6 +131,7 @@ def test_units_stay_within_the_sensitivity_and_round_towards_zero(cells, cap):
         ({"weight": "wt"}, "no such column. The nearest is 'w'"),
         ({"weight": None, "max_weight": 5}, "Give --weight too"),
         *(({"max_weight": cap}, "--max-weight must be a number") for cap in (0, -1, np.nan, np.inf, "9", True)),
+        ({}, "takes about .* rows at this budget. Give --max-weight"),
         ({"max_weight": 12}, "Raise --max-weight"),
         ({"max_weight": 1e6}, "far below --max-weight"),
         ({"weight": "owner"}, "are blank, negative, infinite or no number"),

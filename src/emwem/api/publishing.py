@@ -30,7 +30,7 @@ from emwem.synthesis.classic import QueryLike
 from emwem.synthesis.like import Earlier
 from emwem.synthesis.methods import Method, rows_to_make, synthesize
 from emwem.synthesis.task import Progress, Start, Steering
-from emwem.synthesis.weighting import weights_share, with_weights
+from emwem.synthesis.weighting import least_rows, weights_share, with_weights
 from emwem.totals.tables import Totals
 from emwem.unprotected import PublicTable, read_totals
 
@@ -147,7 +147,8 @@ def release(
     needed = label_thresholds(private.schema, budget, private.unit, discovery_share(private.schema, set_aside))
     if kept := earlier.kept(private.schema) if earlier else {}:
         private.check_like(Encoding(tuple(each.column for each in kept.values())), force)
-    private.preflight(force, {} if kept else needed, rows, advice, needs_of(named.formulas, private.schema))
+    needs = needs_of(named.formulas, private.schema)
+    private.preflight(force, {} if kept else needed, rows, advice, needs, least_rows(unit, budget, named.share))
     if known:
         private.check_totals(known.encoding, known.empty_cells(), known.total, force)
     load_kernels(regressions=bool(named.formulas), tables=bool(named.queries))

@@ -104,6 +104,7 @@ class PrivateTable:
         rows_out: int | None = None,
         advice: SizeAdvice | None = None,
         needs: Sequence[Need] = (),
+        rows_for_a_cap: int = 0,
     ) -> None:
         """Read the whole table once, so that its faults are found while nothing is spent.
 
@@ -120,7 +121,7 @@ class PrivateTable:
             found.found.rows if rows_out is None else rows_out, self.schema, watch.get().free_bytes
         )
         weights = self.unit.weight and WeightCheck.of(table, self.unit.weight)
-        stops += weights.stops() if weights else []
+        stops += weights.stops(rows_for_a_cap) if weights else []
         if stops and not force:
             raise RefusedError(refusal(stops))
         Tipping.by_schema(self._table, self.schema, self.unit.column).enforce(force)

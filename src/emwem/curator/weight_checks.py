@@ -36,12 +36,16 @@ class WeightCheck(NamedTuple):
         unit = (weight.cap or 1) / _UNITS
         return cls(weight, *counts, kept * unit, trimmed * unit)  # type: ignore[call-arg]
 
-    def stops(self) -> list[str]:
+    def stops(self, rows_for_a_cap: int = 0) -> list[str]:
         name, cap = self.weight.column, self.weight.cap
         if self.unusable > MAX_UNFIT * self.rows:
             return self._unusable()
         if self.rows and not self.positive:
             return [f"No weight in {name!r} is above 0."]
+        if cap is None and self.positive < rows_for_a_cap:
+            return [
+                f"Choosing a cap on {name!r} takes about {rows_for_a_cap:,} rows at this budget. Give --max-weight."
+            ]
         if self.trimmed > _MAX_TRIMMED * (self.kept + self.trimmed):
             return [f"{self.trimming()[0]} Raise --max-weight."]
         if cap and self.kept < _MIN_MEAN * cap * self.positive:

@@ -33,7 +33,7 @@ from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Marginal, Measurement
 from emwem.marginals.counting import count_weighted
 from emwem.notes import log
-from emwem.privacy import Purpose
+from emwem.privacy import Budget, Purpose
 from emwem.privacy.shares import draw_epsilon
 from emwem.readers import CodedTable
 
@@ -44,6 +44,8 @@ _MAX_DOUBLINGS = 12
 """From the median to the cap."""
 _ROWS_A_DOUBLING, _MOST_A_DOUBLING = 30.0, 1 / 50
 """Doubling the cap must spare this many rows over the root of the run's rho, or this share of them."""
+_MEDIAN_ODDS = 12
+"""Their logarithm, against each step that is far from all the weights."""
 _PARTS = {"median": Fraction(2, 12), "cap": Fraction(5, 12), "mean": Fraction(3, 12), "knee": Fraction(2, 12)}
 
 
@@ -198,6 +200,11 @@ class WeightedCoded(CodedCurator):
 def _select(what: str, scores: Counts, mechanisms: Mechanisms, rho: Fraction) -> int:
     """For scores that a row moves by 1 at most."""
     return mechanisms.select(what, scores, draw_epsilon(mechanisms.budget, rho), 1)[0]
+
+
+def rows_for_a_cap(unit: PrivacyUnit, budget: Budget, rho: Fraction) -> int:
+    """With fewer weights above 0, the median that `rho` buys may be nowhere near them."""
+    return math.ceil(2 * _MEDIAN_ODDS * unit.sensitivity() / draw_epsilon(budget, rho * _PARTS["median"]))
 
 
 def _bought_cap(above: Counts, positive: int, rows: float, mechanisms: Mechanisms, rho: Fraction) -> float:

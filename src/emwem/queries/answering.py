@@ -255,7 +255,9 @@ def _entries(
     values, (low, high) = results.span(output.formula)[0], results.span(output.bounded_as, ends)
     unknown: Flags = np.any([np.isnan(each.low) & np.isnan(each.high) for each in limits.values()], axis=0)
     alone = names.get(output.formula.name or "")
-    if whole := alone is not None and alone.function == "count":
+    # Weights that are scaled to add up to 1, say, give counts that are fractions.
+    weight = results.groups.rows.codebook.weight
+    if whole := alone is not None and alone.function == "count" and (weight is None or weight.mean > 0.1):
         values = np.rint(values)
     # The estimate and the limits have different sources. Widening to include it can only add to the coverage.
     low, high = (np.where(unknown, np.nan, end) for end in (np.fmin(low, values), np.fmax(high, values)))

@@ -80,7 +80,8 @@ class Release:
         total, pool, stored = round(contents.model.total), contents.model.pool, contents.rows
         # A table that was asked to be short is a poor sample of the model.
         has_totals = bool(contents.receipt.totals)
-        codes = stored if has_totals or stored.shape[1] >= min(total, pool.shape[1]) else pool
+        enough = min(total // 2 if codebook.weight else total, pool.shape[1])
+        codes = stored if has_totals or stored.shape[1] >= max(1, enough) else pool
         units = contents.units if codes is stored else None
         if codes is pool and (contents.mover is not None or contents.analyses.unfitted):
             moved = codebook.draw(pool, rng := np.random.default_rng(0))

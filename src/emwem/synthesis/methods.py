@@ -158,7 +158,8 @@ def rows_to_make(curator: Curator, found: Discovery, asked: int | None) -> tuple
     """How many synthetic rows to make, or None for the noisy count; and a note if that count may be all noise."""
     by_chance = curator.equivalent_sigmas(tuning.ROW_COUNT_SIGMAS) * found.rows_sigma
     if asked is not None or by_chance < max(found.rows, tuning.MAX_ROWS_UNDER_NOISE):
-        return asked, ()
+        # The model's own total, in rows of the mean weight, has the noise of that mean.
+        return max(1, round(found.rows)) if asked is None and found.codebook.weight else asked, ()
     rows = min(max(1, round(found.rows)), tuning.MAX_ROWS_UNDER_NOISE)
     text = f"The count of rows is lost in noise of {found.rows_sigma:,.0f}, so only {rows:,} were made."
     return rows, (Note(NoteKind.ROWS, text),)

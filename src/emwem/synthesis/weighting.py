@@ -18,8 +18,8 @@ import numpy as np
 from emwem.certificate import Bands
 from emwem.coding.text import Floats
 from emwem.coding.weights import WeightColumn
-from emwem.curator import Curator
-from emwem.curator.weighted import WeightedCoded, WeightedCurator
+from emwem.curator import Curator, PrivacyUnit
+from emwem.curator.weighted import WeightedCoded, WeightedCurator, rows_for_a_cap
 from emwem.discovery import Discovery
 from emwem.marginals import Codes, Domain, Marginal, Measurement
 from emwem.marginals.counting import cells_of, count_weighted
@@ -41,6 +41,11 @@ def weights_share(named: Fraction) -> Fraction:
 
 def rho_for_weights(budget: Budget, named: Fraction, at_hand: Fraction) -> Fraction:
     return min(weights_share(named) * budget.rho, at_hand * tuning.MOST_FOR_WEIGHTS)
+
+
+def least_rows(unit: PrivacyUnit, budget: Budget, named: Fraction) -> int:
+    """That a cap on weights can be bought from."""
+    return rows_for_a_cap(unit, budget, budget.rho * (1 - named) * tuning.WEIGHT_BOUNDS_SHARE) if unit.weight else 0
 
 
 def with_weights(curator: Curator, found: Discovery, named: Fraction) -> tuple[WeightedCurator | None, Discovery]:
