@@ -106,8 +106,10 @@ def describe(
                 gaps = Bins(lows=(1,), highs=(int(highs[-1]),), weights=(1.0,), starts=(0,))
                 notes.append(Note(NoteKind.ROWS, f"Noise hid the gaps between rows of {name!r}, so they are random."))
             counts[name, "gap", ""] = _in_bins(noisy, highs, gaps)
-            shape = shape.model_copy(update={"order": spec.order, "gaps": gaps, "has_end": not _is_counter(gaps)})
-            if not shape.has_end:
+            shape = shape.model_copy(
+                update={"order": spec.order, "gaps": gaps, "has_end": not _is_counter(gaps) and _is_long(sizes)}
+            )
+            if _is_counter(gaps):
                 assert spec.order is not None
                 codebook, shape = _with_room(codebook, shape), _with_first_alone(shape, spec.order)
                 groups, column = Table(shape, codebook).groups(spec.order), list(codebook.modelled).index(spec.order)
@@ -134,6 +136,13 @@ def _is_counter(gaps: Bins) -> bool:
     """Whether nearly all gaps are the same, so that a history's start and length say where it ends."""
     usual = int(np.argmax(gaps.weights))
     return gaps.lows[usual] == gaps.highs[usual] and gaps.weights[usual] >= tuning.COUNTER_SHARE * sum(gaps.weights)
+
+
+def _is_long(sizes: Bins | None) -> bool:
+    """Whether the usual row lies in a history that is long enough for its gaps to drift."""
+    assert sizes is not None
+    lengths = np.add(sizes.lows, sizes.highs) / 2
+    return bool(lengths**2 @ sizes.weights > tuning.DRIFTING_LENGTH * lengths @ sizes.weights)
 
 
 def _with_room(codebook: Codebook, shape: Shape) -> Codebook:

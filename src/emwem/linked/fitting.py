@@ -151,15 +151,15 @@ def _fit_root(described: Described, view: View, task: Task) -> tuple[Model, Code
     # The longest histories are few, so selection would pass them over, but they hold most of the children.
     spans = [(at - 2, at - 1, at) for at, feature in enumerate(view.features) if feature.value == "end"]
     kept = [pair for span in spans for pair in itertools.combinations(span, 2)]
-    schedule = Schedule.of(domain.sizes, rough, float(total), task.rho, curator.sigma(task.rho), len(kept))
+    schedule = Schedule.of(domain.sizes, rough, float(total), task.rho, curator.sigma(task.rho))
     top_ups = [curator.measure((at,), rho) for at, rho in schedule.top_ups.items()]
     for at, again in zip(schedule.top_ups, top_ups, strict=True):
         known[at] = known[at].merged(again) if at in known else again
     one_way = [known[at] for at in range(len(domain))]
     pool = Pool(domain, one_way, schedule.pool_size, task.rng, view.ordered, view.forbidden, _chapters(view))
-    extra = schedule.measure_all / schedule.rounds
-    schedule = replace(schedule, measure_all=Fraction(0), measuring=schedule.measuring + extra)
-    history = [default.update(pool, curator.measure(pair, schedule.keeping)) for pair in kept]
+    each = (schedule.rounds * schedule.measuring + schedule.measure_all) / (schedule.rounds + len(kept))
+    schedule = replace(schedule, measure_all=Fraction(0), measuring=each)
+    history = [default.update(pool, curator.measure(pair, each)) for pair in kept]
     for step in default.run_rounds(curator, pool, task.workload, schedule, task.rng):
         task.progress("Measuring", 0.7 * len(history) / (schedule.rounds + len(kept)))
         history.append(step)

@@ -135,7 +135,7 @@ class Histories:
         for position in range(int(sizes.max(initial=0))):
             after, at = sizes[active] - position - 1, places[active] + position
             self._place(block, previous, position, after)
-            limits = self._limits(block, position, after, aims[active])
+            limits = self._limits(block, position, after, aims[active], times[places[active]])
             drawn, fits = self._rows(_Batch(block, previous, limits, at, position, rows), rng, check)
             rows[:, at], times[at], made[at] = block, drawn, fits
             going = np.flatnonzero(fits & (after > 0))
@@ -163,12 +163,12 @@ class Histories:
         every = np.minimum(np.arange(of_codes[-1] + 2), of_codes[-1])
         return np.searchsorted(of_codes, every)[groups], (np.searchsorted(of_codes, every, side="right") - 1)[groups]
 
-    def _limits(self, block: Codes, position: int, after: Integers, aims: Integers) -> Integers:
+    def _limits(self, block: Codes, position: int, after: Integers, aims: Integers, first: Integers) -> Integers:
         """A history starts and ends in the groups of times that its parent holds."""
-        limits = np.zeros((6, len(after)), np.int64)
-        limits[3], limits[5] = after, aims
+        limits = np.zeros((7, len(after)), np.int64)
+        limits[2], limits[3], limits[5], limits[6] = position, after, aims, first
         if self._start is not None:
-            limits[1], limits[2] = self._view.features[self._view.swept].size - 1, position == 0
+            limits[1] = self._view.features[self._view.swept].size - 1
             if position == 0:
                 limits[:2] = self._codes_in(block[self._start])
             elif self._end is not None:

@@ -37,7 +37,10 @@ def learn(
 
     def measured(marginal: Marginal, edge: int | None, share: Fraction) -> tuple[Measurement, float]:
         norm = pool.norm_for(marginal, curator.sigma(share), edge)
-        return pool.add(Clipped(curators[edge].measure(marginal, share, norm), norm, edge))
+        noisy = curators[edge].measure(marginal, share, norm)
+        if len(marginal) == 1 and view.features[marginal[0]].value == "match":
+            noisy = _sharpened(noisy)
+        return pool.add(Clipped(noisy, norm, edge))
 
     typical = pool.norm_for(tuple(range(min(2, view.own))), curator.sigma(rho))
     counts = _one_way(view, rho, pool.mean_length)
@@ -90,6 +93,14 @@ def schedule_of(features: int, signal: float, rho: Fraction) -> Schedule:
     selecting = rho / rounds * tuning.SELECTION_SHARE
     measuring, per_fit = rho / rounds - selecting, -(-rounds // tuning.FITS)
     return Schedule({}, Fraction(0), Fraction(0), rounds, selecting, measuring, per_fit, 0)
+
+
+def _sharpened(matches: Measurement) -> Measurement:
+    """Columns that agree but for noise most likely always do. The fit would otherwise trade that away."""
+    (others, matching), sigma = matches.counts, float(matches.variance) ** 0.5
+    if not others < tuning.FAINT_SIGMAS * sigma < tuning.MAX_HIDDEN_MISMATCHES * matching:
+        return matches
+    return Measurement(matches.columns, np.array([0, matching]), matches.variance / tuning.SHARPENING**2)
 
 
 def _refit(pool: HistoryPool, steps: int) -> None:

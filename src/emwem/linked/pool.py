@@ -186,9 +186,11 @@ class HistoryPool(Pool):
             if context := tuple(at for at in each.columns if at >= self._view.given):
                 variance = float(each.variance[each.variance < _UNSEEN_VARIANCE].mean())
                 held[context] = min(held.get(context, variance), variance)
-        # So is each feature. The optimiser would take wild steps in one that nothing has measured.
+        # So is each feature that nothing has measured, in which the optimiser would take wild steps.
         loose = float(np.median([each.variance.min() for each in measurements]))
-        held = {(at,): loose for at in range(len(self._domain))} | held
+        free = {at for each in self._measured for at in each.measurement.columns if at < self._view.given}
+        free -= set(range(self._view.swept, self._view.own))  # Times act on later rows, so they move in short steps.
+        held = {(at,): loose for at in range(len(self._domain)) if at not in free} | held
         layout = Layout.of(self._domain, list(held))
         counts = layout.split(count_flat(self._drawn[None][0], layout).astype(np.float64) * self._scale)
         measurements += map(Measurement, held, counts, map(np.asarray, held.values()))

@@ -36,7 +36,8 @@ class Repeats:
         ours = (repeated + 1) / (new + repeated + 2)
         if self.chance < 1 or ours > self.share + tuning.REPEAT_SIGMAS * self.sigma:
             wanted = self.share if self.share > tuning.REPEAT_SIGMAS * self.sigma else 0.0
-            self.chance = min(1.0, self.chance * wanted * (1 - ours) / (ours * (1 - wanted)))
+            # Terms that favour the previous label pull the other way, so the chance must not fall without end.
+            self.chance = min(1.0, max(wanted, self.chance * wanted * (1 - ours) / (ours * (1 - wanted))))
 
 
 def may_repeat(view: View) -> list[int]:

@@ -29,6 +29,10 @@ _ROWS_PER_TASK = 2048
 AIM_STEPS = 2**16
 _LAST_TIME = 0.5
 """What the last time counts for among those to come. At 0 it would be the aim, and at 1 anywhere before it."""
+_STEERING = 2.0
+"""The model's weights tilt every gap alike, which adds up. So a history that runs ahead of its rows is slowed."""
+_PAST_AIM = 0.25
+"""The share of the time left in its group that a history may use once it has passed its aim."""
 _OFF_BRIDGE = 1e-3
 """The weight of each bin of gaps beside the bridge, which would all but rule out a long pause in a long history."""
 
@@ -61,8 +65,8 @@ class Timeline:
     ) -> Integers:
         """Set each row's time and gap in `codes`, and return the first and the last time of its stretch.
 
-        `limits` are the lowest and highest code that a time should have, whether a row is the first, the rows after
-        it, the lowest code of the history's end, and its aim, in AIM_STEPS from there to the highest. The stretch is
+        `limits` are the lowest and highest code that a time should have; the rows before it and after it; the lowest
+        code of the history's end; its aim, in AIM_STEPS from there to the highest; and its first time. The stretch is
         empty where no time can follow.
         """
         stretches, seed = np.empty((2, codes.shape[1]), np.int64), np.uint64(rng.integers(2**63))
@@ -166,7 +170,7 @@ def _choose(
         # A history that cannot end where its parent says ends sooner, or else later.
         for attempt in range(3):
             lowest, highest = limits[0, row] if attempt == 0 else 0, limits[1, row] if attempt < 2 else size - 1
-            if limits[2, row]:
+            if not limits[2, row]:
                 for code in range(lowest, min(highest + 1, timed)):
                     choices[count, 0], choices[count, 1] = code, no_gap
                     choices[count, 2], choices[count, 3] = bins[0, code], bins[1, code]
@@ -177,7 +181,12 @@ def _choose(
                 ahead, coming = below_bins[min(highest + 1, timed)] - passed, _LAST_TIME + untied * limits[3, row]
                 end = below_bins[min(limits[4, row], timed)] - passed
                 aim = end + (ahead - end) * (limits[5, row] + 0.5) / AIM_STEPS
-                ahead = aim if aim > 0 else ahead
+                ahead = aim if aim > 0 else ahead * _PAST_AIM
+                gone, done = passed - _weight_below(limits[6, row] + 1, cells, below), limits[2, row]
+                if gone + ahead > 0 and untied > 0:
+                    rows = done + limits[3, row]
+                    lead = gone / (gone + ahead) - (done - 1) / rows
+                    coming *= math.exp(lead * _STEERING * max(0.0, math.sqrt(untied * rows) - 1))
                 reached, later = passed, 1.0
                 for gap in range(no_gap):
                     low, high = before + gaps[0, gap], before + gaps[1, gap]

@@ -11,7 +11,7 @@ ROOT_WEIGHT, FULL_ROOT = 0.5, 8
 """A root of fewer features is soon learned."""
 THINNING = 2.0
 """How many more people pass discovery's cap than in a table of unlinked rows."""
-DISCOVERY_FACTOR, FINER_BINS = Fraction(1), 1
+DISCOVERY_FACTOR, FINER_BINS = Fraction(1), 3
 
 
 def table_weight(features: int, is_root: bool) -> float:
@@ -28,6 +28,7 @@ FAINT_SIGMAS, CLEAR_SIGMAS, SURE_SIGMAS, CLIFF_SIGMAS = 2.5, 4, 5.5, 20
 LEAST_BINNED, SINGLE_VALUE_SHARE = 0.5, 0.6
 TAIL_CELLS, TAIL_POWER, TAIL_RATES, LEAST_IN_TAIL = 14, 0.5, (4, 60), 0.02
 STARTS_SHARE, MAX_UNSEEN_STARTS, ROOM_WEIGHT = Fraction(1, 200), 0.05, 1e-4
+DRIFTING_LENGTH = 6
 COUNTER_SHARE = 0.9
 """If so many gaps are the same, the order column only counts the rows."""
 
@@ -52,9 +53,10 @@ EDGE_ONE_WAY_SHARE, LONG_LENGTH = Fraction(1, 40), 4
 """For the columns of the first rows, and as much for the last, where histories are longer than this."""
 TRIPLES = 1_500
 """How many are drawn to be offered, at each fit."""
+MAX_HIDDEN_MISMATCHES, SHARPENING = 0.05, 20
 WIDTH_WEIGHTS = (4, 5, 5)
 LAG_WEIGHT, PLAIN_WEIGHT = 3, 2
-ALLOWANCE_SIGMAS = 0.4
+ALLOWANCE_SIGMAS = 0.15
 COUNTED_QUANTILE = 0.6
 """The share of people who have all their rows counted in a selection."""
 NORM_QUANTILES = (0.3, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 0.99, 0.997, 1)
