@@ -44,3 +44,17 @@ def test_an_exam_is_sat_once_and_in_the_students_own_course():
     assert (joined.course_x == joined.course_y).mean() > 0.98
     assert made["results"].duplicated().mean() < 0.03  # By chance it would be 0.22.
     assert release.ask("SELECT count(*) FROM results")[0]["estimate"] == pytest.approx(len(exams), rel=0.03)
+
+
+def test_a_steady_number_keeps_its_exact_value_and_long_histories_their_span():
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(1500), 16)
+    start, span = rng.integers(0, 2000, 1500)[person], rng.choice([300, 3000], 1500)[person]
+    rows = pd.DataFrame({"id": person, "day": start + rng.integers(span), "pulse": rng.normal(70, 9, len(person))})
+    rows["height"] = np.where(rng.random(len(rows)) < 0.2, np.nan, rng.normal(170, 9, 1500)[person])
+    with seeded_noise(0):
+        made = emwem.release(rows.round(1), person="id", order="day", epsilon=8).synthetic()
+    people = made.dropna().groupby("id")
+    assert (people.height.diff().dropna() == 0).mean() > 0.8
+    assert (people.pulse.diff().dropna() == 0).mean() < 0.03
+    spans = made.groupby("id").day.agg(np.ptp)
+    assert [(spans < 800).mean(), (spans > 2000).mean()] == pytest.approx([0.5, 0.5], abs=0.13)

@@ -22,6 +22,7 @@ from emwem.schema import Codebook
 from emwem.schema.tables import MAX_TABLES, is_file_name
 
 VERSION = 1
+_Chances = dict[int, Annotated[float, Field(ge=0, le=1)]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,8 @@ class _Manifest(Frozen):
     pool_size: Annotated[int, Field(ge=1)]
     shapes: Annotated[tuple[Shape, ...], Field(min_length=1, max_length=MAX_TABLES)]
     terms: tuple[list[Marginal], ...]
-    repeats: tuple[dict[int, Annotated[float, Field(ge=0, le=1)]], ...]
+    repeats: tuple[_Chances, ...]
+    carried: tuple[_Chances, ...]
     measured: list[Marginal]
     files: Annotated[tuple[File, ...], Field(min_length=1)]
     public: tuple[str, ...]
@@ -59,6 +61,7 @@ def write_model(file: BinaryIO, contents: LinkedContents) -> None:
         shapes=tuple(table.shape for table in population.tables.values()),
         terms=tuple(list(model.terms.layout.marginals) for model in models),
         repeats=tuple(dict(model.repeats) for model in population.models.values()),
+        carried=tuple(dict(model.carried) for model in population.models.values()),
         measured=[each.columns for each in contents.measurements],
         files=contents.published.files,
         public=tuple(contents.public),
@@ -110,8 +113,9 @@ def _population(archive: Archive, manifest: _Manifest) -> Population:
         terms, theta = archive.theta(f"theta-{at}.f4", view.domain, marginals)
         require(bool(marginals) == bool(len(view.domain)))
         if at:
-            require(set(repeats := manifest.repeats[at - 1]) <= set(view.coded) - {view.swept})
-            population.models[name] = ChildModel(terms, theta, repeats)
+            repeats, carried = manifest.repeats[at - 1], manifest.carried[at - 1]
+            require({*repeats, *carried} <= set(view.coded) - {view.swept})
+            population.models[name] = ChildModel(terms, theta, repeats, carried)
         else:
             counts, pool = (
                 archive.array("counts.f4", len(theta)),

@@ -18,7 +18,7 @@ from emwem.linked.learning import learn
 from emwem.linked.outline import Outline
 from emwem.linked.pool import HistoryPool, Parents
 from emwem.linked.population import Losses, Population
-from emwem.linked.repeats import may_repeat, rare_repeats
+from emwem.linked.repeats import carried, may_repeat, rare_repeats
 from emwem.linked.view import View
 from emwem.marginals import Codes, Measurement, Workload
 from emwem.model import Model, Pool
@@ -200,7 +200,8 @@ def _fit_child(
         rho *= 1 - tuning.REPEATS_SHARE
     pool = HistoryPool(view, parents, one_way, _chapters(view), repeats, rng)
     measurements, errors = zip(*learn(curator, pool, view, rho, rng, progress), strict=True)
-    return pool.child_model(), Learned(rounds_of(view.domain, measurements, errors), pool.scaled_away)
+    model = replace(pool.child_model(), carried=carried(view, pool.rows))
+    return model, Learned(rounds_of(view.domain, measurements, errors), pool.scaled_away)
 
 
 def _rough(measurement: Measurement | None, at: int, size: int, total: float) -> Measurement:

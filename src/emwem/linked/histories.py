@@ -45,6 +45,8 @@ class ChildModel:
     theta: Flat
     repeats: Mapping[int, float] = field(default_factory=dict)
     """For some features of labels, the chance that a row may stay if an earlier sibling has its label."""
+    carried: Mapping[int, float] = field(default_factory=dict)
+    """For some features of numbers, the chance that a row takes the exact value of an earlier sibling in its bin."""
 
     @classmethod
     def independent(cls, view: View, counts: Sequence[Floats]) -> "ChildModel":

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from emwem.coding.columns import Drawn
-from emwem.coding.context import NO_TIME
+from emwem.coding.context import NO_TIME, steps_to_same
 from emwem.coding.ordered import OrderedColumn, with_anchors
 from emwem.coding.text import Flags, Integers
 from emwem.linked import tuning
@@ -147,7 +147,8 @@ class Population:
         self, histories: Histories, view: View, parent: Made, at: Integers, sizes: Integers, rng: np.random.Generator
     ) -> Made:
         table, contexts = view.table, parent.rows.take(at, axis=1)
-        if table.shape.distinct is None and all(rule.counts for rule in self.rules[table.name]):
+        carried = self.models[table.name].carried
+        if not carried and table.shape.distinct is None and all(rule.counts for rule in self.rules[table.name]):
             children = histories.draw(contexts, sizes, rng)
             return Made(
                 table, children.rows, _decoded(view, children.rows, children.times, rng), at[children.parents], parent
@@ -155,10 +156,14 @@ class Population:
 
         owners = np.repeat(at, sizes)
         values = {name: Drawn(np.zeros_like(owners), np.zeros(len(owners), np.bool_)) for name in view.columns}
-        draft = Made(table, np.zeros((0, len(owners)), np.uint16), values, owners, parent)
+        draft = Made(table, np.zeros((view.swept if carried else 0, len(owners)), np.uint16), values, owners, parent)
 
         def check(rows: Codes, times: Integers, places: Integers, position: int) -> Flags:
-            for name, (units, blank) in _decoded(view, rows, times, rng).items():
+            drawn = _decoded(view, rows, times, rng)
+            draft.rows[:, places] = rows[: len(draft.rows)]
+            if carried and position:
+                drawn = _carried_on(drawn, draft, view, carried, places, position, rng)
+            for name, (units, blank) in drawn.items():
                 values[name].units[places], values[name].blank[places] = units, blank
             return self._obey(draft, places) & _is_distinct(draft, places, position)
 
@@ -190,6 +195,29 @@ def _counted(made: Made, where: Rule | None, parents: int) -> Integers:
     at = np.arange(len(made))
     counts = True if where is None else where.condition.outcomes(made.boxes(where, at))[0]
     return np.bincount(made.parents[np.broadcast_to(counts, at.shape)], minlength=parents)
+
+
+def _carried_on(
+    drawn: DrawnRows,
+    draft: Made,
+    view: View,
+    chances: Mapping[int, float],
+    places: Integers,
+    position: int,
+    rng: np.random.Generator,
+) -> DrawnRows:
+    """Some rows take the value of the last sibling in the same bin, unless that breaks a rule of their own."""
+    values = dict(drawn)
+    for name, at in ((name, at) for name, at in view.columns.items() if at in chances):
+        codes = draft.rows[at]
+        back = steps_to_same(codes, codes[places], places, np.full(len(places), position))
+        takes = (back > 0) & (rng.random(len(places)) < chances[at]) & ~drawn[name].blank
+        takes &= ~draft.values[name].blank[places - back]
+        values[name] = Drawn(
+            np.where(takes, draft.values[name].units[places - back], drawn[name].units), drawn[name].blank
+        )
+    view.table.codebook.undo_breaches(values, drawn)
+    return values
 
 
 def _is_distinct(made: Made, places: Integers, position: int) -> Flags:

@@ -1,6 +1,6 @@
-"""Labels that seldom recur in a history, such as a first diagnosis or an exam that is sat once.
+"""Labels that seldom recur in a history, such as an exam that is sat once, and numbers that seldom change.
 
-No pair of rows shows that, so the repeats are counted, and a drawn row that repeats a label may be drawn again.
+No pair of rows shows the first, so the repeats are counted, and a drawn row that repeats a label may be drawn again.
 """
 
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from emwem.curator.linked import CodedTree
 from emwem.linked import tuning
 from emwem.linked.histories import Children
 from emwem.linked.view import View, repeat_of
+from emwem.marginals import Codes
 from emwem.marginals.people import clipped_counts
 
 
@@ -29,7 +30,7 @@ class Repeats:
     chance: float = 1.0
     """That a drawn row which repeats a label may stay."""
 
-    def follow(self, codes: np.ndarray, children: Children, people: Integers) -> None:
+    def follow(self, codes: Codes, children: Children, people: Integers) -> None:
         """Move the chance, so that rows like these, whose modelled columns are `codes`, repeat as the real ones do."""
         rows = self.request.rows({self.request.table: Rows(codes, children.parents)})
         new, repeated, _ = clipped_counts(rows, people, self.request.domain, (0,), self.norm)
@@ -59,3 +60,22 @@ def rare_repeats(coded: CodedTree, view: View, rho: Fraction, norm: float) -> di
         if share + tuning.REPEAT_SIGMAS * sigma < tuning.MAX_REPEATS:
             found[at] = Repeats(Context(view.table.name, (), (feature,)), norm, share, sigma)
     return found
+
+
+def carried(view: View, rows: Codes) -> dict[int, float]:
+    """`ChildModel.carried`, from synthetic context rows. A number that hardly leaves its bin hardly moves inside it."""
+    columns, chances = view.table.codebook.ordered_columns, {}
+    gaps = {name for each in columns.values() if each.anchor is not None for name in each.sources}
+    for (at, _), change in ((each.sources, to) for to, each in view.derived.items() if len(each.sources) == 2):
+        name = next(name for name, feature in view.columns.items() if feature == at)
+        if name not in columns.keys() - gaps or view.features[change].row != (
+            "alike" if at in view.labels else "previous"
+        ):
+            continue
+        column, (now, before) = columns[name], rows[list(view.derived[change].sources)]
+        filled = np.maximum(now, before) < column.ordered
+        if filled.any() and np.less(*column.bins.ranges()).any():
+            by_chance = ((np.bincount(now[filled]) / filled.sum()) ** 2).sum()
+            staying = ((now == before)[filled].mean() - by_chance) / max(1 - by_chance, tuning.LEAST_MOVING)
+            chances[at] = float(np.interp(staying, tuning.CARRIED_BETWEEN, (0, 1)))
+    return {at: chance for at, chance in chances.items() if chance}

@@ -28,7 +28,8 @@ FAINT_SIGMAS, CLEAR_SIGMAS, SURE_SIGMAS, CLIFF_SIGMAS = 2.5, 4, 5.5, 20
 LEAST_BINNED, SINGLE_VALUE_SHARE = 0.5, 0.6
 TAIL_CELLS, TAIL_POWER, TAIL_RATES, LEAST_IN_TAIL = 14, 0.5, (4, 60), 0.02
 STARTS_SHARE, MAX_UNSEEN_STARTS, ROOM_WEIGHT = Fraction(1, 200), 0.05, 1e-4
-DRIFTING_LENGTH = 6
+DRIFTING_LENGTH = 12
+"""In longer histories, gaps that were drawn one by one would drift, so the parent holds the end."""
 COUNTER_SHARE = 0.9
 """If so many gaps are the same, the order column only counts the rows."""
 
@@ -70,10 +71,10 @@ def rounds(signal: float, own: int) -> int:
 
 
 # Fitting a child table.
-POOL_ROWS = 40_000
+POOL_ROWS = 30_000
 MIN_PEOPLE_FITTED, MAX_ROWS_FITTED = 2_000, 1_000_000
 FIRST_FITS, FITS = 2, 14
-FINAL_FITS = ((8, 1), (8, 1), (8, 1), (8, 2), (8, 2), (6, 3))
+FINAL_FITS = ((8, 1), (8, 1), (8, 1), (8, 2), (8, 3), (6, 4))
 """The steps of each, and the growth of its pool."""
 ROUGH_SHARE, TOTAL_DOUBT, KEPT_DOUBT, CONTEXT_DOUBT = 0.25, 0.03, 0.3, 0.2
 """Relative errors: of capped counts, of the rows, of the share that scaling takes, and of the rows in a context."""
@@ -90,6 +91,9 @@ MIN_ROWS_REPEATING = 3
 """Up to so many, a row sees all its earlier siblings."""
 REPEATS_SHARE = Fraction(1, 60)
 MIN_LABELS_UNREPEATED, MAX_REPEATS, REPEAT_SIGMAS, REPEAT_ATTEMPTS = 5, 0.25, 2, 6
+
+CARRIED_BETWEEN, LEAST_MOVING = (0.5, 0.85), 0.5
+"""How far from chance to always a number stays in its bin, when it never and when it always keeps its value."""
 
 # Drawing people.
 ROW_ATTEMPTS, FAMILY_ATTEMPTS = 40, 60
