@@ -71,6 +71,7 @@ def main() -> None:
         parser.add_argument(name)
     parser.add_argument("--parent")
     parser.add_argument("--schema", required=True)
+    parser.add_argument("--rate", nargs=2, metavar=("COLUMN", "LABEL"), help="Also print how common a label is.")
     parser.add_argument("--epsilon", type=float, default=1)
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
@@ -87,7 +88,11 @@ def main() -> None:
         real = side(args.folder, args.child)
         truth = shares(real, real)
         for out, usage in zip(outs, usages, strict=True):
-            made = shares(side(out / "synthetic", args.child) if args.parent else side(out, "synthetic"), real)
+            synthetic = side(out / "synthetic", args.child) if args.parent else side(out, "synthetic")
+            if args.rate:
+                rates = ((rows[args.rate[0]] == args.rate[1]).mean() for rows, _ in (synthetic, real))
+                print("The rate is {:.2%}, against a real {:.2%}.".format(*rates))
+            made = shares(synthetic, real)
             errors = [np.abs(np.subtract(a, b)).sum(axis=1).mean() / 2 for a, b in zip(truth, made, strict=True)]
             figures.append([*errors, np.mean(errors), usage.seconds, usage.cpu_seconds, usage.megabytes])
     *errors, seconds, cpu, megabytes = np.mean(figures, axis=0)

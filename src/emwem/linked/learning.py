@@ -111,15 +111,19 @@ def _refit(pool: HistoryPool, steps: int) -> None:
 def _one_way(view: View, rho: Fraction, length: float) -> list[_Count]:
     """Discovery counted only a few rows of each person, which may be unlike the rest. So may a history's ends be.
 
+    How each column changes is counted too, as that says most of a history in the fewest cells.
     Shares in proportion to size^(2/3) give the least total error.
     """
-    matches = {at for at, feature in enumerate(view.features) if feature.value == "match"}
-    shares: dict[int | None, Fraction] = {None: tuning.ONE_WAY_SHARE}
+    own = {edge: {at for at in free_features(view, edge) if at < view.own} for edge in (None, *view.edges)}
+    matches = {at for at, each in enumerate(view.features) if each.value == "match"}
+    changes = {at for at, each in enumerate(view.features) if each.value == "change" and each.row != "first"}
+    groups: list[tuple[set[int], int | None, Fraction]] = [(own[None] | matches, None, tuning.ONE_WAY_SHARE)]
+    if length > tuning.MIN_LENGTH_CHANGING:
+        groups.append((changes, None, tuning.CHANGES_SHARE))
     if view.table.shape.order is not None and length > tuning.LONG_LENGTH:
-        shares |= dict.fromkeys(view.edges, tuning.EDGE_ONE_WAY_SHARE)
+        groups += [(own[edge], edge, tuning.EDGE_ONE_WAY_SHARE) for edge in view.edges]
     counts = []
-    for edge, share in shares.items():
-        features = {at for at in free_features(view, edge) if at < view.own or (edge is None and at in matches)}
+    for features, edge, share in groups:
         weights = {at: round(10 * view.features[at].size ** (2 / 3)) for at in sorted(features)}
         counts += [_Count(at, edge, rho * share * weight / sum(weights.values())) for at, weight in weights.items()]
     return counts

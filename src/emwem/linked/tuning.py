@@ -4,14 +4,15 @@ from fractions import Fraction
 
 # The budget. The first share is of the whole, and the others are of one table's.
 CONSTANTS_SHARE = Fraction(1, 40)
-CAP_SHARE, SIZES_SHARE, GAPS_SHARE = Fraction(1, 40), Fraction(1, 20), Fraction(1, 30)
+CAP_SHARE, SIZES_SHARE, GAPS_SHARE = Fraction(1, 40), Fraction(1, 12), Fraction(1, 30)
 ONE_WAY_SHARE = Fraction(1, 10)
 SELECTION_SHARE = Fraction(1, 10)
 ROOT_WEIGHT, FULL_ROOT = 0.5, 8
 """A root of fewer features is soon learned."""
 THINNING = 2.0
 """How many more people pass discovery's cap than in a table of unlinked rows."""
-DISCOVERY_FACTOR, FINER_BINS = Fraction(1), 3
+FINER_BINS = 3
+"""A child's bins are as fine as so many times its budget would make them, since norms save noise."""
 
 
 def table_weight(features: int, is_root: bool) -> float:
@@ -52,6 +53,7 @@ FIRST_SHARE, LAST_SHARE, SHORT_LENGTH = 0.1, 0.2, 1.5
 """Of the rounds, for the first rows and the last of long histories. Those of this length need none."""
 EDGE_ONE_WAY_SHARE, LONG_LENGTH = Fraction(1, 40), 4
 """For the columns of the first rows, and as much for the last, where histories are longer than this."""
+CHANGES_SHARE, MIN_LENGTH_CHANGING = Fraction(1, 12), 1.2
 TRIPLES = 1_500
 """How many are drawn to be offered, at each fit."""
 MAX_HIDDEN_MISMATCHES, SHARPENING = 0.05, 20
