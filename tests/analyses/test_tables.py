@@ -1,6 +1,7 @@
 """Named queries: their limits, the rows' agreement with them, their files and their part of the report."""
 
 import csv
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -47,7 +48,7 @@ def test_limits_are_measured_narrower_and_true_and_the_rows_agree(sql):
 def test_the_analyses_get_their_share_and_the_receipt_names_them():
     receipt = named().receipt
     spent = sum(step["rho"] for step in receipt["steps"] if step["purpose"] == "analysis")
-    assert spent / receipt["rho_cap"] == pytest.approx(0.5, abs=0.005)
+    assert spent / receipt["rho_cap"] == pytest.approx(0.8, abs=0.005)
     assert receipt["analyses"] == [*QUERIES, FORMULA, CURVES]
 
 
@@ -93,9 +94,11 @@ def test_samples_follow_a_measurement_that_the_model_lacks():
 def test_the_report_shows_each_analysis_with_its_limits(saved):
     text = Page((saved / "report.html").read_text(encoding="utf-8")).text
     assert [each for each in (*QUERIES, FORMULA, f"Survival for {CURVES}", "tables/2.csv") if each not in text] == []
-    assert f"region[T.{NASTY}]" in text or f"{NASTY} f" in text
+    assert f"{NASTY} f" in text
     assert all(f"{row['estimate']:,} {row['low']:,} to {row['high']:,}" in text for row in named().ask(COUNTS))
-    assert text.partition("sex[T.m]")[2].partition("region[")[0].endswith("Cannot tell ")
+    terms = named().regress(FORMULA) + named().regress(CURVES)
+    verdicts = ["Above zero" if row["low"] > 0 else "Below zero" if row["high"] < 0 else "Cannot tell" for row in terms]
+    assert re.findall("Above zero|Below zero|Cannot tell", text) == verdicts
     assert "✗" not in text
     assert "The steward named none." in Page(report_html(released()._contents)).text
 

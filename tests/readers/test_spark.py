@@ -170,7 +170,7 @@ def test_types_in_and_out(spark):
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspark.sql", None)
-    with pytest.raises(RefusedError, match=r"pip install 'pyspark"):
+    with pytest.raises(RefusedError, match=r"pip install '\.\[spark"):
         spark_session(MASTER)
 
 

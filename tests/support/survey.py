@@ -55,11 +55,15 @@ def released(epsilon=100, **options):
         return emwem.release(survey(), epsilon=epsilon, schema=SCHEMA, **options)
 
 
+@functools.cache
+def connection():
+    """Opening one takes far longer than a query."""
+    return duckdb.connect(config={"threads": 1})
+
+
 def by_duckdb(table, sql):
     """Each group's values, spelled as in JSON, and its result."""
-    database = duckdb.connect(config={"threads": 1})
-    database.register("t", table)
-    rows = database.execute(sql).fetchall()
+    rows = connection().register("t", table).execute(sql).fetchall()
     return {tuple(v.isoformat() if isinstance(v, dt.date) else v for v in row[:-1]): row[-1] for row in rows}
 
 

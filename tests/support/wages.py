@@ -19,7 +19,6 @@ FORMULA, CURVES = "log(wage) ~ age + sex + region", "Surv(months, quit) ~ sex"
 
 @functools.cache
 def wages(rows=15_000):
-    """Sex has no effect on a wage."""
     rng = np.random.default_rng(0)
     region, age = rng.choice(4, rows, p=[0.4, 0.3, 0.2, 0.1]), rng.integers(18, 70, rows)
     return pa.table(
@@ -38,7 +37,7 @@ def wages(rows=15_000):
 @functools.cache
 def released(*analyses):
     with seeded_noise(2):
-        return emwem.release(wages(), epsilon=2, analyses=analyses, analysis_share=0.5 if analyses else None)
+        return emwem.release(wages(), epsilon=2, analyses=analyses, analysis_share=0.8 if analyses else None)
 
 
 def named():
