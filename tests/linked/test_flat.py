@@ -103,7 +103,8 @@ def test_keys_of_several_columns_stay_unique_and_link():
         },
         "notes": {"key": ["person", "at"], "parent": "waves", "link": ["person", "at"]},
     }
-    made = emwem.release(tables, schema={"tables": schema}, epsilon=10).synthetic()
+    made = (release := emwem.release(tables, schema={"tables": schema}, epsilon=10)).synthetic()
+    assert emwem.compare(tables, release).summary["tables"]["notes"]["errors"] == {"sizes": 0}
     assert not made["waves"].duplicated().any()
     assert len(made["waves"]) == pytest.approx(len(rows), rel=0.1)
     assert made["notes"].to_numpy().tolist() == made["waves"].to_numpy().tolist()

@@ -51,7 +51,7 @@ def release_linked(
         contents = outcome.contents(account.for_board(declared.about, ledger))
 
         def maker(name: str, codebook: Codebook) -> Any:
-            return frame_maker(types[name][0], private.storage(name), types[name][1], codebook)
+            return frame_maker(types[name][0], private.storage(name), types[name][1], codebook, is_drawn=True)
 
         frames = {name: maker(name, codebook) for name, codebook in contents.published.codebooks.items()}
         return LinkedRelease(contents, {**frames, **_public_frames(data, request)})

@@ -23,12 +23,20 @@ from emwem.schema import Codebook, Column
 
 
 def frame_maker(
-    types: FrameTypes, storage: dict[str, pa.DataType], orders: dict[str, list[str]], codebook: Codebook
+    types: FrameTypes,
+    storage: dict[str, pa.DataType],
+    orders: dict[str, list[str]],
+    codebook: Codebook,
+    *,
+    is_drawn: bool = False,
 ) -> Callable[[Sample], Any]:
-    """`orders` are the labels of the source's ordered categories. Only the order of the published ones is kept."""
+    """`orders` are the labels of the source's ordered categories. Only the order of the published ones is kept.
+
+    Spark's executors draw a sample's rows, unless it `is_drawn` already.
+    """
     sources = {name: _source_of(name, types.columns) for name in codebook.names}
     written = tuple(name for name, source in sources.items() if _is_written(codebook[name], source))
-    if types.library == "spark":
+    if types.library == "spark" and not is_drawn:
         return functools.partial(_in_executors, types.session, frame_converter(types), written)
     lists, unranked = {}, []
     for name, labels in codebook.labels.items():

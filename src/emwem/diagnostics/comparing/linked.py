@@ -15,6 +15,7 @@ from emwem.coding.text import Floats, Integers, to_arrow
 from emwem.curator.private_tree import PrivateTree
 from emwem.diagnostics.comparing.page import distribution_of
 from emwem.diagnostics.comparing.paired import Both, PairedColumn, Text, by_real_values, read_columns
+from emwem.errors import RefusedError
 from emwem.linked.files import full_name
 from emwem.linked.published import Published
 from emwem.linked.table import Table
@@ -59,10 +60,12 @@ def compared_tables(real: Any, published: Published) -> tuple[dict[str, Any], st
         sides[name] = Both(*map(_rows, (table, table), texts, parents, Both._fields))
     for name, table in tables.items():
         children = {child: sides[child] for child in tables if tables[child].shape.parent == name}
-        both = ({**rows.text, **_sizes(children, side, len(rows.parents))} for side, rows in enumerate(sides[name]))
-        columns[name] = {column.name: column for column in by_real_values(*both).columns}
+        both = [{**rows.text, **_sizes(children, side, len(rows.parents))} for side, rows in enumerate(sides[name])]
+        columns[name] = {column.name: column for column in by_real_values(*both).columns} if both[0] else {}
         summaries[name] = _summary(table, sides[name], columns, published.is_flat)
     errors = [error for each in summaries.values() for error in each["errors"].values()]
+    if not errors:
+        raise RefusedError("The release models no column, so there is nothing to compare.")
     summary = {"confidential": True, "mean_tv": float(np.mean(errors)), "tables": summaries}
     charts = {
         name: [distribution_of(each, summaries[name]["columns"][each.name]) for each in list(own.values())[:MAX_DRAWN]]
@@ -86,7 +89,9 @@ def _opened(real: Any, published: Published) -> PrivateTree:
 
 def _rows(table: Table, batches: Iterable[pa.RecordBatch], parents: Integers, called: str) -> _Rows:
     names, column = table.codebook.sources, table.order
-    text = read_columns(batches, names, f"{called} {table.name!r}") if names else {}
+    if not len(parents):
+        raise RefusedError(f"The {called} table {table.name!r} has no rows, so there is nothing to compare.")
+    text = read_columns(batches, names, called) if names else {}
     if column is None:
         return _Rows(text, parents, np.argsort(parents, kind="stable"))
     if not isinstance(column, OrderedColumn):
@@ -135,7 +140,7 @@ def _summary(
             worst.append({"columns": [pair[0].name, other[kind]], "tv": error})
     return {
         "rows": Both(*(len(rows.parents) for rows in sides))._asdict(),
-        "errors": {kind: float(np.mean(errors[kind])) for kind in KINDS if kind in errors},
+        "errors": {kind: float(np.mean(errors[kind])) for kind in KINDS if errors.get(kind)},
         "columns": singles,
         "worst_pairs": sorted(worst, key=lambda each: -each["tv"])[:_WORST_PAIRS],
     }
