@@ -117,3 +117,11 @@ def test_a_release_that_is_all_noise_is_still_saved(people, epsilon, tmp_path):
     release.save(tmp_path)
     assert "Noise hid how many rows" in " ".join(release.receipt["notes"])
     assert len(pd.read_csv(tmp_path / "synthetic.csv")) == emwem.load(tmp_path).receipt["rows"] <= 20_000
+
+
+def test_a_file_whose_only_column_counts_its_rows():
+    rows = pd.DataFrame({"who": np.arange(600) // 2, "day": np.arange(600) % 2})
+    schema = {"columns": {"day": {"type": "integer", "min": 0, "max": 1, "missing": False}}}
+    made = emwem.release(rows, schema=schema, person="who", order="day", max_rows=2, epsilon=10).synthetic()
+    assert (made.day == made.groupby("who").cumcount()).all()
+    assert len(made) == pytest.approx(600, abs=40)

@@ -134,16 +134,6 @@ class PrivateTree:
             report.links[name] = links
         return report
 
-    def members(self, name: str) -> Table:
-        """The rows that belong to somebody. Confidential, like `parents`: for the steward's own tools."""
-        return self._families.tables[name]
-
-    def parents(self, name: str) -> Integers:
-        """The position of each member's parent, among that table's members."""
-        if not isinstance(table := self.members(name), MemberTable):
-            raise RefusedError("This needs the rows themselves, which stay in Spark. Give it files or local frames.")
-        return table.members.parents
-
     def curator(self, accountant: Accountant) -> TreeCurator:
         return TreeCurator(self._families, self.specs, accountant, self.max_rows)
 
@@ -194,6 +184,18 @@ class TreeReport:
     """Those of the above that are about keys and links."""
     tipping: Tipping
     links: dict[str, Findings]
+
+
+def members_of(private: PrivateTree, name: str) -> Table:
+    """A table's rows that belong to somebody. Confidential: for the steward's own tools, and never for a release."""
+    return private._families.tables[name]  # noqa: SLF001
+
+
+def parents_of(private: PrivateTree, name: str) -> Integers:
+    """The position of each one's parent, among that table's members."""
+    if not isinstance(table := members_of(private, name), MemberTable):
+        raise RefusedError("This needs the rows themselves, which stay in Spark. Give it files or local frames.")
+    return table.members.parents
 
 
 def _opened(source: object, spec: TableSpec, encoding: str | None, spark: str | None) -> Table:

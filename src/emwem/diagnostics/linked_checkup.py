@@ -11,7 +11,7 @@ import numpy as np
 from emwem.curator import PrivacyUnit
 from emwem.curator.linked import ROWS
 from emwem.curator.preflight import header_messages
-from emwem.curator.private_tree import PrivateTree
+from emwem.curator.private_tree import PrivateTree, members_of
 from emwem.curator.unit import MAX_CAP
 from emwem.diagnostics.advice import Level, toml_key
 from emwem.diagnostics.checkup import VERSION, checkup
@@ -34,7 +34,7 @@ def check_linked(
     for name, outline in request.outlines.items():
         unit = PrivacyUnit(Person(column=(outline.spec.link or outline.spec.key)[0], max_rows=MAX_CAP))
         reports[name] = checkup(
-            private.members(name), outline.schema, unit, budget, _codebook(described, name, private)
+            members_of(private, name), outline.schema, unit, budget, _codebook(described, name, private)
         )
 
     def named(table: str, entries: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def check_linked(
         "ok": not stops,
         "stops": stops,
         "rows": sum(report["rows"] for report in reports.values()),
-        "header": [placed(name, line) for name in reports for line in header_messages(private.members(name))],
+        "header": [placed(name, line) for name in reports for line in header_messages(members_of(private, name))],
         "tables": {
             name: dataclasses.asdict(each) | {"reader": reports[name]["reader"]} for name, each in found.links.items()
         },

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from emwem.coding.context import positions_among_siblings
 from emwem.coding.ordered import OrderedColumn
 from emwem.coding.text import Floats, Integers, to_arrow
-from emwem.curator.private_tree import PrivateTree
+from emwem.curator.private_tree import PrivateTree, members_of, parents_of
 from emwem.diagnostics.comparing.page import distribution_of
 from emwem.diagnostics.comparing.paired import Both, PairedColumn, Text, by_real_values, read_columns
 from emwem.errors import RefusedError
@@ -55,8 +55,8 @@ def compared_tables(real: Any, published: Published) -> tuple[dict[str, Any], st
     sides, columns, summaries = dict[str, Both[_Rows]](), dict[str, dict[str, PairedColumn]](), {}
     for name, table in tables.items():
         names, own = table.codebook.sources, published.own(name)
-        texts = private.members(name).batches(), table.codebook.format(own.select(names)).to_batches()
-        parents = private.parents(name), published.parents[name]
+        texts = members_of(private, name).batches(), table.codebook.format(own.select(names)).to_batches()
+        parents = parents_of(private, name), published.parents[name]
         sides[name] = Both(*map(_rows, (table, table), texts, parents, Both._fields))
     for name, table in tables.items():
         children = {child: sides[child] for child in tables if tables[child].shape.parent == name}
