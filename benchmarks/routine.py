@@ -52,9 +52,10 @@ def weights(args, real):
         figures = []
         for _ in range(args.runs):
             made, rows = released(args.table, schema=args.schema, **options)
+            truths = {by: weighted(real, [by]) for by in ("PUMA", "OWN_RENT")}
+            # Over the groups that the real table has.
             worst = [
-                weighted(rows, [by]).div(weighted(real, [by]), fill_value=0).sub(1).abs().replace(np.inf, 0).max()
-                for by in ("PUMA", "OWN_RENT")
+                (weighted(rows, [by]).reindex(t.index, fill_value=0) / t - 1).abs().max() for by, t in truths.items()
             ]
             pairs = list(itertools.combinations([each for each in LABELS if each in rows], 2))
             shares = ([(sums := weighted(table, by)) / sums.sum() for table in (real, rows)] for by in pairs)
