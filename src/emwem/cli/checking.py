@@ -167,7 +167,7 @@ def plan(
     like: options.Like = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Forecast the noise that an epsilon buys, or the epsilon that an accuracy needs."""
+    """Forecast the noise, or the epsilon that you need."""
     from emwem.analyses.named import lines_of
 
     forecast = emwem.plan(
