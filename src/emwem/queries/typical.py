@@ -28,7 +28,7 @@ _SAMPLING = 1.5
 """Times the root of a count. However good the model is, rows are drawn from it."""
 _INSIDE_BINS = 0.03
 """In deviations, of a mean. Bins do not show it, and more rows do not shrink it."""
-_OF_TAILS, _TAIL_SIGMA = 0.5, 5.0
+_OF_TAILS, _TAIL_SIGMA = 1.0, 5.0
 """The part of a window's allowance that counts as typical; and that window's noise, as a multiple of the scale."""
 _BORROWED_ROWS = 50
 _MAX_MEAN_TV = 0.6
