@@ -208,7 +208,7 @@ def test_a_flipped_byte_is_refused_or_changes_nothing(saved, tmp_path):
     assert refused >= 40
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_version_opens_whole(tmp_path, version):
     stored = shutil.copytree(FIXTURES / f"version-{version}", tmp_path / "stored")
     release = emwem.load(stored)
@@ -218,3 +218,20 @@ def test_each_version_opens_whole(tmp_path, version):
     assert all(row["ward"] == "children" for row in release.sample(50, seed=1, where="age < 18").to_pylist())
     [answer] = release.ask("SELECT count(*) FROM t WHERE ward = 'children'")
     assert answer["low"] < 0.18 * 3000 < answer["high"]
+
+
+def test_version_3_keeps_its_analyses():
+    release = emwem.load(FIXTURES / "version-3")
+    slope, [_, east, _] = release.regress("fee ~ age")[1], release.ask("SELECT ward, avg(fee) FROM t GROUP BY ward")
+    point = release.survival("Surv(age, died) ~ ward")[0]
+    assert {each["basis"] for each in (slope, east, point)} == {"measured"}
+    assert (slope["low"], east["low"], point["low"]) == pytest.approx((0.9936, 79.14, 0.795), rel=0.002)
+
+
+def test_version_3_keeps_its_weights_and_totals(tmp_path):
+    release = emwem.load(stored := FIXTURES / "version-3-weights")
+    assert release.receipt == json.loads((stored / "receipt.json").read_text(encoding="utf-8"))
+    release.save(tmp_path)
+    assert (tmp_path / "synthetic.csv").read_bytes() == (stored / "synthetic.csv").read_bytes()
+    [east] = release.ask("SELECT count(*) FROM t WHERE ward = 'east'")
+    assert (east["low"], east["high"], east["basis"]) == (12_206, 12_206, "published")

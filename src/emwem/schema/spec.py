@@ -364,7 +364,7 @@ class Clipping(Frozen):
     """Relationships were measured on this many rows of each person, and the rest only by column."""
 
     def sentence(self, cap: int) -> str:
-        rest = f" Past {self.low_cap or 0:,} rows, a person's values were counted, and their relationships inferred."
+        rest = f" Past row {self.low_cap or 0:,} of a person, values were counted, and their relationships inferred."
         return (
             f"The cap on rows per person was chosen with noise, as {cap:,}. About {max(self.people_over, 0):,} "
             f"(± {2 * self.people_sigma:,.0f}) of {max(self.people, 0):,} people have more, and lose about "

@@ -151,12 +151,13 @@ class Earlier:
         """From the header, the schema and the earlier receipt alone."""
         book, receipt, kept = self.contents.codebook, self.contents.receipt, self.kept(schema)
         now = [name for name, spec in schema.columns.items() if spec.kind != "id"]
+        used = (*schema.columns, *computed_in(schema), unit.column, unit.weight and unit.weight.column)
         lists = {
             "Columns of the earlier release that this one lacks": [
                 name for name in book.modelled if name not in (*now, *computed_in(schema))
             ],
             "Columns that stay left out, unless a schema lists them": [
-                name for name in book.left_out if name not in (*schema.columns, *computed_in(schema), unit.column)
+                name for name in book.left_out if name not in used
             ],
             "Columns that are new": [name for name in now if name not in book.modelled],
             "Columns that are found afresh, as the schema or a linked column has changed": [
