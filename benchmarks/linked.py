@@ -70,6 +70,7 @@ def main() -> None:
     for name in ("child", "key", "order"):
         parser.add_argument(name)
     parser.add_argument("--parent")
+    parser.add_argument("--ignore", nargs="+", default=[], help="The parent's own links, which hold fresh IDs.")
     parser.add_argument("--schema", required=True)
     parser.add_argument("--rate", nargs=2, metavar=("COLUMN", "LABEL"), help="Also print how common a label is.")
     parser.add_argument("--epsilon", type=float, default=1)
@@ -77,7 +78,8 @@ def main() -> None:
     args = parser.parse_args()
 
     def side(folder: Path, child: str) -> tuple[pd.DataFrame, ...]:
-        return families(read(folder, child), read(folder, args.parent) if args.parent else None, args.key, args.order)
+        parents = read(folder, args.parent).drop(columns=args.ignore) if args.parent else None
+        return families(read(folder, child), parents, args.key, args.order)
 
     flat = (next(args.folder.glob(f"{args.child}.csv*")), "--person", args.key, "--order", args.order)
     options, figures = (*((args.folder,) if args.parent else flat), "--schema", args.schema), []

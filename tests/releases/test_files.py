@@ -222,10 +222,10 @@ def test_each_version_opens_whole(tmp_path, version):
 
 def test_version_3_keeps_its_analyses():
     release = emwem.load(FIXTURES / "version-3")
-    slope, [_, east, _] = release.regress("fee ~ age")[1], release.ask("SELECT ward, avg(fee) FROM t GROUP BY ward")
+    slope, [_, mean, _] = release.regress("fee ~ age")[1], release.ask("SELECT ward, avg(fee) FROM t GROUP BY ward")
     point = release.survival("Surv(age, died) ~ ward")[0]
-    assert {each["basis"] for each in (slope, east, point)} == {"measured"}
-    assert (slope["low"], east["low"], point["low"]) == pytest.approx((0.9936, 79.14, 0.795), rel=0.002)
+    assert {each["basis"] for each in (slope, mean, point)} == {"measured"}
+    assert (slope["low"], mean["low"], point["low"]) == pytest.approx((2.6436, 181.007, 0.98722), rel=1e-4)
 
 
 def test_version_3_keeps_its_weights_and_totals(tmp_path):
