@@ -1,12 +1,13 @@
 """The score by which a child table's marginals are chosen."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from emwem.curator.scores import UNITS_PER_ROW, excess_errors
-from emwem.marginals import Domain, Layout
+from emwem.curator.scores import CHANCE, CHANCE_IN_CONTEXT, UNITS_PER_ROW, excess_errors
+from emwem.marginals import Domain, Layout, count_flat
 
 DOMAIN = Domain(("own", "near", "far"), (3, 2, 2))
 LAYOUT = Layout.of(DOMAIN, [(0,), (0, 2), (0, 1, 2)])
@@ -43,3 +44,14 @@ def test_only_errors_within_a_context_count():
     true = pool * np.array([[1, 5], [2, 9]])
     assert scores(true, pool)[-1] <= 0 < scores(true, pool, given=None)[-1]
     assert scores(true[::-1], pool)[-1] > 1000 * UNITS_PER_ROW
+
+
+@pytest.mark.parametrize(("chance", "winner"), [(CHANCE_IN_CONTEXT, 0), (CHANCE, 1)], ids=["as it is", "planted"])
+def test_a_small_real_error_beats_a_large_marginals_chance(monkeypatch, chance, winner):
+    monkeypatch.setattr("emwem.curator.scores.CHANCE_IN_CONTEXT", chance)
+    rng, domain = np.random.default_rng(0), Domain(("flag", "a", "b", "context"), (2, 20, 20, 4))
+    layout, sizes = Layout.of(domain, [(0, 3), (1, 2, 3)]), np.array(domain.sizes)[:, None]
+    true, pool = (rng.integers(sizes, size=(4, rows)).astype(np.uint16) for rows in (100_000, 30_000))
+    true[0, :4000] = 1
+    counts = count_flat(true, layout).view(np.uint32), layout.starts[:-1], count_flat(pool, layout)
+    assert excess_errors(*counts, layout, 10 / 3, 0.0, given=3).argmax() == winner

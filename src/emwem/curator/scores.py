@@ -9,6 +9,8 @@ from emwem.marginals import Layout
 UNITS_PER_ROW = 1024
 CHANCE = 0.6
 """The part of the standard error of a count in the pool that is allowed for."""
+CHANCE_IN_CONTEXT = 1.1
+"""Histories are drawn afresh and never raked. With less, large marginals win on chance alone when noise is small."""
 _FINER = 1024
 """The parts of a unit in which a share of a row is held."""
 _MAX_UNITS = 2**42
@@ -45,7 +47,8 @@ def excess_errors(
     # For each count that the pool may show. The pool is itself a sample, so its counts miss by chance too.
     shown = np.arange(largest + 1, dtype=np.float64)
     estimates = _in_units(shown * rows_per_count)
-    slacks = _in_units(np.sqrt(allowance**2 + shown * (CHANCE * rows_per_count) ** 2))
+    chance = CHANCE if given is None else CHANCE_IN_CONTEXT
+    slacks = _in_units(np.sqrt(allowance**2 + shown * (chance * rows_per_count) ** 2))
 
     def score_share(share: tuple[int, int]) -> None:
         first, last = share
