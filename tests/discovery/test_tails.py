@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.discovery import EPSILON_ONE, NO_NOISE, run
 
 from emwem.discovery import tail_fit, thresholds
-from emwem.discovery.histograms import Histogram
+from emwem.discovery.histograms import Histogram, Presence
 from emwem.discovery.ranges import tail_notes
 from emwem.discovery.tails import Evidence, with_tails
 
@@ -198,3 +198,19 @@ def test_an_empty_cell_is_filled_within_a_tail_but_not_before_a_cluster(is_smoot
     nothing = np.empty(0, np.int64)
     evidence = Evidence(Histogram(1, highs, rows), counts, 50.0, nothing, np.empty(0), (1, 10**6), 2.5, False)
     assert (with_tails(evidence).histogram.rows[7] > 0) == is_smooth
+
+
+def scales_that_go_past_12(beyond, runs=2000):
+    """A scale from 1 to 12, whose last coarse cell runs on to 20. Noise is 100 rows."""
+    rng, highs = np.random.default_rng(0), np.arange(1, 21)
+    expected, true = np.repeat([2000.0, 180.0], 10), np.concatenate([[2000] * 10, [1000, 800], beyond])
+    support = Presence(np.ones(20, bool), highs <= 12)
+    noisy = (true + rng.normal(0, 100, 20) for _ in range(runs))
+    return np.mean([Histogram(1, highs, expected).updated(c, 100, 2, False, support).rows[12:].any() for c in noisy])
+
+
+def test_noise_seldom_adds_values_to_a_short_scale(monkeypatch):
+    assert scales_that_go_past_12([0] * 8) < thresholds.INVENTION
+    assert scales_that_go_past_12([200] * 8, runs=200) > 0.95
+    monkeypatch.setattr(thresholds, "PLAIN_SCALE_TAIL_SIGMAS", thresholds.CLEAR_SIGMAS)
+    assert scales_that_go_past_12([0] * 8) > thresholds.INVENTION

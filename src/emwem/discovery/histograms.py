@@ -218,19 +218,19 @@ class Histogram:
         rows[~clear & ~within & self._falls_short(counts, thresholds.EMPTY_SIGMAS * sigma, thresholds.EMPTY_SHARE)] = 0
         if not public_range:
             rows[rows < floor] = 0
-        sure, tail_sigmas = clear | (within & (rows > 0)), thresholds.TAIL_SIGMAS
+        sure, tail_sigmas, tested = clear | (within & (rows > 0)), thresholds.TAIL_SIGMAS, rows > 0
         short_scale = support is not None and self.widths[nearby].sum() <= thresholds.CELL_PER_VALUE
         if short_scale and rows[sure].sum() > thresholds.PLAIN_SCALE_SHARE * counts[nearby].sum():
             noise = thresholds.PLAIN_SCALE_EMPTY_SIGMAS * sigma
             faint = self._falls_short(counts, noise, thresholds.PLAIN_SCALE_EMPTY_SHARE)
             rows[~sure & (~nearby | faint)] = 0
-            tail_sigmas = thresholds.PLAIN_SCALE_TAIL_SIGMAS
-        evidence = np.where(rows > 0, counts, 0)
+            # The faint cells count against a tail, or the noise in the others would add up to one.
+            tail_sigmas, tested = thresholds.PLAIN_SCALE_TAIL_SIGMAS, nearby | sure
+        evidence = np.where(tested, counts - thresholds.TAIL_DRIFT_SIGMAS * sigma, 0)
         for from_end in (range(len(rows)), reversed(range(len(rows)))):
             running = 0.0
             for at in from_end:
-                drift = thresholds.TAIL_DRIFT_SIGMAS * sigma if rows[at] > 0 else 0.0
-                running = max(0.0, running + evidence[at] - drift)
+                running = max(0.0, running + evidence[at])
                 if sure[at] or (nearby[at] and running > max(tail_sigmas * sigma, floor)):
                     break
                 rows[at] = 0

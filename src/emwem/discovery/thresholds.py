@@ -8,6 +8,7 @@ The other values were fitted on test tables, not derived. Each comment says what
 off. A name that ends in `_SIGMAS` is a multiple of the noise's standard deviation.
 """
 
+import math
 from fractions import Fraction
 from statistics import NormalDist
 
@@ -178,7 +179,8 @@ PLAIN_SCALE_EMPTY_SIGMAS, PLAIN_SCALE_EMPTY_SHARE = sigmas(INVENTION, 8), 0.5
 # From each end, cells are dropped until their running sum, less a drift for each cell, passes a threshold.
 TAIL_DRIFT_SIGMAS = 0.5  # Keeps noise in many cells from adding up to a tail.
 TAIL_SIGMAS = sigmas(HINT, 4)  # Low, as the last test of a tail also needs the support below.
-PLAIN_SCALE_TAIL_SIGMAS = CLEAR_SIGMAS  # A value beyond a short scale is probably impossible.
+# A value beyond a short scale is probably impossible. This inverts Siegmund's run length of a CUSUM test, for 12 cells.
+PLAIN_SCALE_TAIL_SIGMAS = math.log(2 * TAIL_DRIFT_SIGMAS**2 * 12 / INVENTION) / (2 * TAIL_DRIFT_SIGMAS) - 1.166
 SUPPORT_SIGMAS = sigmas(INVENTION, 20)  # For the coarse and the fine count of each stretch together.
 LONG_TAIL_SUPPORT_SIGMAS = sigmas(MARK, 6)  # A long tail is likely to go on, and holds much of the total if it does.
 LONE_SUPPORT_SIGMAS = sigmas(RUIN / 20, 160)  # Apart from the rest, a false alarm may be a billion times too large.
