@@ -11,7 +11,7 @@ from support.discovery import EPSILON_ONE, NO_NOISE, run, text_table
 from emwem.coding.fine_forms import FINE_FORMS
 from emwem.coding.forms import Form
 from emwem.curator import Curator, NoisyHistogram, PrivacyUnit
-from emwem.discovery.type_inference import infer_kind, significant_votes
+from emwem.discovery.type_inference import infer_decimal_mark, infer_kind, significant_votes, usual_mark, votes_of_table
 from emwem.privacy import Accountant, Budget
 
 
@@ -247,3 +247,21 @@ def test_a_faint_sign_of_leading_zeros_makes_codes_of_whole_numbers_only(form, k
     counts[[form, Form.CODE]] = 20_000, 200
     curator = Curator(text_table({"x": ["1"]}), Accountant(Budget(EPSILON_ONE)), PrivacyUnit(None))
     assert infer_kind(significant_votes(NoisyHistogram(counts, 50.0), curator)) == kind
+
+
+@pytest.mark.parametrize("column", ["amount", "other"])
+@pytest.mark.parametrize(
+    ("unsure", "sure", "separator", "rows", "mark"),
+    [
+        (Form.UNSURE_COMMA, Form.COMMA, ",", 180, "."),
+        (Form.UNSURE_COMMA, Form.COMMA, ",", 400, ","),
+        (Form.UNSURE_POINT, Form.POINT, ";", 180, ","),
+        (Form.UNSURE_POINT, Form.POINT, ";", 400, "."),
+    ],
+)
+def test_a_faint_sign_of_a_decimal_mark_turns_no_thousands_into_fractions(column, unsure, sure, separator, rows, mark):
+    counts = {name: np.zeros(FINE_FORMS, np.int64) for name in ("amount", "other")}
+    counts["amount"][[Form.WHOLE, unsure]], counts["other"][Form.WHOLE], counts[column][sure] = 10_000, 20_000, rows
+    curator = Curator(text_table({"x": ["1"]}), Accountant(Budget(EPSILON_ONE)), PrivacyUnit(None))
+    votes = votes_of_table({name: NoisyHistogram(own, 50.0) for name, own in counts.items()}, curator)
+    assert infer_decimal_mark(votes["amount"], separator, usual_mark(votes)) == mark

@@ -151,9 +151,7 @@ def _infer_types(
     counting = [HistogramRequest("rows", AnyRow(next(iter(allowances))), count_rho)] if count_rho else []
     asked = [*requests.values(), *counting]
     answers = [answer for answer in (curator.ask(asked) if asked else []) if isinstance(answer, NoisyHistogram)]
-    votes = {
-        name: type_inference.significant_votes(vote, curator) for name, vote in zip(requests, answers, strict=False)
-    }
+    votes = type_inference.votes_of_table(dict(zip(requests, answers, strict=False)), curator)
     mark = type_inference.usual_mark(votes)
     types = {
         name: type_inference.infer_type(name, schema.columns[name], votes[name], curator.separator, mark)

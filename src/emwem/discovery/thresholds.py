@@ -105,6 +105,7 @@ FORM_SIGMAS = sigmas(INVENTION, 5)  # The forms of numbers.
 NON_NUMERIC_FORM_SIGMAS = sigmas(RUIN, 3)  # Text, truth words and codes.
 WORDS_SIGMAS = 8.5  # Under 1 in 10^16, as a false alarm could show that one person kept a frame's column as text.
 DATE_FORM_SIGMAS = sigmas(RUIN, 320)  # The forms of dates, times and codes.
+DECIMAL_MARK_SIGMAS = sigmas(RUIN, 100)  # In any column. A false alarm makes another's 1,234 a thousand times off.
 MIN_DECIMALS_SHARE = 0.002  # Of values. Rarer ones with more decimals are rounded, rather than lengthen all the others.
 MIN_DEFAULT_DECIMALS, DEFAULT_DIGITS = 2, 4  # Kept if the vote on decimals shows nothing.
 MAX_CODES_PER_NUMBER = 0.002  # More cells with leading zeros make a column a category, which keeps the zeros.

@@ -69,6 +69,18 @@ def significant_votes(vote: NoisyHistogram, curator: Curator) -> Floats:
     return np.where(vote.counts > np.maximum(sigmas * vote.sigma, min_count(curator)), vote.counts, 0.0)
 
 
+def votes_of_table(noisy: Mapping[str, NoisyHistogram], curator: Curator) -> dict[str, Floats]:
+    """Each column's `significant_votes`. Where a mark would decide what 1,234 means, a faint sign of it is no proof."""
+    votes = {name: significant_votes(vote, curator) for name, vote in noisy.items()}
+    sigmas = curator.equivalent_sigmas(thresholds.DECIMAL_MARK_SIGMAS)
+    for unsure, sure in ((Form.UNSURE_POINT, [Form.POINT, Detail.ONE_PLACE]), (Form.UNSURE_COMMA, [Form.COMMA])):
+        faint = [own for name, own in votes.items() if own[sure].max() < sigmas * noisy[name].sigma]
+        if any(own[unsure] for own in faint):
+            for own in faint:
+                own[sure] = 0
+    return votes
+
+
 def has_words(vote: NoisyHistogram, curator: Curator) -> bool:
     """Whether several people surely wrote words, so that the column is text in every neighbouring frame too."""
     words = vote.counts[[Form.TEXT, Form.TOKEN, Detail.LETTERED, Detail.LIST]].max()
