@@ -151,7 +151,8 @@ def _infer_types(
     counting = [HistogramRequest("rows", AnyRow(next(iter(allowances))), count_rho)] if count_rho else []
     asked = [*requests.values(), *counting]
     answers = [answer for answer in (curator.ask(asked) if asked else []) if isinstance(answer, NoisyHistogram)]
-    votes = type_inference.votes_of_table(dict(zip(requests, answers, strict=False)), curator)
+    noisy = dict(zip(requests, answers, strict=False))
+    votes = type_inference.votes_of_table(noisy, curator)
     mark = type_inference.usual_mark(votes)
     types = {
         name: type_inference.infer_type(name, schema.columns[name], votes[name], curator.separator, mark)
@@ -161,7 +162,7 @@ def _infer_types(
         else type_inference.without_vote(schema.columns[name])
         for name in allowances
     }
-    worded = {name for name, vote in zip(requests, answers, strict=False) if type_inference.has_words(vote, curator)}
+    worded = {name for name, vote in noisy.items() if type_inference.has_words(vote, curator)}
     return answers[-1] if counting else None, types, worded, {name: vote[Form.BLANK] for name, vote in votes.items()}
 
 
