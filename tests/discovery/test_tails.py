@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from support.discovery import EPSILON_ONE, NO_NOISE, run
 
 from emwem.discovery import tail_fit, thresholds
+from emwem.discovery.evidence import Evidence
 from emwem.discovery.histograms import Histogram, Presence
 from emwem.discovery.ranges import tail_notes
-from emwem.discovery.tails import Evidence, with_tails
+from emwem.discovery.tails import with_tails
 
 SCALES = [(0, 1), (0, 1), (0, 1, 2, 3), (1, 2, 3, 4), (1, 2, 9)]
 ONE_OF_FIFTEEN = EPSILON_ONE / 15

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,9 @@ from support.noise import seeded_noise
 import emwem
 from emwem.auditing.tape import Tape
 from emwem.discovery import thresholds
+from emwem.discovery.column import Estimate
 from emwem.discovery.histograms import Histogram
+from emwem.discovery.outliers import Outliers
 from emwem.discovery.ranges import CoarseHistogram, tail_notes
 
 ROWS = 5000
@@ -180,6 +183,15 @@ def test_a_far_cell_needs_more_than_the_count_that_drew_attention_to_it(rows, is
     counts = np.array([3000, 4000, 300, 0, rows + 70.0])
     found = CoarseHistogram.of(coarse, np.full(12, 60.0**2), is_amount=True).support(fine, counts, 55, 2)
     assert found[0].tolist() == [True, True, True, False, is_kept]
+
+
+@pytest.mark.parametrize(("value", "rows", "is_kept"), [(999, 150, True), (7777, 150, False), (7777, 190, True)])
+def test_an_unusual_sentinel_needs_more_proof_than_nines(value, rows, is_kept):
+    """Two counts of 150 rows are together 4.7 deviations high."""
+    seen = Estimate(rows, 45.0**2)
+    discovery = SimpleNamespace(threshold=lambda sigma, rate, tests: sigma * thresholds.sigmas(rate, tests))
+    outliers = Outliers(None, likely={value: seen}, unusual=frozenset({7777}))
+    assert (outliers.confirmed(discovery, value, seen, rows) > 0) == is_kept
 
 
 @pytest.mark.parametrize(("first", "last"), [(0, 23), (1, 31), (2011, 2023)])

@@ -176,6 +176,14 @@ class BinOf(_OfQuantity):
         return np.select([np.isnan(own), np.isnan(values)], [self.size + BLANK, self.size + UNANCHORED], found)
 
 
+def divisors_of(multiple: int) -> Integers:
+    """Those that are products of the primes up to 7, ascending."""
+    found = [1]
+    for prime in (2, 3, 5, 7):
+        found = [each * prime**power for each in found for power in range(64) if multiple % prime**power == 0]
+    return np.array(sorted(found), np.int64)
+
+
 @dataclass(frozen=True, eq=False)
 class RoundnessOf(_OfQuantity):
     """The greatest of `divisors` that divides the quantity. Zero is not counted."""
@@ -186,10 +194,7 @@ class RoundnessOf(_OfQuantity):
     @functools.cached_property
     def divisors(self) -> Integers:
         """Those of the steps' least common multiple, ascending."""
-        multiple, found = math.lcm(*self.steps), [1]
-        for prime in (2, 3, 5, 7):
-            found = [each * prime**power for each in found for power in range(64) if multiple % prime**power == 0]
-        return np.array(sorted(found), np.int64)
+        return divisors_of(math.lcm(*self.steps))
 
     @property
     def size(self) -> int:

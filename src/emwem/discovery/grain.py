@@ -7,12 +7,12 @@ the vote's cells in a known way.
 import functools
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from emwem.coding import calendar, dates
-from emwem.coding.requests import DayOf, Quantity, RoundnessOf
+from emwem.coding.requests import DayOf, Quantity, RoundnessOf, divisors_of
 from emwem.coding.text import Floats, Integers
 from emwem.curator import NoisyHistogram
 from emwem.discovery import thresholds
@@ -53,6 +53,23 @@ class Grain:
                 counts[at] = 0
         return counts
 
+    def allowing(self, lows: Integers, highs: Integers, counts: Floats, sigma: float) -> "Grain":
+        """With a finer step, if these noisy counts show rows in stretches that hold no multiple of the present one.
+
+        The vote has many cells, so it sees heaps on round values far more easily than the values between them.
+        """
+        for step in divisors_of(self.step)[::-1].tolist():
+            off = counts[highs // step == (lows - 1) // step] / sigma
+            together = off.sum() > thresholds.OFF_GRAIN_SIGMAS * math.sqrt(len(off))
+            if not together and off.max(initial=0) < thresholds.OCCUPIED_SIGMAS:
+                break
+        return self if step == self.step else replace(self, steps=_heaped(step, self.steps))
+
+
+def _heaped(step: int, heaps: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float], ...]:
+    """Steps for values that are all multiples of `step`, where the vote saw only the `heaps`."""
+    return (step, 1.0), *((size, thresholds.HEAPED_SHARE * share) for size, share in heaps)
+
 
 def possible_steps(quantity: Quantity, span: int) -> tuple[int, ...]:
     """The steps that are worth a vote, for values that lie within `span` units."""
@@ -88,7 +105,7 @@ def round_shares(
     found = tuple((steps[at], round(float(later[at]), 3)) for at in np.flatnonzero(shares))
     grain = math.gcd(*(step for step, _ in found))
     if len(known) > 1 and (allowed := math.gcd(grain, *known)) < grain:
-        return ((allowed, 1.0), *((step, thresholds.HEAPED_SHARE * share) for step, share in found))
+        return _heaped(allowed, found)
     return found if shares[0] < 1 else ()
 
 

@@ -21,12 +21,13 @@ from emwem.discovery.column import (
     constant_note,
     sum_by_code,
 )
+from emwem.discovery.evidence import Evidence
 from emwem.discovery.histograms import Histogram, bin_count, binned, is_serial
 from emwem.discovery.outliers import Island
 from emwem.discovery.ranges import AnchorCandidate, Cells, RangeEstimate, find_range, tail_notes
 from emwem.discovery.support import Support, find_support
 from emwem.discovery.tail_fit import Counts
-from emwem.discovery.tails import Evidence, Tails, tail_edges, with_tails
+from emwem.discovery.tails import Tails, tail_edges, with_tails
 from emwem.discovery.zoom import heavy_end_edges
 from emwem.rules.cells import cuts_for
 
@@ -143,12 +144,20 @@ def _measure(
     apart = {
         at: outliers.confirmed(discovery, at, Estimate(counted[at], fine.sigma**2), rows) for at, rows in apart.items()
     }
-    tails = Tails(body, [], 0.0)
+    plain = ~np.isin(histogram.highs, [*kept, *spikes]) | (histogram.widths > 1)
+    tails, grain = (
+        Tails(body, [], 0.0),
+        support.grain.allowing(
+            histogram.lows[plain],
+            histogram.highs[plain],
+            cells.within(fine)[plain],
+            max(fine.sigma, discovery.min_count),
+        ),
+    )
     if support.counts:
         heights = {point: float(body.rows[np.searchsorted(body.highs, point)]) for point in [*kept, *spikes]} | apart
-        tails = with_tails(
-            _evidence(discovery, estimate, body, [*support.counts, cells.raw_counts(fine)], fine.sigma, heights)
-        )
+        evidence = _evidence(discovery, estimate, body, [*support.counts, cells.raw_counts(fine)], fine.sigma, heights)
+        tails = with_tails(evidence.with_holes_filled(grain))
     rows = tails.histogram.rows.copy()
     rows[np.searchsorted(tails.histogram.highs, list(apart))] = list(apart.values())
     tails = tails._replace(histogram=replace(tails.histogram, rows=rows))
@@ -161,7 +170,7 @@ def _measure(
     cuts += [edge for each in support.unplaced for edge in (each.low - 1, each.high) if shape.has_rows_around(edge)]
     alone = [*kept, *(value for value, rows in apart.items() if rows)]
     count = bin_count(fine.counts[:BLANK].sum(), discovery.sigma_in_all)
-    bins = binned(shape, count, cuts, alone, [*kept, *spikes], support.grain, tails.details)
+    bins = binned(shape, count, cuts, alone, [*kept, *spikes], grain, tails.details)
     if hours and (vote := hours[0]).counts.std() > thresholds.UNEVEN_HOURS_SIGMAS * vote.sigma:
         weights = np.where(vote.counts > thresholds.HOUR_SIGMAS * vote.sigma, vote.counts, 0.0)
         bins = bins.model_copy(update={"hours": tuple(weights.tolist()) if weights.any() else ()})

@@ -78,6 +78,8 @@ class Outliers:
     islands: tuple[Island, ...] = ()
     partner: int | None = None
     """For a column that shows only 0 or only 1, the other. It is among the `likely`, however few its rows."""
+    unusual: frozenset[int] = frozenset()
+    """Guesses such as 7777 and 9996. Few tables use them, so they need more proof."""
 
     @property
     def values(self) -> dict[int, float]:
@@ -94,7 +96,8 @@ class Outliers:
             return max(fine.rows, seen / 2)
         both = fine.combined(self.likely[value], self.masking)
         # One false value far out would swamp the column's mean.
-        rate, tests = (thresholds.INVENTION, 1) if value == self.partner else (thresholds.RUIN, len(_SENTINELS))
+        rate = thresholds.FAR_RUIN if value in self.unusual else thresholds.RUIN
+        rate, tests = (thresholds.INVENTION, 1) if value == self.partner else (rate, len(_SENTINELS))
         return both.rows if both.rows > discovery.threshold(both.sigma, rate, tests) else 0.0
 
     def unexplained(self, spikes: dict[int, float]) -> list[Island]:
@@ -195,7 +198,8 @@ class Outskirts:
         home, guessed = np.searchsorted(coarse.cells.highs, self.guesses), counts[cells:size]
         ordinary = np.where(self.distances == 0, coarse.cells.rows / coarse.cells.widths, 0)[home]
         is_value = guessed - 2 * ordinary > discovery.threshold(variance**0.5, tests=len(guessed))
-        is_nines = np.isin(np.abs(self.estimate.quantity.scale.values(self.guesses)), _NINES)
+        sizes = np.abs(self.estimate.quantity.scale.values(self.guesses))
+        is_nines = np.isin(sizes, _NINES)
         both = list(map(Estimate, coarse.cells.rows, coarse.variances))
         for at in np.flatnonzero(self.outside):
             # The cell's rows lie on nines, on the guesses that stand out, or else among all its other values.
@@ -219,7 +223,8 @@ class Outskirts:
                 Estimate(joint[partner], variance), masking
             )
         inside = frozenset(self.guesses[is_value & (ordinary > 0)].tolist())
-        return Outliers(closer, blanks, masking, {}, values, inside, islands, partner)
+        unusual = frozenset(self.guesses[np.isin(sizes, _REPEATED + _NEARLY_NINES) & ~is_nines].tolist())
+        return Outliers(closer, blanks, masking, {}, values, inside, islands, partner, unusual)
 
     def _islands(self, counts: list[Estimate]) -> tuple[Island, ...]:
         """Where the body is one value, such as zero, the other rows are the column's real amounts, and no outliers."""

@@ -5,61 +5,17 @@ shapes each cell within, and carries the tail on to where only a person or two w
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from emwem.coding.ordered import Bins
-from emwem.coding.text import Flags, Floats, Integers
+from emwem.coding.text import Floats, Integers
 from emwem.discovery import thresholds
+from emwem.discovery.evidence import Evidence
 from emwem.discovery.histograms import ROUND_STEPS, Histogram
 from emwem.discovery.tail_fit import Counts, TailFit, fit_tail
-
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """All that is known of a column's values."""
-
-    histogram: Histogram
-    """A first estimate, on the cells that were counted last."""
-    counts: Counts
-    """The raw counts of every pass."""
-    sigma: float
-    """The noise on the last of them."""
-    spikes: Integers
-    spike_rows: Floats
-    bounds: tuple[int, int]
-    """The least and the greatest value that there can be."""
-    floor: float
-    """The least count that is evidence of anything."""
-    is_calendar: bool
-
-    def mirrored(self) -> "Evidence":
-        low, high = self.bounds
-        histogram, counts = self.histogram.mirrored(), self.counts.mirrored()
-        return replace(self, histogram=histogram, counts=counts, spikes=-self.spikes, bounds=(-high, -low))
-
-    @property
-    def noise(self) -> float:
-        """However small the noise, a person or two must not shape a tail."""
-        return max(self.sigma, self.floor)
-
-    def smooth(self) -> Histogram:
-        """The first estimate without its spikes."""
-        return self._without(self.spike_rows >= 0)
-
-    def body(self) -> Histogram:
-        """The first estimate without the spikes that are too large to be mere heaping, such as one at zero."""
-        return self._without(self.spike_rows > thresholds.MAX_HEAP_SHARE * self.histogram.rows.sum())
-
-    def _without(self, chosen: Flags) -> Histogram:
-        histogram = self.histogram
-        inside = chosen & (self.spikes >= histogram.low) & (self.spikes <= histogram.highs[-1])
-        cells = np.searchsorted(histogram.highs, self.spikes[inside])
-        rows = np.maximum(histogram.rows - np.bincount(cells, self.spike_rows[inside], len(histogram.rows)), 0)
-        rows[cells[histogram.widths[cells] == 1]] = 0
-        return replace(histogram, rows=rows)
 
 
 class Tails(NamedTuple):
@@ -131,9 +87,9 @@ def _fitted(evidence: Evidence, after: int) -> tuple[TailFit, Counts] | None:
 
 
 def _has_tail(evidence: Evidence, smooth: Histogram) -> bool:
-    """A value beyond a short scale is probably impossible, unless the scale is a count that dwindles away."""
+    """A value beyond a short scale is probably impossible, unless it is seen, or a count dwindles towards it."""
     values = smooth.widths[smooth.rows > thresholds.LIKELY_SIGMAS * evidence.noise].sum()
-    if values > thresholds.CELL_PER_VALUE:
+    if values > thresholds.CELL_PER_VALUE or evidence.runs_on():
         return True
     low, middle, high = evidence.histogram.quantiles([0.05, 0.5, 0.95])
     return bool(values > thresholds.MAX_SCALE_VALUES and low > -1 and high - middle > 2 * (middle - low))

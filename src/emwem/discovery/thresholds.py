@@ -18,6 +18,7 @@ INVENTION = 1 / 200  # A false alarm publishes a value that nobody has.
 MARK = 1 / 50  # It adds only a plainly pooled label, a note, or a cell beside others that surely hold rows.
 HINT = 1 / 7  # It only steers a later count, or gives up less than a miss would.
 RUIN = INVENTION / 10  # It costs a whole column its type.
+FAR_RUIN = RUIN / 20  # It adds an unlikely value far from the rest, which may be a billion times too large.
 
 
 def sigmas(rate: float, tests: int = 1) -> float:
@@ -97,6 +98,7 @@ MIN_STEPS_IN_RANGE, MAX_PATTERNS = 4, 6  # The coarsest step that is tried, and 
 MAX_SAMPLE_SPIKE_SHARE = 0.08  # A larger spike's rows are taken out of the vote.
 MIN_STEPS_IN_SPREAD = 2
 HEAPED_SHARE = 0.8  # Of values, on a step that the vote takes for all of them, but that some spike is off.
+OFF_GRAIN_SIGMAS = sigmas(INVENTION / 2)  # For the sum of the fine cells that the grain says are empty.
 GRAIN_ROUGHNESS = 0.05  # The share by which a count may stray from its pattern.
 
 # ---- Types and spellings
@@ -175,6 +177,10 @@ EMPTY_SIGMAS, EMPTY_SHARE = 1.5, 0.25  # A cell is emptied if its count is under
 PLAIN_SCALE_SHARE = 0.8
 PLAIN_SCALE_EMPTY_SIGMAS, PLAIN_SCALE_EMPTY_SHARE = sigmas(INVENTION, 8), 0.5
 
+# An emptied cell between others is expected to be as dense as the thinner of them, give or take this share.
+HOLE_SPREAD = 0.5
+HOLE_ODDS = 20, 1, 0.2  # The likelihood ratio that fills it: on a short scale, for single values, and for a range.
+
 # ---- Tails. One that is invented publishes values that nobody has, and one that is cut off lowers the mean.
 
 # From each end, cells are dropped until their running sum, less a drift for each cell, passes a threshold.
@@ -184,9 +190,11 @@ TAIL_SIGMAS = sigmas(HINT, 4)  # Low, as the last test of a tail also needs the 
 PLAIN_SCALE_TAIL_SIGMAS = math.log(2 * TAIL_DRIFT_SIGMAS**2 * 12 / INVENTION) / (2 * TAIL_DRIFT_SIGMAS) - 1.166
 SUPPORT_SIGMAS = sigmas(INVENTION, 20)  # For the coarse and the fine count of each stretch together.
 LONG_TAIL_SUPPORT_SIGMAS = sigmas(MARK, 6)  # A long tail is likely to go on, and holds much of the total if it does.
-LONE_SUPPORT_SIGMAS = sigmas(RUIN / 20, 160)  # Apart from the rest, a false alarm may be a billion times too large.
+LONE_SUPPORT_SIGMAS = sigmas(FAR_RUIN, 160)  # For a stretch that lies apart from the rest.
 LONG_TAIL_VARIATION = 0.9  # The least ratio of standard deviation to mean in a long tail. An exponential law has 1.
 MIN_CLEAR_COUNT = 2.5  # In judging a tail's length, cells of two rows or fewer are passed over.
+RUN_ON_CELLS = 1, 3, 9  # Rows past a scale's end are sought as if they fell by a factor of e over so many cells.
+RUN_ON_SIGMAS = sigmas(INVENTION, len(RUN_ON_CELLS))
 MIN_NOTED_SHARE = 0.05  # Of the rows, or of the column's total: a smaller doubt about a tail gets no note.
 
 # ---- The fit of a tail

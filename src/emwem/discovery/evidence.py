@@ -1,0 +1,120 @@
+"""All the noisy counts of a column together, as a second opinion on the cells that were emptied one at a time.
+
+A cell with two or three sigmas of rows often fails its own test. Losing it leaves a hole among common values, or cuts
+off a tail that holds a tenth of the rows. The counts of all passes, and of several cells at once, can tell.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from emwem.coding.text import Flags, Floats, Integers
+from emwem.discovery import thresholds
+from emwem.discovery.column import Estimate
+from emwem.discovery.grain import Grain
+from emwem.discovery.histograms import Histogram
+from emwem.discovery.tail_fit import Counts
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """All that is known of a column's values."""
+
+    histogram: Histogram
+    """A first estimate, on the cells that were counted last."""
+    counts: Counts
+    """The raw counts of every pass."""
+    sigma: float
+    """The noise on the last of them."""
+    spikes: Integers
+    spike_rows: Floats
+    bounds: tuple[int, int]
+    """The least and the greatest value that there can be."""
+    floor: float
+    """The least count that is evidence of anything."""
+    is_calendar: bool
+
+    def mirrored(self) -> "Evidence":
+        low, high = self.bounds
+        histogram, counts = self.histogram.mirrored(), self.counts.mirrored()
+        return replace(self, histogram=histogram, counts=counts, spikes=-self.spikes, bounds=(-high, -low))
+
+    @property
+    def noise(self) -> float:
+        """However small the noise, a person or two must not shape a tail."""
+        return max(self.sigma, self.floor)
+
+    def smooth(self) -> Histogram:
+        """The first estimate without its spikes."""
+        return self._without(self.spike_rows >= 0)
+
+    def body(self) -> Histogram:
+        """The first estimate without the spikes that are too large to be mere heaping, such as one at zero."""
+        return self._without(self.spike_rows > thresholds.MAX_HEAP_SHARE * self.histogram.rows.sum())
+
+    def _without(self, chosen: Flags) -> Histogram:
+        histogram = self.histogram
+        inside = chosen & (self.spikes >= histogram.low) & (self.spikes <= histogram.highs[-1])
+        cells = np.searchsorted(histogram.highs, self.spikes[inside])
+        rows = np.maximum(histogram.rows - np.bincount(cells, self.spike_rows[inside], len(histogram.rows)), 0)
+        rows[cells[histogram.widths[cells] == 1]] = 0
+        return replace(histogram, rows=rows)
+
+    def runs_on(self) -> bool:
+        """Whether the counts show rows just beyond the last cell that has any."""
+        live = np.flatnonzero(self.histogram.rows)
+        if not self.smooth().rows.any():
+            return False
+        left, last = self._unexplained(), self.histogram.highs[live[-1]]
+        step = (last - self.histogram.lows[live[0]] + 1) / len(live)
+        for length in thresholds.RUN_ON_CELLS:
+            starts, ends = (np.exp(-np.maximum(edges - last, 0) / (length * step)) for edges in left[:2])
+            found = _rows_in(left, starts - ends)
+            if found.rows > max(thresholds.RUN_ON_SIGMAS * found.sigma, self.floor):
+                return True
+        return False
+
+    def with_holes_filled(self, grain: Grain) -> "Evidence":
+        """Empty cells between others get rows, if the counts suit their neighbours' density better than none."""
+        smooth, rows, left = self.smooth(), self.histogram.rows.copy(), self._unexplained()
+        is_spike = (smooth.widths == 1) & np.isin(smooth.highs, self.spikes)
+        values = np.where(is_spike, 0, grain.counts(smooth.lows, smooth.highs))
+        live = np.flatnonzero((smooth.rows > 0) & (values > 0))
+        edges, is_scale = np.append(smooth.low - 1, smooth.highs), values[live].sum() <= thresholds.MAX_SCALE_VALUES
+        for before, after in itertools.pairwise(live):
+            room = np.where(rows == 0, values, 0) * (before < np.arange(len(rows))) * (np.arange(len(rows)) < after)
+            if not room.any():
+                continue
+            below = np.append(0, np.cumsum(room)) / room.sum()
+            found = _rows_in(left, np.interp(left.ends, edges, below) - np.interp(left.starts, edges, below))
+            expected = room.sum() * min(smooth.rows[at] / values[at] for at in (before, after))
+            doubt = (thresholds.HOLE_SPREAD * expected) ** 2
+            gain = doubt / (doubt + found.variance)
+            log_odds = (found.rows**2 - (1 - gain) * (found.rows - expected) ** 2) / found.variance / 2
+            log_odds += math.log(1 - gain) / 2
+            # A single value may be a code that is not in use. A range between others is seldom empty.
+            needed = thresholds.HOLE_ODDS[0 if is_scale else 1 if room.max() == 1 else 2]
+            filling = (expected + gain * (found.rows - expected)) * room / room.sum()
+            if log_odds > math.log(needed):
+                rows += np.where(filling > self.floor, filling, 0)
+        return replace(self, histogram=replace(self.histogram, rows=rows))
+
+    def _unexplained(self) -> Counts:
+        """The counts, less the rows that the first estimate has in them."""
+        smooth, counts = self.smooth(), self.counts.without(self.spikes, self.spike_rows, self.sigma**2)
+        edges = np.append(smooth.low - 1, smooth.highs)
+
+        def within(amounts: Floats | Flags) -> Floats:
+            below = np.append(0, np.cumsum(amounts))
+            return np.asarray(np.interp(counts.ends, edges, below) - np.interp(counts.starts, edges, below))
+
+        variances = np.maximum(counts.variances, self.floor**2) + within(smooth.rows > 0) * self.noise**2
+        return counts._replace(rows=counts.rows - within(smooth.rows), variances=variances)
+
+
+def _rows_in(counts: Counts, shares: Floats) -> Estimate:
+    """By weighted least squares, the rows of a stretch of which each count covers this share."""
+    precision = float(shares**2 @ (1 / counts.variances)) + 1e-30
+    return Estimate(float(shares @ (counts.rows / counts.variances)) / precision, 1 / precision)

@@ -1,0 +1,79 @@
+"""Cells that noise emptied get their rows back, and values that nobody has stay out."""
+
+import numpy as np
+import pytest
+from support.discovery import EPSILON_ONE, run
+
+from emwem.discovery import thresholds
+from emwem.discovery.evidence import Evidence
+from emwem.discovery.grain import Grain
+from emwem.discovery.histograms import Histogram
+from emwem.discovery.tail_fit import Counts
+
+SIGMA, ONE_OF_TWELVE = 50.0, EPSILON_ONE / 12
+
+
+def evidence_of(true, kept, rng, width=1):
+    """Two passes over cells with these `true` rows, and a first estimate that has only the `kept` ones."""
+    highs = width * np.arange(1, len(true) + 1)
+    first, last = (Histogram(1, highs, true + rng.normal(0, SIGMA, len(true))) for _ in range(2))
+    counts, nothing = Counts.joined([Counts.of(each, SIGMA**2) for each in (first, last)]), np.empty(0, np.int64)
+    histogram = Histogram(1, highs, np.where(kept, np.maximum(last.rows, 1), 0))
+    return Evidence(histogram, counts, SIGMA, nothing, np.empty(0), (0, 10**6), 2.5, False)
+
+
+def filled_share(cells, usual, middle, width=1):
+    rng, true = np.random.default_rng(0), np.where(np.arange(cells) == 2, middle, usual)
+    runs = (evidence_of(true, np.arange(cells) != 2, rng, width) for _ in range(400))
+    return np.mean([each.with_holes_filled(Grain()).histogram.rows[2] > 0 for each in runs])
+
+
+@pytest.mark.parametrize(("cells", "width"), [(5, 1), (40, 1), (40, 100)])
+def test_a_lost_cell_between_others_is_filled_and_an_empty_one_is_not(cells, width):
+    assert filled_share(cells, 220, 220, width) > 0.95
+    assert filled_share(cells, 600, 0, width) < (0.01 if cells == 5 else 0.2)
+
+
+def test_a_short_scale_needs_more_proof_than_a_long_one():
+    assert filled_share(5, 150, 0) < 0.01 < filled_share(40, 150, 0)
+
+
+def runs_on_share(beyond):
+    rng, true = np.random.default_rng(1), np.concatenate([[900, 700, 500, 300], beyond])
+    return np.mean([evidence_of(true, np.arange(len(true)) < 4, rng).runs_on() for _ in range(1500)])
+
+
+def test_faint_cells_past_the_end_show_together_and_noise_seldom_does(monkeypatch):
+    assert runs_on_share([100, 90, 70, 60, 50, 40]) > 0.9
+    assert runs_on_share([0] * 6) < 1.5 * thresholds.INVENTION
+    monkeypatch.setattr(thresholds, "RUN_ON_SIGMAS", 2)
+    assert runs_on_share([0] * 6) > 1.5 * thresholds.INVENTION
+
+
+def lost_share(values, seeds=12):
+    """The mean share of rows whose value can never be published."""
+    shares = []
+    for seed in range(seeds):
+        bins = run({"x": values}, rho=ONE_OF_TWELVE, seed=seed).codebook["x"].bins
+        lows, highs = (np.array(each)[np.flatnonzero(bins.weights)] for each in (bins.lows, bins.highs))
+        shares.append(1 - ((lows <= values[:, None]) & (values[:, None] <= highs)).any(axis=1).mean())
+    return np.mean(shares)
+
+
+@pytest.mark.parametrize("name", ["ages", "years of school"])
+def test_a_small_table_loses_few_of_its_values(monkeypatch, name):
+    rng = np.random.default_rng(2)
+    ages, years = 18 + rng.gamma(3, 6, 4500), np.clip(np.rint(rng.standard_t(3, 5000) * 1.8 + 13), 0, 18)
+    values = (ages if name == "ages" else years).astype(int)
+    assert lost_share(values) < 0.04
+    monkeypatch.setattr(Evidence, "runs_on", lambda _: False)
+    monkeypatch.setattr(Evidence, "with_holes_filled", lambda self, _: self)
+    assert lost_share(values) > 0.04
+
+
+@pytest.mark.parametrize(("between", "step"), [({}, 20), ({30: 400}, 10), ({30: 400, 45: 400}, 5), ({33: 400}, 1)])
+def test_the_grain_gives_way_to_counts_between_its_values(between, step):
+    values, rng = np.arange(20, 61), np.random.default_rng(3)
+    counts = np.array([between.get(value, 0 if value % 20 else 1500) for value in values.tolist()])
+    grain = Grain(((20, 1.0),)).allowing(values, values, counts + rng.normal(0, SIGMA, len(values)), SIGMA)
+    assert grain.step == step and dict(grain.steps)[20] > 0.5
