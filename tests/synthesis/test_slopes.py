@@ -10,7 +10,8 @@ from support.noise import seeded_noise
 from support.survey import released
 
 import emwem
-from emwem.synthesis import tuning
+from emwem.discovery import thresholds
+from emwem.synthesis import moments, tuning
 
 ROWS = 20_000
 NUMBER = {"type": "number", "min": -8, "max": 8, "decimals": 3, "missing": False}
@@ -179,6 +180,26 @@ def test_a_move_that_would_blur_a_sharp_relationship_is_dropped(monkeypatch, tem
     table = pa.table({"year": year, "score": score, "school": np.where(year < 6, "primary", "secondary")})
     rows = emwem.release(table, epsilon=1).synthetic().to_pandas()
     assert (((rows.year < 6) == (rows.school == "primary")).mean() > 0.98) == tempered
+
+
+@pytest.mark.parametrize("fitted_again", [True, False])
+def test_the_other_columns_make_up_for_one_that_stays(monkeypatch, fitted_again):
+    def judge(self, names, versions):
+        return lambda choices: 1e12 * choices[names.index("x")]
+
+    def match(self, *arguments, match=moments._Fit._match):
+        if fitted_again or not self._fixed.any():
+            match(self, *arguments)
+
+    monkeypatch.setattr(thresholds, "MAX_BINS", 6)
+    monkeypatch.setattr(moments._Marginals, "judge", judge)
+    monkeypatch.setattr(moments._Fit, "_match", match)
+    with seeded_noise(0):
+        release = emwem.release(confounded(), epsilon=3, schema=SCHEMA)
+    transport = release._contents.transport
+    at = [score.column for score in transport.scores].index("x")
+    assert np.array_equal(np.array(transport.mixing)[:, at] != 0, np.arange(3) == at)
+    assert (np.abs(errors(release.synthetic())).max() < 2) == fitted_again
 
 
 def test_moments_are_bought_only_where_they_can_help():

@@ -36,7 +36,7 @@ from emwem.synthesis.scores import (
     fill_for,
     in_fixed_point,
     indicator_numbers,
-    least_movement,
+    movement_beside,
     score_for,
     shrunk,
     stepped,
@@ -106,7 +106,8 @@ def with_moments(
     else:
         for number, share in enumerate(tuning.MOMENT_ROUNDS, 1):
             measure(rho * share, tuning.MATCHING_STEPS, with_curves=number == len(tuning.MOMENT_ROUNDS))
-    fit.temper(_Marginals(codebook, fitted, outcome.measurements, model.total))
+    marginals = _Marginals(codebook, fitted, outcome.measurements, model.total)
+    fit.temper(marginals, tuning.marginals_weight(noise, model.total))
     transport = fit.transport()
     moved = Mover(transport, codebook, model.pool).shuffle(rows, rng)
     outcome = replace(outcome, analyses=outcome.analyses.model_copy(update={"moments": fit.last_sums()}))
@@ -171,8 +172,8 @@ class _Marginals:
             new = {key: self._measured[key[0]] for key in keys if key not in known}
             counted = count(codes, self._domain, [each.columns for each in new.values()]) if new else []
             for (key, each), counts in zip(new.items(), counted, strict=True):
-                # A table of many rows is fitted on a sample, whose own error adds to the noise.
-                variance = each.variance + max(0.0, self._scale - 1) * np.maximum(each.counts, self._scale)
+                # Changes within sampling error mislead nobody. Rows in a cell that should be empty do.
+                variance = each.variance + max(1.0, self._scale) * np.maximum(each.counts, self._scale)
                 known[key] = float(((self._scale * counts - each.counts) ** 2 / variance).sum())
             return self._stride * sum(known[key] for key in keys)
 
@@ -219,7 +220,7 @@ class _Fit:
         self._winsorizer = winsorizer_for(effects, covariance)
         self._start = self._winsorizer.of(start, self._indicators)
         self._mixing, self._shifts = np.eye(d), np.zeros((self._indicators.count, d))
-        self._bends, self._latent = np.zeros((d, d)), self._start
+        self._bends, self._latent, self._fixed = np.zeros((d, d)), self._start, np.zeros(d, bool)
         self._codes = self._coded(self._ranks(self._latent, self._tilts))
 
     def transport(self) -> Transport:
@@ -276,16 +277,16 @@ class _Fit:
         self._match(target, now, whitening, factor, steps)
         sigmas = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
         self._sums = np.append(products.values, crosses.values), (products.sigma, crosses.sigma)
-        self._last = whitening, target, _Means.of(sigmas, whitening, total)
+        self._last = whitening, factor, target, _Means.of(sigmas, whitening, total)
         return float(values[0] / max(np.linalg.eigvalsh(now.products)[0], least))
 
-    def temper(self, marginals: _Marginals) -> None:
+    def temper(self, marginals: _Marginals, weight: float) -> None:
         """Drop the move of each column whose marginals lose more by it than the moments gain, in chi-square.
 
         A linear map suits few relationships exactly. Where the bins hold a sharp one, as a child's age and schooling, a
         move that mends a mean would blur it.
         """
-        (whitening, target, sigmas), d = self._last, len(self._scores)
+        (whitening, factor, target, sigmas), d = self._last, len(self._scores)
         ranks = self._ranks(self._start, np.zeros((d, 2))), self._ranks(self._latent, self._tilts)
         unmoved, moved = map(self._coded, ranks)
         versions = [Quantities(self._at(each, self._values, self._old.units.T).T, self._blank) for each in ranks]
@@ -297,7 +298,7 @@ class _Fit:
             means = _Means.of(whitening.sums(codes), whitening, self._indicators.rows)
             products, crosses = ((a - b) / sigma for a, b, sigma in zip(means, target, sigmas, strict=True))
             of_moments = (np.triu(products) ** 2).sum() + (crosses**2).sum()
-            return float(of_moments + tuning.MARGINALS_WEIGHT * chi_square(moves.astype(int).tolist()))
+            return float(of_moments + weight * chi_square(moves.astype(int).tolist()))
 
         # A column moves fully or not at all. Part of a move would leave part of the bias in every slope.
         least, all_move = min((cost(np.full(d, each)), each) for each in (False, True))
@@ -308,7 +309,13 @@ class _Fit:
                 least, best = lower, tried
         self._mixing = np.where(best, self._mixing, np.eye(d))
         self._shifts, self._bends = np.where(best, self._shifts, 0), np.where(best, self._bends, 0)
-        self._tilts = np.where(best[:, None], self._tilts, 0)
+        self._tilts, self._fixed = np.where(best[:, None], self._tilts, 0), ~best
+        if best.any() and not best.all():
+            # The others' moves were fitted beside those that are now dropped.
+            self._latent = np.where(best, self._latent, self._start)
+            self._codes = self._coded(self._ranks(self._latent, self._tilts))
+            now = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
+            self._match(target, now, whitening, factor, tuning.MATCHING_STEPS)
 
     def _ranks(self, latent: Floats, tilts: Floats) -> Integers:
         """For each column and row, the position among the column's sorted values of the one that the row gets."""
@@ -394,8 +401,8 @@ class _Fit:
             have, want = (
                 factor @ (each.products + tuning.MATCHING_RIDGE * identity) @ factor.T for each in (now, target)
             )
-            stretch = rate * (least_movement(have, want) - identity)
-            pushes = rate * inverse @ cross_gaps(now) @ factor.T
+            matrix, passing = movement_beside(have, want, self._fixed)
+            stretch, pushes = rate * (matrix - identity), rate * inverse @ cross_gaps(now) @ factor.T @ passing
             effects = self._inverse @ self._indicators.means(self._latent)
             mixing = self._mixing + self._mixing @ stretch
             shifts = self._shifts + (self._shifts - effects) @ stretch + pushes[:labels]
@@ -409,7 +416,7 @@ class _Fit:
                 latent += curved(latent, self._blank, self._curves) @ (bends * scale)
             means, variances = latent.mean(axis=0) / scale + centre, latent.var(axis=0) / scale**2
             wanted = [means - self._latent.mean(axis=0), variances + means**2 - (self._latent**2).mean(axis=0)]
-            tilts = self._tilts + np.einsum("jab,bj->ja", self._tilting, wanted)
+            tilts = self._tilts + np.einsum("jab,bj->ja", self._tilting, wanted) * ~self._fixed[:, None]
             codes = self._coded(self._ranks(latent, tilts))
             then = _Means.of(whitening.sums(codes), whitening, self._indicators.rows)
             if misfit(then) >= misfit(now):

@@ -126,6 +126,21 @@ def least_movement(have: Floats, want: Floats) -> Floats:
     return inverse_root @ matrix_power(root @ want @ root, 0.5) @ inverse_root
 
 
+def movement_beside(have: Floats, want: Floats, fixed: Flags) -> tuple[Floats, Floats]:
+    """As `least_movement`, but the `fixed` columns stay. The others get the wanted slopes on them, and residuals.
+
+    The second matrix turns a wanted shift of all columns into that of those residuals alone.
+    """
+    free, matrix, passing = ~fixed, np.eye(len(fixed)), np.diag(~fixed).astype(float)
+    if free.any():
+        given, across, own = np.ix_(fixed, fixed), np.ix_(fixed, free), np.ix_(free, free)
+        slopes = [np.linalg.solve(each[given], each[across]) for each in (have, want)]
+        left = [each[own] - each[across].T @ slope for each, slope in zip((have, want), slopes, strict=True)]
+        matrix[own] = least_movement(*left)
+        matrix[across], passing[across] = slopes[1] - slopes[0] @ matrix[own], -slopes[1]
+    return matrix, passing
+
+
 def shrunk(gaps: Floats, sigmas: Floats) -> Floats:
     """Each gap's posterior mean, by empirical Bayes: the true gaps are a mixture of centred normals, fitted by EM."""
     variances = np.array(tuning.GAP_SCALES) ** 2

@@ -265,8 +265,13 @@ def winsor_limits(variances: NDArray[np.float64]) -> NDArray[np.float64]:
     return 3 * variances**0.75
 
 
-MARGINALS_WEIGHT = 0.5
-"""Of their chi-square against the moments'. It is below 1, as the model has been fitted to the marginals' noise too."""
+def marginals_weight(noise: float, rows: float) -> float:
+    """Of their chi-square against the moments', whose correlations have this noise.
+
+    Moments that are surer than sampling error show real bias in slopes, which misleads more than blurred counts do.
+    """
+    return min(0.75, max(0.25, noise * math.sqrt(rows)))
+
 
 REST_SHARE = Fraction(18, 100)
 """The most that goes on the rows past the low cap. It holds a rate to within a few tenths of a point."""
