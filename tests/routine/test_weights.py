@@ -14,6 +14,8 @@ from support.weighted import SCHEMA, survey
 import emwem
 from emwem.coding.weights import Weight
 from emwem.curator.unit import Portion, PrivacyUnit
+from emwem.marginals import Domain
+from emwem.synthesis import weighting
 
 REAL = survey()
 NAMED = ["income ~ age", "Surv(age, owner) ~ 1", "SELECT owner, avg(income) FROM t GROUP BY owner"]
@@ -36,6 +38,29 @@ def test_the_rows_carry_weights_that_give_the_populations_totals(made):
     for by in (["region"], ["owner"], ["region", "owner"]):
         assert np.abs(totals(rows, *by) - totals(REAL, *by)).max() < 0.02 * REAL.w.sum()
     assert (rows.region == "north").mean() < 0.2, "The sample has 60%."
+
+
+def test_a_column_of_many_groups_gets_most_of_the_budget_though_it_is_selected_late():
+    rng = np.random.default_rng(0)
+    kind, area, other = rng.integers([[2], [20], [4]], size=(3, 20_000))
+    real = pd.DataFrame({"kind": kind, "area": area, "other": other}).astype(str)
+    schema = {"columns": {name: {"values": sorted(set(real[name])), "missing": False} for name in real}}
+    real["w"] = (1 + 2 * kind) * rng.uniform(0.6, 1.4, 20)[area] * rng.uniform(0.5, 1.5, (20, 4))[area, other]
+    with seeded_noise(0):
+        receipt = emwem.release(real, epsilon=1, schema=schema, weight="w", max_weight=6.5).receipt
+    steps = [each for each in receipt["steps"] if "up to the knee" in each["what"]]
+    by_area = [each for each in steps if each["what"].startswith("measure area,")]
+    assert by_area[0] is not steps[0]
+    assert sum(each["rho"] for each in by_area) > 0.6 * sum(each["rho"] for each in steps)
+
+
+def test_a_noisy_pair_does_not_undo_a_columns_own_totals():
+    rng, domain = np.random.default_rng(0), Domain(("area", "kind"), (20, 4))
+    rows = rng.integers([[20], [4]], size=(2, 20_000)).astype(np.uint16)
+    own = weighting._Target(np.full(20, 1000.0), np.full(20, 10.0**2))
+    pair = weighting._Target(rng.normal(250, 40, (20, 4)), np.full((20, 4), 40.0**2))
+    weights = weighting._raked(rows, domain, {(0,): own, (0, 1): pair}, 20_000)[1]
+    assert np.abs(np.bincount(rows[0], weights) - 1000).max() < 10 < pair.counts.sum(axis=1).std() / 5
 
 
 def test_samples_weigh_as_much_as_what_they_are_drawn_from(made, tmp_path):

@@ -7,6 +7,7 @@ budget would put on one count.
 """
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -325,27 +326,30 @@ WEIGHTS_SHARE, MOST_FOR_WEIGHTS = Fraction(55, 100), Fraction(5, 6)
 """Their part of the budget, and the most of what discovery leaves. A weighted count has several times the noise."""
 WEIGHT_BOUNDS_SHARE = Fraction(3, 100)
 """For the cap, the mean and the knee. A declared cap saves over half of it."""
-PAST_KNEE_SIGMAS, MOST_PAST_KNEE = 60, 0.025
+PAST_KNEE_SIGMAS, MOST_PAST_KNEE = 55, 0.025
 """The rows that should pass the knee, in sigmas of the noise and as a share. Few, so that their part can be guessed."""
 MAX_SHARE_PAST_KNEE = 0.08
 """Of the weight. If more lies there, it cannot be guessed, and whole weights are measured."""
-EACH_COLUMN_SHARE, WEIGHT_SELECTION_SHARE, EXCESS_SHARE = Fraction(5, 100), Fraction(8, 100), Fraction(1, 100)
+EACH_COLUMN_SHARE, WEIGHT_SELECTION_SHARE, EXCESS_SHARE = Fraction(5, 100), Fraction(5, 100), Fraction(1, 100)
 """Of the weights' part: for limits on every column, for selection, and for all that lies past the knee."""
-PAST_KNEE_PART = Fraction(1, 12)
+PAST_KNEE_PART = Fraction(1, 20)
 """Of a round. It buys little accuracy, but limits need it."""
 MAX_WEIGHT_CANDIDATES, MAX_WEIGHTED_CELLS, FIRST_WIDE_ROUND = 300, 5_000, 4
 """Pairs and triples are on offer once this many rounds are done, or one for each column."""
-MOST_A_ROUND = Fraction(5, 6)
-"""Of what is left."""
+FIRST_LOOK_SHARE = Fraction(1, 5)
+"""Of what a marginal is likely to get in all. More guides later rounds better, and leaves less to divide by need."""
 
 
 def weighting_rounds(signal: float) -> int:
     return round(min(60.0, max(3.0, math.sqrt(signal) / 14)))
 
 
-def weighting_need(cells: int) -> float:
-    """A marginal's claim on the budget. The square gives cells of any marginal the same relative error."""
-    return min(max(cells, 6), 30) ** 2
+def weighting_need(shape: Sequence[int]) -> int:
+    """A marginal's claim on the budget. The square gives cells of any column the same relative error.
+
+    Wider marginals claim little, or they would take from the columns' own totals, which are read most.
+    """
+    return min(max(math.prod(shape), 5), 30 if len(shape) == 1 else 10) ** 2
 
 
 def weighting_bands(signal: float) -> int:

@@ -8,7 +8,8 @@ and rake the model to them, as a survey's own weights are raked. Each weight is 
 
 import functools
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import combinations
 from typing import NamedTuple
@@ -87,14 +88,6 @@ def with_weights(curator: Curator, found: Discovery, named: Fraction) -> tuple[W
     return weighted, replace(found, codebook=Codebook(in_order, book.rules, left_out), notes=notes)
 
 
-def _round_share(cells: int, usual: float, rounds_left: int) -> Fraction:
-    """Of what is left, if the other rounds have the `usual` need."""
-    if not rounds_left:
-        return Fraction(1)
-    size = tuning.weighting_need(cells)
-    return min(Fraction(math.ceil(1000 * size / (size + rounds_left * usual)), 1000), tuning.MOST_A_ROUND)
-
-
 class _Target(NamedTuple):
     """What a marginal of bands is thought to hold."""
 
@@ -102,12 +95,14 @@ class _Target(NamedTuple):
     variance: Floats
 
 
-class _Seen(NamedTuple):
+@dataclass
+class _Seen:
     """The model's counts before a marginal was first measured, and its measurements up to the knee and past it."""
 
     estimates: Floats
-    lows: list[Measurement]
-    rests: list[Measurement]
+    lows: list[Measurement] = field(default_factory=list)
+    rests: list[Measurement] = field(default_factory=list)
+    rho: Fraction = Fraction(0)
 
 
 def weigh(
@@ -118,64 +113,101 @@ def weigh(
     rng: np.random.Generator,
     pool: Pool,
 ) -> tuple[Measurement, ...]:
-    """Tilts the pool to the population. Gives the measurements that limits may rest on, each column's first."""
-    portion, domain = weighted.unit.portion, curator.domain
-    assert portion is not None
-    floor, knee, last = curator.rho_left - rho, weighted.knee, portion.last
-    signal = pool.total / (curator.sigma(rho) * portion.per_row / last)
-    rounds, bands = tuning.weighting_rounds(signal), _bands(codebook, pool.rows, tuning.weighting_bands(signal))
-    banded = Domain(domain.names, tuple(int(band.max()) + 1 for band in bands))
-    rows = np.array([band[codes] for band, codes in zip(bands, pool.rows, strict=True)])
-    sample = np.full(pool.size, pool.total / pool.size)
+    """Tilts the pool to the population. Gives the measurements that limits may rest on, each column's first.
 
-    each_column = rho * tuning.EACH_COLUMN_SHARE / len(domain)
-    evidence = [curator.measure((column,), each_column) for column in range(len(domain))]
-    excess = 0.0
-    if knee < last:
-        excess = max(0.0, float(curator.measure_part((), bands, knee, last, rho * tuning.EXCESS_SHARE).counts))
-    if excess > tuning.MAX_SHARE_PAST_KNEE * pool.total:
-        knee, excess = last, 0.0
-
+    A round only takes a first look, since it cannot know what later ones will need. The rest is divided at the end.
+    """
+    floor, fit = curator.rho_left - rho, _Fit(weighted, curator, codebook, rho, pool)
+    rounds, banded = tuning.weighting_rounds(fit.signal), fit.domain
     selecting = rho * tuning.WEIGHT_SELECTION_SHARE / rounds
-    usual = float(np.median([tuning.weighting_need(size) for size in banded.sizes]))
-    singles, wider = [(column,) for column in range(len(domain))], _wider(banded, rng)
-    targets: dict[Marginal, _Target] = {}
-    seen: dict[Marginal, _Seen] = {}
-    logs: dict[Marginal, Floats] = {}
-    weights, total = sample, pool.total
-    # The mean weight was bought so that the total is about the sample's.
-    totals = [(total, curator.sigma(rho * tuning.WEIGHT_BOUNDS_SHARE / 2) ** 2)]
+    pot = curator.rho_left - floor - rounds * selecting
+    usual = float(np.median([tuning.weighting_need([size]) for size in banded.sizes]))
+    singles, wider = [(column,) for column in range(len(banded))], _wider(banded, rng)
     for done in range(rounds):
-        offered = singles + (wider if done >= min(tuning.FIRST_WIDE_ROUND, len(domain) - 1) else [])
-        left = curator.rho_left - floor - (rounds - done) * selecting
-        shares = [_round_share(banded.cells(each), usual, rounds - done - 1) for each in offered]
-        sigma = tuning.ALLOWANCE_SIGMAS * curator.sigma(left) * knee / last
-        allowances = [
-            banded.cells(each) * sigma / math.sqrt(share) for each, share in zip(offered, shares, strict=True)
-        ]
-        estimates = [count_weighted(rows, banded, each, weights) * max(0.5, 1 - excess / total) for each in offered]
-        at = curator.select_weighted(offered, bands, knee, estimates, allowances, selecting)
-        marginal, own = offered[at], left * shares[at]
+        offered = singles + (wider if done >= min(tuning.FIRST_WIDE_ROUND, len(banded) - 1) else [])
+        needs = np.array([tuning.weighting_need(banded.shape(each)) for each in offered])
+        shares = needs / (needs + (rounds - 1) * usual)
+        at = fit.select(offered, curator.sigma(pot) / np.sqrt(shares), selecting)
+        left = curator.rho_left - floor - (rounds - done - 1) * selecting
+        look = pot * tuning.FIRST_LOOK_SHARE * Fraction(math.ceil(1000 * shares[at]), 1000)
+        fit.measure(offered[at], min(look, left / (rounds - done + 1)))
+        fit.rake()
 
-        for_rest = own * tuning.PAST_KNEE_PART * (knee < last)
-        low = whole = curator.measure_part(marginal, bands, 0, knee, own - for_rest)
-        earlier = seen.setdefault(marginal, _Seen(estimates[at], [], []))
-        earlier.lows.append(low)
-        target = _posterior(earlier.estimates, functools.reduce(Measurement.merged, earlier.lows))
+    claims = {each: tuning.weighting_need(banded.shape(each)) for each in fit.seen}
+    lacking = {each: pot * claim / sum(claims.values()) - fit.seen[each].rho for each, claim in claims.items()}
+    lacking = {each: owed for each, owed in lacking.items() if owed > 0}
+    left = curator.rho_left - floor
+    for marginal, owed in lacking.items():
+        fit.measure(marginal, left * owed / sum(lacking.values()))
+    logs = fit.rake()
+    pool.tilt({each: table[np.ix_(*(fit.bands[at] for at in each))] for each, table in logs.items()}, fit.total)
+    return tuple(fit.evidence)
+
+
+class _Fit:
+    """The pool's rows in bands, with the weights that rake them to what has been measured so far."""
+
+    def __init__(
+        self, weighted: WeightedCurator, curator: WeightedCoded, codebook: Codebook, rho: Fraction, pool: Pool
+    ) -> None:
+        portion, names = weighted.unit.portion, curator.domain.names
+        assert portion is not None
+        self._curator, self._knee, self._last = curator, weighted.knee, portion.last
+        self.signal = pool.total / (curator.sigma(rho) * portion.per_row / portion.last)
+        self.bands = _bands(codebook, pool.rows, tuning.weighting_bands(self.signal))
+        self.domain = Domain(names, tuple(int(band.max()) + 1 for band in self.bands))
+        self._rows = np.array([band[codes] for band, codes in zip(self.bands, pool.rows, strict=True)])
+        self._weights = self._sample = np.full(pool.size, pool.total / pool.size)
+
+        each_column = rho * tuning.EACH_COLUMN_SHARE / len(names)
+        self.evidence = [curator.measure((column,), each_column) for column in range(len(names))]
+        self._excess = 0.0
+        if self._knee < self._last:
+            past = curator.measure_part((), self.bands, self._knee, self._last, rho * tuning.EXCESS_SHARE)
+            self._excess = max(0.0, float(past.counts))
+        if self._excess > tuning.MAX_SHARE_PAST_KNEE * pool.total:
+            self._knee, self._excess = self._last, 0.0
+        self.seen: dict[Marginal, _Seen] = {}
+        self._targets: dict[Marginal, _Target] = {}
+        # The mean weight was bought so that the total is about the sample's.
+        self.total, self._totals = pool.total, [(pool.total, curator.sigma(rho * tuning.WEIGHT_BOUNDS_SHARE / 2) ** 2)]
+
+    def select(self, offered: Sequence[Marginal], sigmas: Floats, rho: Fraction) -> int:
+        """`sigmas` are the noise that each would get in the end, if whole weights were measured."""
+        cells = np.array([self.domain.cells(each) for each in offered])
+        allowances = cells * tuning.ALLOWANCE_SIGMAS * sigmas * self._knee / self._last
+        estimates = list(map(self._estimate, offered))
+        return self._curator.select_weighted(offered, self.bands, self._knee, estimates, allowances.tolist(), rho)
+
+    def measure(self, marginal: Marginal, rho: Fraction) -> None:
+        for_rest = rho * tuning.PAST_KNEE_PART * (self._knee < self._last)
+        low = whole = self._curator.measure_part(marginal, self.bands, 0, self._knee, rho - for_rest)
+        seen = self.seen.setdefault(marginal, _Seen(self._estimate(marginal)))
+        seen.rho += rho
+        seen.lows.append(low)
+        target = _posterior(seen.estimates, functools.reduce(Measurement.merged, seen.lows))
         if for_rest:
-            rest = curator.measure_part(marginal, bands, knee, last, for_rest)
+            rest = self._curator.measure_part(marginal, self.bands, self._knee, self._last, for_rest)
             whole = Measurement(marginal, low.counts + rest.counts, low.variance + rest.variance)
-            earlier.rests.append(rest)
-            rest = functools.reduce(Measurement.merged, earlier.rests)
-            target = _with_rest(target, count_weighted(rows, banded, marginal, sample), excess, rest)
-        if banded.shape(marginal) == domain.shape(marginal):
-            evidence.append(whole)
-        totals.append((float(low.counts.sum()) + excess, float(low.variance) * low.counts.size))
-        total = max(1.0, float(np.average([n for n, _ in totals], weights=[1 / v for _, v in totals])))
-        targets[marginal] = target
-        logs, weights = _raked(rows, banded, targets, total)
-    pool.tilt({each: table[np.ix_(*(bands[column] for column in each))] for each, table in logs.items()}, total)
-    return tuple(evidence)
+            seen.rests.append(rest)
+            sample = count_weighted(self._rows, self.domain, marginal, self._sample)
+            target = _with_rest(target, sample, self._excess, functools.reduce(Measurement.merged, seen.rests))
+        if self.domain.shape(marginal) == self._curator.domain.shape(marginal):
+            self.evidence.append(whole)
+        self._targets[marginal] = target
+        self._totals.append((float(low.counts.sum()) + self._excess, float(low.variance) * low.counts.size))
+
+    def rake(self) -> dict[Marginal, Floats]:
+        totals, variances = np.array(self._totals).T
+        self.total = max(1.0, float(np.average(totals, weights=1 / variances)))
+        by_budget = {each: self._targets[each] for each in sorted(self.seen, key=lambda each: self.seen[each].rho)}
+        logs, self._weights = _raked(self._rows, self.domain, by_budget, self.total)
+        return logs
+
+    def _estimate(self, marginal: Marginal) -> Floats:
+        """Of the weight up to the knee."""
+        share = max(0.5, 1 - self._excess / self.total)
+        return count_weighted(self._rows, self.domain, marginal, self._weights) * share
 
 
 def _bands(codebook: Codebook, rows: Codes, most: int) -> Bands:
@@ -227,13 +259,14 @@ def _raked(
 ) -> tuple[dict[Marginal, Floats], Floats]:
     """Logarithms of factors that bring the rows to all the targets, and the rows' weights with them.
 
-    Noisy targets conflict, so each logarithm has a standard normal prior, and the surer target wins.
+    Noisy targets conflict, so each logarithm has a standard normal prior. Such conflicts settle slowly, and until then
+    the last target has its way. So the surest should be given last, and single columns are taken after wider marginals.
     """
     cells = {marginal: cells_of(rows, domain, marginal) for marginal in targets}
     logs = {marginal: np.zeros(domain.cells(marginal)) for marginal in targets}
     weights = np.full(rows.shape[1], total / rows.shape[1])
     for _ in range(_RAKING_PASSES):
-        for marginal, target in targets.items():
+        for marginal, target in sorted(targets.items(), key=lambda each: -len(each[0])):
             wanted = target.counts.ravel() * total / max(target.counts.sum(), _TINY) + _TINY
             held = np.bincount(cells[marginal], weights, len(wanted))
             doubt = target.variance.ravel() / np.maximum(wanted, held) ** 2
