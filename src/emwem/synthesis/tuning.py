@@ -222,7 +222,7 @@ CROSSES_SHARE, MEANS_SHARE = Fraction(1, 2), Fraction(1, 10)
 
 def unclipped_share(noise: float) -> float:
     """The share of synthetic rows within the clipping radii. More adds noise, and less hides the far rows."""
-    return 1 - min(0.2, 6 * noise)
+    return 1 - min(0.4, 12 * noise)
 
 
 MIN_LABEL_SHARE, MIN_LABEL_ROWS = 0.002, 50
@@ -257,8 +257,8 @@ LOGARITHM_HANDICAP, BEND_HANDICAP = 0.1, 0.25
 """By how much a logarithm, or any other bent scale, must lower the skewness to be chosen."""
 BENDS = (0.01, 0.1)
 """The shares of a column's range over which a bent scale stays linear."""
-TILT_RIDGE = 0.05
-"""Keeps tilts small in a column whose few free values could change its moments only by a large one."""
+TILT_RIDGE = 0.5
+"""Keeps tilts small. A gap in the moments is often one of dependence, and a tilt for it would bend a sound tail."""
 
 
 def winsor_limits(variances: NDArray[np.float64]) -> NDArray[np.float64]:
