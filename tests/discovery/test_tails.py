@@ -91,6 +91,12 @@ def test_that_check_rejects_tails_that_are_not_fitted(monkeypatch):
     assert not (abs(mean) < 0.04 and abs(far) < 0.25)
 
 
+def test_rows_that_a_zoom_misses_are_not_spread_as_far_as_a_wide_bound():
+    values = (100 + 100 * np.random.default_rng(5).pareto(2.5, 2000)).astype(int)
+    toml = "[columns.x]\ntype = 'integer'\nmin = 0\nmax = 200_000"
+    assert max(each.mean() for each in published(values, 30, toml, EPSILON_ONE / 10)) < 3 * values.mean()
+
+
 def bounded(name):
     rng = np.random.default_rng(4)
     return {

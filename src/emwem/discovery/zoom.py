@@ -97,8 +97,8 @@ class Zoom:
         # A cluster's thin tails may yet show in the rest of its cells, so each such stretch stays as one faint cell.
         ends = ~(vacated & np.append(vacated[1:], False))
         closer = Histogram(expected.low, expected.highs[ends], np.where(vacated, _FAINT, rows)[ends])
-        # So do the earlier cells beyond it.
-        return closer.trimmed(*self.cells.estimate.fixed).widened(self.before)
+        # So do the earlier cells beyond it. Else the rows that it missed would be spread as far as a declared bound.
+        return closer.trimmed(keep_low=False, keep_high=False).widened(self.before)
 
 
 def _clusters(discovery: ColumnDiscovery, histogram: Histogram, noise: float, grain: Grain) -> list[tuple[int, int]]:
