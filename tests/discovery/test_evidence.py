@@ -75,5 +75,6 @@ def test_a_small_table_loses_few_of_its_values(monkeypatch, name):
 def test_the_grain_gives_way_to_counts_between_its_values(between, step):
     values, rng = np.arange(20, 61), np.random.default_rng(3)
     counts = np.array([between.get(value, 0 if value % 20 else 1500) for value in values.tolist()])
-    grain = Grain(((20, 1.0),)).allowing(values, values, counts + rng.normal(0, SIGMA, len(values)), SIGMA)
+    noisy = Histogram(20, values, counts + rng.normal(0, SIGMA, len(values)))
+    grain = Grain(((20, 1.0),)).allowing(Counts.of(noisy, SIGMA**2))
     assert grain.step == step and dict(grain.steps)[20] > 0.5

@@ -16,7 +16,9 @@ from support.noise import seeded_noise
 import emwem
 from emwem.coding.requests import AnyRow, BinOf, ByLabel, Quantity
 from emwem.coding.scale import Scale
+from emwem.discovery import type_inference
 from emwem.discovery.ordered import ordered
+from emwem.discovery.type_inference import InferredType
 from emwem.errors import RefusedError
 from emwem.schema import Codebook
 
@@ -189,6 +191,14 @@ def test_a_long_table_is_found_without_a_schema(names):
     assert f'declare by = "{names[0]}"' in result.notes
     rows = result.drawn().to_pydict()  # Its columns are drawn independently, so decoding alone must mend them.
     assert {value for test, value in zip(*rows.values(), strict=True) if test == "smoke"} == {0, 1}
+
+
+def test_it_is_found_too_if_noise_gives_the_labels_a_few_votes_as_numbers(monkeypatch):
+    def infer_type(name, *arguments, infer_type=type_inference.infer_type):
+        return InferredType("integer", values=90, text=20_000) if name == "test" else infer_type(name, *arguments)
+
+    monkeypatch.setattr(type_inference, "infer_type", infer_type)
+    assert run(results(20_000), rho=EPSILON_ONE).codebook["value"].by == "test"
 
 
 @pytest.mark.parametrize(("rows", "is_kept"), [(60, False), (400, True)])

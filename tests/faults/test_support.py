@@ -228,6 +228,7 @@ def test_numbers_that_are_codes_become_labels_and_prices_do_not():
     values = [428, 414, 786, 486, 427, 491, 715, 682, 434, 996, 276, 584]
     result = run({"x": rng.choice(values, ROWS, p=weights / weights.sum())}, rho=EPSILON_ONE / 4)
     assert set(published(result)) <= {*map(str, values), "(other)"}
+    assert 'for a quantity, declare type = "integer"' in own_notes(result)
     prices = rng.choice([199, 249, 499, 750, 999], ROWS)
     assert run({"x": prices}, rho=EPSILON_ONE / 4).codebook["x"].kind == "integer"
 

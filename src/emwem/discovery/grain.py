@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from emwem.coding.requests import DayOf, Quantity, RoundnessOf, divisors_of
 from emwem.coding.text import Floats, Integers
 from emwem.curator import NoisyHistogram
 from emwem.discovery import thresholds
+
+if TYPE_CHECKING:
+    from emwem.discovery.tail_fit import Counts
 
 _DIGITS = (1, 2, 3, 4, 5, 6, 7, 12, 15, 25, 125)
 _SECONDS = (60, 300, 600, 900, 1800, 3600, dates.DAY, 7 * dates.DAY)
@@ -53,13 +57,13 @@ class Grain:
                 counts[at] = 0
         return counts
 
-    def allowing(self, lows: Integers, highs: Integers, counts: Floats, sigma: float) -> "Grain":
+    def allowing(self, counts: "Counts") -> "Grain":
         """With a finer step, if these noisy counts show rows in stretches that hold no multiple of the present one.
 
         The vote has many cells, so it sees heaps on round values far more easily than the values between them.
         """
         for step in divisors_of(self.step)[::-1].tolist():
-            off = counts[highs // step == (lows - 1) // step] / sigma
+            off = (counts.rows / np.sqrt(counts.variances))[counts.ends // step == counts.starts // step]
             together = off.sum() > thresholds.OFF_GRAIN_SIGMAS * math.sqrt(len(off))
             if not together and off.max(initial=0) < thresholds.OCCUPIED_SIGMAS:
                 break

@@ -43,12 +43,13 @@ _MAX_BLANKED_SHARE = 0.05
 def suspects(discovery: ColumnDiscovery, types: Mapping[str, InferredType]) -> list[str]:
     """The categories that this column may be `by`. Declaring both its bounds says that one range serves."""
     name, spec = discovery.name, discovery.spec
-    numbers = [other for other, each in types.items() if each.kind in ("integer", "number")]
-    categories = [other for other, each in types.items() if each.kind == "category"]
+    # A false alarm in its vote types a column of words as numbers among text, until its search says otherwise.
+    categories = [other for other, each in types.items() if each.kind == "category" or each.text > each.values]
+    numbers = [other for other, each in types.items() if each.kind in ("integer", "number") and other not in categories]
     named = [other for other in categories if _LABEL_NAME.fullmatch(other)]
     # Numbers among text may be codes. Only a telling name says that they are results.
     may_be_codes = types[name].text > 0 and not (named or _VALUE_NAME.fullmatch(name))
-    if name not in numbers or may_be_codes or types[name].text > types[name].values or spec.is_spelled_out:
+    if name not in numbers or may_be_codes or spec.is_spelled_out:
         return []
     if _VALUE_NAME.fullmatch(name) or len(types) <= _MAX_NARROW_COLUMNS:
         return list(dict.fromkeys([*named, *categories]))[:_MAX_PAIRS]

@@ -32,6 +32,7 @@ from emwem.discovery.zoom import heavy_end_edges
 from emwem.rules.cells import cuts_for
 
 _NO_RANGE = LeftOut("too few rows hold values to find their range privately; declare `min` and `max`")
+_AS_CODES = 'its numbers gather on a few scattered values, so they are labels; for a quantity, declare type = "integer"'
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,8 @@ def ordered(
         return (yield from _blank_column(discovery, estimate.quantity.scale)) if estimate.has_blanks else _NO_RANGE
     support = yield from find_support(discovery, estimate, estimate.histogram, tokens, searched)
     if codes := _as_codes(discovery, estimate, support):
-        return (yield from categories.unlisted(discovery, codes))
+        found = yield from categories.unlisted(discovery, codes)
+        return replace(found, notes=(*found.notes, _AS_CODES)) if isinstance(found, DiscoveredColumn) else found
     if estimate.leverage * discovery.sigma() > thresholds.MAX_TAIL_NOISE:
         discovery.use_spare()
     measured = yield from _measure(discovery, estimate, support)
@@ -144,16 +146,9 @@ def _measure(
     apart = {
         at: outliers.confirmed(discovery, at, Estimate(counted[at], fine.sigma**2), rows) for at, rows in apart.items()
     }
-    plain = ~np.isin(histogram.highs, [*kept, *spikes]) | (histogram.widths > 1)
-    tails, grain = (
-        Tails(body, [], 0.0),
-        support.grain.allowing(
-            histogram.lows[plain],
-            histogram.highs[plain],
-            cells.within(fine)[plain],
-            max(fine.sigma, discovery.min_count),
-        ),
-    )
+    smooth = Counts.of(replace(histogram, rows=cells.within(fine)), max(fine.sigma, discovery.min_count) ** 2)
+    grain = support.grain.allowing(smooth.where(~np.isin(histogram.highs, [*kept, *spikes])))
+    tails = Tails(body, [], 0.0)
     if support.counts:
         heights = {point: float(body.rows[np.searchsorted(body.highs, point)]) for point in [*kept, *spikes]} | apart
         evidence = _evidence(discovery, estimate, body, [*support.counts, cells.raw_counts(fine)], fine.sigma, heights)
