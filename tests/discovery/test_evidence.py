@@ -71,6 +71,13 @@ def test_a_small_table_loses_few_of_its_values(monkeypatch, name):
     assert lost_share(values) > 0.04
 
 
+def test_a_value_beside_spikes_is_not_counted_with_the_gap_before_a_far_cell():
+    coarse = Histogram(1, np.array([20, 50, 10**12, 2 * 10**12]), np.array([17_000, 8_900, 0, 250.0]))
+    days = dict.fromkeys(range(1, 31), 860.0)
+    fine = coarse.refined(500, days, (), 400, None, np.empty(0, np.int64), Grain())
+    assert fine.highs[np.searchsorted(fine.highs, 31)] == 50
+
+
 @pytest.mark.parametrize(("between", "step"), [({}, 20), ({30: 400}, 10), ({30: 400, 45: 400}, 5), ({33: 400}, 1)])
 def test_the_grain_gives_way_to_counts_between_its_values(between, step):
     values, rng = np.arange(20, 61), np.random.default_rng(3)

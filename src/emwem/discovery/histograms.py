@@ -176,9 +176,13 @@ class Histogram:
         points = np.array(sorted(spikes), np.int64)
         low, high = min([self.low, *points[:1], *(tails + 1)]), max([self.highs[-1], *points[-1:], *tails])
         smooth = self.without(spikes, noise).rows
+        cells = np.searchsorted(self.highs, points[(points >= self.low) & (points <= self.highs[-1])])
 
         live, solid = np.flatnonzero(smooth), smooth > noise
         edges = [tails, points, points - 1, np.array([*cuts, high], np.int64), self.lows[live] - 1, self.highs[live]]
+        # A cell that several spikes seem to explain may hold more rows. They must not spread over a gap beside it.
+        explained = (self.rows > 0) & (smooth == 0) & (np.bincount(cells, minlength=len(smooth)) > 1)
+        edges += [self.lows[explained] - 1, self.highs[explained]]
         if grain.counts(self.lows[solid], self.highs[solid]).sum() <= thresholds.CELL_PER_VALUE:
             # Otherwise a scale from 1 to 3 would gain a 4 and a 5.
             edges += map(grain.values, self.lows[solid], self.highs[solid])
