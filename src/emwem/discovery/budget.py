@@ -10,8 +10,9 @@ import numpy as np
 
 from emwem.curator import PrivacyUnit
 from emwem.discovery import grouped, thresholds, within
+from emwem.discovery.binning import bin_count
 from emwem.discovery.column import Reserve
-from emwem.discovery.histograms import bin_count, rows_per_cell
+from emwem.discovery.histograms import rows_per_cell
 from emwem.discovery.kept import Kept
 from emwem.privacy import Budget
 from emwem.schema import ColumnSpec, Schema

@@ -1,10 +1,10 @@
-"""Histograms over an ordered column's values: their edges, their refinement by noisy counts, and the bins made of them.
+"""Histograms over an ordered column's values: their edges, and their refinement by noisy counts.
 
 A cell is named by its upper edge, which it includes. Edges are round numbers or ends of months.
 """
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ import numpy as np
 
 from emwem.coding import dates
 from emwem.coding.limits import MAX_UNITS
-from emwem.coding.ordered import Bins
 from emwem.coding.scale import Scale
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.discovery import thresholds
@@ -251,126 +250,6 @@ def _detection_threshold(sigma: float, floor: float, public_range: bool) -> floa
     return max(noise, 0.5) if public_range else max(noise + 0.5, floor)
 
 
-def binned(
-    histogram: Histogram,
-    count: int,
-    cuts: Sequence[int],
-    spikes: Collection[int],
-    exact: Collection[int],
-    grain: Grain,
-    details: Sequence[Histogram],
-) -> Bins:
-    """Makes about `count` bins of like weight. None crosses a cut, and spikes and other common values stand alone.
-
-    Values in `exact` may lie off the grain. `details` give the shape within the cells that they cover.
-    """
-    rows, highs, values = histogram.rows, histogram.highs, grain.counts(histogram.lows, histogram.highs)
-    single = (histogram.widths == 1) | ((values == 1) & (grain.counts(highs, highs) == 1))
-    lows, possible = np.where(single, highs, histogram.lows), (values > 0) | np.isin(highs, list(exact))
-    if rows[possible].any():
-        rows = np.where(possible, rows, 0)  # Where every value is round, a cell without a round one holds only noise.
-    few = bool(single[rows > 0].all()) and np.count_nonzero(rows) <= max(count, thresholds.CODE_PER_VALUE)
-    declared = np.isin(highs, list(spikes))
-    alone = single & (declared | ((rows > 0) if few else (rows >= rows.sum() / count)))
-    cut = np.isin(highs, cuts)
-    starts = _merged(rows, (cut | alone)[:-1] | alone[1:], count)
-
-    # An empty bin is dropped, unless it is declared or is all that there is on its side of a rule's constant.
-    segment = np.append(0, np.cumsum(cut)[:-1])
-    needed = declared | (np.bincount(segment, rows)[segment] == 0)
-    owner = np.searchsorted(starts, np.arange(len(rows)), side="right") - 1
-    nominal = np.where(needed, 1e-6 * histogram.widths / histogram.span, 0)
-    weights = np.where(np.bincount(owner, rows)[owner] > 0, rows, nominal)
-    kept = np.bincount(owner, weights)[owner] > 0
-    slopes = np.where(histogram.widths >= thresholds.MIN_SLOPED_WIDTH * grain.step, _slopes(histogram), 0)
-    pieces = [
-        (owner[at], *piece)
-        for at in np.flatnonzero(kept)
-        for piece in _pieces(int(lows[at]), int(highs[at]), weights[at], slopes[at], details, grain)
-    ]
-    # A bin starts at its first piece with rows. It must end where its cell does, which is where its count ends.
-    filled = [at for at, piece in enumerate(pieces) if piece[-1] > 0]
-    firsts = {pieces[at][0]: at for at in reversed(filled)}
-    pieces = [piece for at, piece in enumerate(pieces) if firsts[piece[0]] <= at <= filled[-1]]
-    owners, piece_lows, piece_highs, piece_weights = zip(*pieces, strict=True)
-    return Bins(
-        lows=piece_lows,
-        highs=piece_highs,
-        weights=tuple(float(f"{weight:.4g}") for weight in piece_weights),
-        starts=np.unique(owners, return_index=True)[1].tolist(),
-        steps=grain.steps,
-        days=grain.days,
-    )
-
-
-def _slopes(histogram: Histogram) -> Floats:
-    """The change in log density across each wide cell: the gentler of those on its sides, or 0 at a peak or dip."""
-    slopes, wide = np.zeros(len(histogram.rows)), np.flatnonzero(histogram.widths >= thresholds.MIN_SLOPED_WIDTH)
-    if wide.size > 1:
-        widths = histogram.widths[wide].astype(float)
-        density = np.log(np.concatenate([[0], histogram.rows[wide] / widths, [0]]) + 1e-300)
-        distances = np.concatenate([widths[:1], np.diff(histogram.highs[wide] - widths / 2), widths[-1:]])
-        change = np.diff(density) / distances
-        before, after = change[:-1] * widths, change[1:] * widths
-        gentler = np.sign(before) * np.minimum(np.abs(before), np.abs(after))
-        capped = np.clip(gentler, -thresholds.MAX_SLOPE, thresholds.MAX_SLOPE)
-        slopes[wide] = np.where((before * after > 0) & (histogram.rows[wide] > 0), capped, 0)
-    return slopes
-
-
-def _pieces(
-    low: int, high: int, weight: float, slope: float, details: Sequence[Histogram], grain: Grain
-) -> list[tuple[int, int, float]]:
-    """A cell as (low, high, weight) pieces. It stays whole if some piece would have no possible value."""
-    if low < high:
-        pieces = _detailed(low, high, weight, details, grain.step) or _tapered(low, high, weight, slope, grain.step)
-        lows, highs, _ = map(np.array, zip(*pieces, strict=True))
-        if not grain.days or grain.counts(lows, highs).all():
-            return pieces
-    return [(low, high, weight)]
-
-
-def _detailed(
-    low: int, high: int, weight: float, details: Sequence[Histogram], grain: int
-) -> list[tuple[int, int, float]]:
-    """Splits a cell into (low, high, weight) pieces by the detail that has rows there. Empty if none has."""
-    for detail in details:
-        inner = np.unique(detail.highs // grain * grain)
-        edges = np.concatenate([[low - 1], inner[(inner >= low) & (inner + grain <= high)], [high]])
-        below = np.interp(edges, np.append(detail.low - 1, detail.highs), np.append(0, np.cumsum(detail.rows)))
-        if below[-1] > below[0]:
-            weights = weight * np.diff(below) / (below[-1] - below[0])
-            return list(zip((edges[:-1] + 1).tolist(), edges[1:].tolist(), weights, strict=True))
-    return []
-
-
-def _tapered(low: int, high: int, weight: float, slope: float, grain: int) -> list[tuple[int, int, float]]:
-    """Splits a steep cell into (low, high, weight) pieces, as even draws in a long tail would inflate the mean."""
-    if abs(slope) < thresholds.MIN_SLOPE:
-        return [(low, high, weight)]
-    inner = split(low, high, thresholds.SLOPED_PIECES, None)
-    edges = np.concatenate([[low - 1], inner[inner + grain <= high], [high]])  # Each piece holds a round value.
-    shares = np.diff(np.exp(slope * (edges - low + 1) / (high - low + 1)))
-    return list(zip((edges[:-1] + 1).tolist(), edges[1:].tolist(), weight * shares / shares.sum(), strict=True))
-
-
-def _merged(rows: Floats, locked: Flags, count: int) -> list[int]:
-    """The first cell of each bin. `locked` marks the edges between cells that must stay.
-
-    It keeps joining the two neighbours whose union adds least to the sum of squared weights.
-    """
-    starts, slight = np.arange(len(rows)), thresholds.SLIGHT_BIN_SHARE * rows.sum() / count
-    while True:
-        weights = np.add.reduceat(rows, starts)
-        left, right = weights[:-1], weights[1:]
-        free = ~locked[starts[1:] - 1]
-        if np.count_nonzero(weights) <= count:
-            free &= np.minimum(left, right) <= slight
-        if not free.any():
-            return [int(start) for start in starts]
-        starts = np.delete(starts, 1 + np.argmin(np.where(free, left * right, np.inf)))
-
-
 def is_serial(histogram: Histogram, counts: Floats, sigma: float) -> bool:
     """Whether there is one row to each whole number, more evenly than chance would have it."""
     live = np.flatnonzero(histogram.rows)
@@ -385,16 +264,6 @@ def is_serial(histogram: Histogram, counts: Floats, sigma: float) -> bool:
     even = (excess**2).sum() <= from_noise + thresholds.SERIAL_EVENNESS_SLACK * widths.sum()
     tolerance = thresholds.SERIAL_TOTAL_SIGMAS * noise + thresholds.SERIAL_TOTAL_SLACK * widths.sum()
     return bool(even and abs(excess.sum()) <= tolerance)
-
-
-def bin_count(rows: float, sigma_in_all: float) -> int:
-    """How many bins an ordered column gets. `sigma_in_all` is the noise that the whole run's rho would buy.
-
-    Coarse bins blur relationships, with an error that falls as 1/bins. Fine bins spread each pair of columns over
-    more noisy cells, with an error that grows as bins^2 * sigma / rows. The two balance at a cube root.
-    """
-    balanced = round(thresholds.BINS_FACTOR * (max(rows, 1.0) / sigma_in_all) ** (1 / 3))
-    return min(thresholds.MAX_BINS, max(thresholds.MIN_BINS, balanced))
 
 
 def rows_per_cell(rows: float, sigma: float) -> float:

@@ -10,6 +10,7 @@ from emwem.coding.requests import BLANK, UNANCHORED, BinOf, HourOf, Quantity
 from emwem.coding.scale import Scale
 from emwem.curator import NoisyHistogram, NoisyLabels
 from emwem.discovery import categories, thresholds
+from emwem.discovery.binning import bin_count, binned
 from emwem.discovery.column import (
     ColumnDiscovery,
     ColumnResult,
@@ -22,7 +23,7 @@ from emwem.discovery.column import (
     sum_by_code,
 )
 from emwem.discovery.evidence import Evidence
-from emwem.discovery.histograms import Histogram, bin_count, binned, is_serial
+from emwem.discovery.histograms import Histogram, is_serial
 from emwem.discovery.outliers import Island
 from emwem.discovery.ranges import AnchorCandidate, Cells, RangeEstimate, find_range, tail_notes
 from emwem.discovery.support import Support, find_support
