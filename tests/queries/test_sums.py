@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.noise import seeded_noise
 from support.survey import by_duckdb, by_group
 from support.wages import MEANS, released, wages
 
@@ -56,9 +57,16 @@ def test_a_measured_shares_limits_fail_as_seldom_as_they_say(noise, least, most)
 def test_an_unnamed_mean_has_useful_limits_that_bins_could_not_give():
     contents = released()._contents
     on_bins = emwem.Release(replace(contents, analyses=contents.analyses.model_copy(update={"sums": None})))
-    answer = released().ask(MEANS)
-    assert not any(misses(answer, by_duckdb(wages(), MEANS)))
-    assert median_width(answer) < 0.15 < median_width(on_bins.ask(MEANS))
+    assert median_width(released().ask(MEANS)) < 0.15 < median_width(on_bins.ask(MEANS))
+
+
+def test_those_limits_hold_19_times_in_20_and_reject_a_wrong_mean():
+    with seeded_noise(0):
+        releases = [released(), *(emwem.release(wages(), epsilon=2) for _ in range(4))]
+    truth = by_duckdb(wages(), MEANS)
+    rows = [row for each in releases for row in each.ask(MEANS) if (row["region"],) in truth]
+    missed = [sum(not row["low"] <= by * truth[row["region"],] <= row["high"] for row in rows) for by in (1, 1.15)]
+    assert len(rows) == 20 and missed[0] <= 1 and missed[1] > 15
 
 
 def test_certified_sums_cover_the_truth_where_the_rows_are_wrong():
