@@ -104,8 +104,9 @@ def with_moments(
         if measure(rho / 2, tuning.FEW_ROUNDS_STEPS, with_curves=True) < tuning.HUGE_TABLE_THINNING:
             measure(rho / 2, tuning.FEW_ROUNDS_STEPS, with_curves=True)
     else:
-        for number, share in enumerate(tuning.MOMENT_ROUNDS, 1):
-            measure(rho * share, tuning.MATCHING_STEPS, with_curves=number == len(tuning.MOMENT_ROUNDS))
+        for share in tuning.MOMENT_ROUNDS[:-1]:
+            measure(rho * share, tuning.MATCHING_STEPS, with_curves=False)
+        measure(rho * tuning.MOMENT_ROUNDS[-1], tuning.last_steps(noise, model.total), with_curves=True)
     marginals = _Marginals(codebook, fitted, outcome.measurements, model.total)
     fit.temper(marginals, tuning.marginals_weight(noise, model.total))
     transport = fit.transport()

@@ -261,6 +261,11 @@ TILT_RIDGE = 0.5
 """Keeps tilts small. A gap in the moments is often one of dependence, and a tilt for it would bend a sound tail."""
 
 
+def last_steps(noise: float, rows: float) -> int:
+    """Of the last round. The gap that a few steps leave matters only where noise is well below sampling error."""
+    return 8 if noise * math.sqrt(rows) < 0.4 else MATCHING_STEPS
+
+
 def winsor_limits(variances: NDArray[np.float64]) -> NDArray[np.float64]:
     """Three deviations along an axis of unit variance, and fewer along thin ones, whose far rows are mostly noise."""
     return 3 * variances**0.75
