@@ -85,3 +85,10 @@ def test_the_grain_gives_way_to_counts_between_its_values(between, step):
     noisy = Histogram(20, values, counts + rng.normal(0, SIGMA, len(values)))
     grain = Grain(((20, 1.0),)).allowing(Counts.of(noisy, SIGMA**2))
     assert grain.step == step and dict(grain.steps)[20] > 0.5
+
+
+def test_a_vast_gap_between_two_dense_clusters_stays_empty():
+    highs, rows = np.array([100, 10**13, 10**13 + 100]), np.array([5000.0, 0, 5000])
+    histogram, nothing = Histogram(1, highs, rows), np.empty(0, np.int64)
+    evidence = Evidence(histogram, Counts.of(histogram, SIGMA**2), SIGMA, nothing, np.empty(0), (0, 10**14), 2.5, False)
+    assert evidence.with_holes_filled(Grain()).histogram.rows.tolist() == rows.tolist()

@@ -82,18 +82,17 @@ class Evidence:
         is_spike = (smooth.widths == 1) & np.isin(smooth.highs, self.spikes)
         values = np.where(is_spike, 0, grain.counts(smooth.lows, smooth.highs))
         live = np.flatnonzero((smooth.rows > 0) & (values > 0))
-        edges, is_scale = np.append(smooth.low - 1, smooth.highs), values[live].sum() <= thresholds.MAX_SCALE_VALUES
+        is_scale = values[live].sum() <= thresholds.MAX_SCALE_VALUES
         for before, after in itertools.pairwise(live):
             room = np.where(rows == 0, values, 0) * (before < np.arange(len(rows))) * (np.arange(len(rows)) < after)
             if not room.any():
                 continue
-            below = np.append(0, np.cumsum(room)) / room.sum()
-            found = _rows_in(left, np.interp(left.ends, edges, below) - np.interp(left.starts, edges, below))
+            found = _rows_in(left, self._covered(left, room) / room.sum())
             expected = room.sum() * min(smooth.rows[at] / values[at] for at in (before, after))
             doubt = (thresholds.HOLE_SPREAD * expected) ** 2
             gain = doubt / (doubt + found.variance)
-            log_odds = (found.rows**2 - (1 - gain) * (found.rows - expected) ** 2) / found.variance / 2
-            log_odds += math.log(1 - gain) / 2
+            log_odds = (found.rows**2 / found.variance - (found.rows - expected) ** 2 / (doubt + found.variance)) / 2
+            log_odds -= math.log1p(doubt / found.variance) / 2
             # A single value may be a code that is not in use. A range between others is seldom empty.
             needed = thresholds.HOLE_ODDS[0 if is_scale else 1 if room.max() == 1 else 2]
             filling = (expected + gain * (found.rows - expected)) * room / room.sum()
@@ -104,14 +103,13 @@ class Evidence:
     def _unexplained(self) -> Counts:
         """The counts, less the rows that the first estimate has in them."""
         smooth, counts = self.smooth(), self.counts.without(self.spikes, self.spike_rows, self.sigma**2)
-        edges = np.append(smooth.low - 1, smooth.highs)
+        variances = np.maximum(counts.variances, self.floor**2) + self._covered(counts, smooth.rows > 0) * self.noise**2
+        return counts._replace(rows=counts.rows - self._covered(counts, smooth.rows), variances=variances)
 
-        def within(amounts: Floats | Flags) -> Floats:
-            below = np.append(0, np.cumsum(amounts))
-            return np.asarray(np.interp(counts.ends, edges, below) - np.interp(counts.starts, edges, below))
-
-        variances = np.maximum(counts.variances, self.floor**2) + within(smooth.rows > 0) * self.noise**2
-        return counts._replace(rows=counts.rows - within(smooth.rows), variances=variances)
+    def _covered(self, counts: Counts, amounts: Floats | Integers | Flags) -> Floats:
+        """How much of these amounts, one for each cell, lies in each count's stretch."""
+        edges, below = np.append(self.histogram.low - 1, self.histogram.highs), np.append(0, np.cumsum(amounts))
+        return np.asarray(np.interp(counts.ends, edges, below) - np.interp(counts.starts, edges, below))
 
 
 def _rows_in(counts: Counts, shares: Floats) -> Estimate:
