@@ -14,7 +14,7 @@ def real():
 
 @pytest.fixture(scope="session")
 def release(real):
-    with seeded_noise(1):
+    with seeded_noise(2):
         return emwem.release(real, schema=SCHEMA, epsilon=8)
 
 

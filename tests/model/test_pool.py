@@ -8,6 +8,7 @@ from emwem.model import Pool, Terms
 from emwem.model.denoise import denoised
 from emwem.model.fit import LBFGS, Observations
 from emwem.model.prior import Prior, find_links, no_links
+from emwem.model.trends import normal_scores
 from emwem.model.weights import IndexedRows
 
 
@@ -51,6 +52,35 @@ def test_rules_hold_in_every_row_even_where_independence_rarely_satisfies_them()
     rows = pool.model(20_000).draw(30_000, rng)
     assert (rows[0] == rows[1]).all()
     assert np.abs(plain_count(rows, domain, (0,)) / 30_000 - table.sum(0) / table.sum()).sum() / 2 < 0.02
+
+
+def corner_rows(second, seed):
+    """The share of the pool in cells that the table leaves empty, after one noisy count of a steep pair."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=20_000)
+    y = x + 0.3 * rng.normal(size=len(x))
+    codes = np.array([np.argsort(np.argsort(x)) * 15, np.argsort(np.argsort(y)) * second], np.int64) // len(x)
+    table = plain_count(codes.astype(np.uint16), domain := domain_of(15, second), (0, 1))
+    pool = Pool(domain, [measured(table, (c,), 30, rng) for c in (0, 1)], 20_000, rng, (15, 15 * (second == 15)))
+    pool.update(measured(table, (0, 1), 60, rng))
+    pool.relink()
+    for _ in range(12):
+        pool.fit(6)
+        pool.refresh()
+    return pool.estimate((0, 1))[table == 0].sum() / pool.total
+
+
+@pytest.mark.parametrize("second", [15, 5], ids=["ordered", "labels"])
+def test_a_trend_empties_the_far_corners_of_a_steep_pair(monkeypatch, second):
+    found = np.mean([corner_rows(second, seed) for seed in range(3)])
+    monkeypatch.setattr("emwem.model.tuning.MIN_CODES_FOR_TREND", 99)
+    assert found < 0.75 * np.mean([corner_rows(second, seed) for seed in range(3)])
+
+
+def test_normal_scores_are_the_means_of_a_normal_law_in_each_bin():
+    draws = np.sort(np.random.default_rng(0).normal(size=1_000_000))
+    means = [each.mean() for each in np.split(draws, [100_000, 500_000, 950_000])]
+    assert normal_scores(np.array([100.0, 400, 450, 50])) == pytest.approx(means, abs=0.01)
 
 
 def test_denoising_uses_order_where_there_is_one_and_does_little_harm_where_there_is_none():

@@ -17,6 +17,7 @@ from emwem.model.model import Model
 from emwem.model.prior import Prior, find_links, no_links
 from emwem.model.rounding import round_to_targets
 from emwem.model.terms import Flat, Terms
+from emwem.model.trends import Trends
 from emwem.model.weights import IndexedRows, Weights, effective_share, rake, resampled, stratified
 
 
@@ -46,7 +47,7 @@ class Pool:
         self._information = self._counts**2 * self._observations.precision
         self._scales = np.ones(len(domain), np.float32)
         self._links = [no_links() for _ in domain.sizes]
-        self._optimiser = LBFGS()
+        self._optimiser, self._trends = LBFGS(), Trends(ordered, columns)
         self._prior_strength = 1.0
         self._distinct_share = 1.0
         self.effective_share_since_fit = 1.0
@@ -99,12 +100,14 @@ class Pool:
     def fit(self, steps: int, size: int | None = None) -> None:
         """Move towards the theta that best explains all measurements together, and resample to `size` rows."""
         steps = tuning.fit_steps(steps, len(self._terms.domain))
-        prior = Prior(self._terms, self._centre, self._links, self._scales * np.float32(self._prior_strength))
+        centre = self._centre + self._terms.extended(self._trends.offsets)
+        prior = Prior(self._terms, centre, self._links, self._scales * np.float32(self._prior_strength))
         rows = IndexedRows(self.rows, self._terms)
         point, self._information = self._optimiser.run(rows, self._theta, self._observations, prior, steps)
         self._theta, self._counts = point.theta - self._unseen_rise(point), point.counts
         self.effective_share_since_fit = 1.0
-        self._rescale(point)
+        self._rescale(point, centre)
+        self._trends.refit(self._terms, point, self._information)
         self._resample(point.weights, size)
 
     def refresh(self) -> None:
@@ -129,7 +132,7 @@ class Pool:
     def take_as_prior(self, one_way: Sequence[Measurement]) -> None:
         """Make the current theta the centre of a strong prior, and replace all measurements by another table's."""
         self._centre, self._optimiser, self._prior_strength = self._theta.copy(), LBFGS(), tuning.PUBLIC_PRIOR_STRENGTH
-        self._scales = np.ones_like(self._scales)
+        self._scales, self._trends = np.ones_like(self._scales), Trends((), ())
         self._observations = Observations(self._terms, one_way)
 
     def add_rows(self, rows: float, counts_of: Callable[[Marginal], NDArray[np.float64]]) -> None:
@@ -215,7 +218,7 @@ class Pool:
         )
         return excess
 
-    def _rescale(self, point: Point) -> None:
+    def _rescale(self, point: Point, centre: Flat) -> None:
         """Adapt the prior's precision for each term of two or more columns.
 
         By MacKay's rule it is right when the term's squared distance from the centre, in units of the prior's width,
@@ -223,7 +226,7 @@ class Pool:
         """
         starts = self._terms.layout.starts[:-1]
         fixed = np.add.reduceat(self._information / (self._information + point.prior_curvature), starts)
-        energy = np.maximum(np.add.reduceat(point.prior_gradient * (point.theta - self._centre), starts), 0)
+        energy = np.maximum(np.add.reduceat(point.prior_gradient * (point.theta - centre), starts), 0)
         root = np.sqrt(self._scales)
         wanted = (fixed + tuning.SCALE_PSEUDOCELLS / root) / (energy + tuning.SCALE_PSEUDOCELLS * root)
         interactions = slice(len(self._terms.domain), None)

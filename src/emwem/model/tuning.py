@@ -45,6 +45,21 @@ SCALE_DAMPING = 0.3
 SCALE_RANGE = (0.05, 20)
 """Bounds the factor on a term's precision, so that no term is frozen or left without a prior."""
 
+# Trends (trends.py)
+
+COPULA_WIDTH, SLOPE_WIDTH, CURVE_WIDTH, BUMP_WIDTH = 3.0, 1.0, 0.3, 1.0
+"""The prior deviations of the coefficients: of two normal scores' products, of a label's slope, of curves, and of
+bumps. Wider follows steeper trends, and more noise."""
+BUMPS = 4
+"""Along each ordered column. More see finer shapes, which the usual prior finds with less noise."""
+MIN_CODES_FOR_TREND, MAX_SLOPES = 3, 6
+"""A category with more labels gets no slopes, as each has too few rows, and does better by its links."""
+MAX_TREND_SCORE = 2.5
+"""Keeps a nearly empty end bin from setting a slope."""
+TREND_DAMPING, MAX_TREND_STEP = 0.7, 1.5
+"""The part of a step that is taken, and the most that it may change the cells, as a root mean square. Theta follows in
+the next fit, which a larger step would outrun."""
+
 # Finding codes that behave alike (prior.py). Distances are relative to the mean distance between two codes.
 
 LINKS_PER_CODE = 2
