@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from support.discovery import EPSILON_ONE, run
 
+from emwem.curator import Curator
 from emwem.discovery import thresholds
 from emwem.discovery.evidence import Evidence
 from emwem.discovery.grain import Grain
 from emwem.discovery.histograms import Histogram
 from emwem.discovery.tail_fit import Counts
+from emwem.discovery.tails import with_tails
 
 SIGMA, ONE_OF_TWELVE = 50.0, EPSILON_ONE / 12
 
@@ -48,6 +50,63 @@ def test_faint_cells_past_the_end_show_together_and_noise_seldom_does(monkeypatc
     assert runs_on_share([0] * 6) < 1.5 * thresholds.INVENTION
     monkeypatch.setattr(thresholds, "RUN_ON_SIGMAS", 2)
     assert runs_on_share([0] * 6) > 1.5 * thresholds.INVENTION
+
+
+def outpost_share(rows, gap=thresholds.OUTPOST_GAP):
+    """Noise has put `rows` in a cell far beyond the others, or they are there."""
+    rng, true = np.random.default_rng(3), np.concatenate([[900, 2000, 900], np.zeros(20), [rows]])
+    runs = (evidence_of(true, true > 0, rng, 100) for _ in range(200))
+    return np.mean([each.without_faint_outposts(gap).histogram.rows[-1] > 0 for each in runs])
+
+
+def test_rows_past_a_wide_gap_stay_only_with_ample_proof():
+    assert outpost_share(90) < 0.02
+    assert outpost_share(300) > 0.98
+    assert outpost_share(90, gap=100) == 1
+
+
+def test_a_false_alarm_in_a_far_coarse_cell_publishes_no_value_there(monkeypatch):
+    values = np.random.default_rng(0).normal(57, 11, 6000).round(1)
+
+    def ruined():
+        rng = np.random.default_rng(0)
+
+        def ask(self, requests):
+            answers = real(self, requests)
+            for answer in (each for asked, each in zip(requests, answers, strict=True) if asked.what == "x: range"):
+                far = [*range(3, 30), *range(len(answer.counts) - 35, len(answer.counts) - 5)]
+                answer.counts[rng.choice(far)] = round((4.05 + rng.exponential(0.25)) * answer.sigma)
+            return answers
+
+        monkeypatch.setattr(Curator, "ask", ask)
+        runs = (run({"x": values}, rho=EPSILON_ONE / 10, seed=seed).typed()["x"].drop_null() for seed in range(25))
+        return sum(np.abs(each.to_numpy()).max() > 1000 for each in runs)
+
+    real = Curator.ask
+    assert ruined() == 0
+    monkeypatch.setattr(thresholds, "LONG_TAIL_OUTPOST_GAP", np.inf)
+    assert ruined() > 0
+
+
+def test_years_do_not_spread_over_a_wide_last_cell(monkeypatch):
+    years = np.repeat(np.arange(1995, 2004), [1275, 3491, 1381, 687, 350, 245, 175, 48, 222])
+
+    def too_wide():
+        runs = (run({"x": years}, rho=EPSILON_ONE / 10, seed=seed) for seed in range(20))
+        return sum(each.typed()["x"].to_numpy().std() > 1.5 * years.std() for each in runs)
+
+    assert too_wide() <= 1
+    monkeypatch.setattr(thresholds, "VAST_END", np.inf)
+    assert too_wide() >= 5
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_rows_in_a_wide_end_cell_that_has_no_fit_lie_near_the_others(sign):
+    cells = Histogram(1, np.array([1, 2, 3, 4, 100]), np.array([900.0, 2000, 900, 400, 150]))
+    nothing = np.empty(0, np.int64)
+    evidence = Evidence(cells, Counts.of(cells, SIGMA**2), SIGMA, nothing, np.empty(0), (0, 10**6), 2.5, False)
+    [guess] = with_tails(evidence if sign > 0 else evidence.mirrored()).guesses
+    assert 4 < sign * guess.quantiles([0.5])[0] + (sign < 0) < 7
 
 
 def lost_share(values, seeds=12):

@@ -143,6 +143,18 @@ def test_a_total_that_noise_leaves_in_doubt_gets_a_note_and_a_sure_one_does_not(
     assert run({"x": amounts()}, toml, Fraction(1)).notes == ""
 
 
+def test_a_tail_does_not_run_far_beyond_the_rows_that_can_be_seen(monkeypatch):
+    rng = np.random.default_rng(4)
+    rain = np.where(rng.random(26_000) < 0.07, np.minimum(rng.lognormal(1.2, 1.3, 26_000), 120), 0).round()
+
+    def mean_end():
+        return np.mean([run({"x": rain}, rho=ONE_OF_FIFTEEN, seed=seed).codebook["x"].high for seed in range(12)])
+
+    with_limit = mean_end()
+    monkeypatch.setattr(thresholds, "MAX_UNSEEN_REACH", 1000)
+    assert with_limit < 2 * rain.max() < mean_end()
+
+
 def test_no_note_counts_zero_values():
     assert tail_notes(np.empty(0), np.zeros(1), rows=-40, sigma=30, floor=2.5, doubt=0) == ()
 

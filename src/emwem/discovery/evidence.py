@@ -67,7 +67,7 @@ class Evidence:
         live = np.flatnonzero(self.histogram.rows)
         if not self.smooth().rows.any():
             return False
-        left, last = self._unexplained(), self.histogram.highs[live[-1]]
+        left, last = self.unexplained(), self.histogram.highs[live[-1]]
         step = (last - self.histogram.lows[live[0]] + 1) / len(live)
         for length in thresholds.RUN_ON_CELLS:
             starts, ends = (np.exp(-np.maximum(edges - last, 0) / (length * step)) for edges in left[:2])
@@ -78,7 +78,7 @@ class Evidence:
 
     def with_holes_filled(self, grain: Grain) -> "Evidence":
         """Empty cells between others get rows, if the counts suit their neighbours' density better than none."""
-        smooth, rows, left = self.smooth(), self.histogram.rows.copy(), self._unexplained()
+        smooth, rows, left = self.smooth(), self.histogram.rows.copy(), self.unexplained()
         is_spike = (smooth.widths == 1) & np.isin(smooth.highs, self.spikes)
         values = np.where(is_spike, 0, grain.counts(smooth.lows, smooth.highs))
         live = np.flatnonzero((smooth.rows > 0) & (values > 0))
@@ -100,7 +100,25 @@ class Evidence:
                 rows += np.where(filling > self.floor, filling, 0)
         return replace(self, histogram=replace(self.histogram, rows=rows))
 
-    def _unexplained(self) -> Counts:
+    def without_faint_outposts(self, gap: float) -> "Evidence":
+        """Rows above an empty stretch of `gap` spreads need ample proof, as a few false ones flatten every slope."""
+        histogram, smooth = self.histogram, self.smooth()
+        if not (live := np.flatnonzero(histogram.rows)).size:
+            return self
+        [middle], inner, outer = histogram.quantiles([0.5]), histogram.highs[live[:-1]], histogram.lows[live[1:]]
+        is_wide = outer - inner - 1 > gap * np.maximum(max(1, histogram.spread()), inner - middle)
+        for first in live[1:][is_wide & (inner >= middle)][::-1]:
+            beyond = np.where(np.arange(len(smooth.rows)) >= first, smooth.rows, 0)
+            if not beyond.any():
+                continue  # Spikes have had their own test.
+            emptied = replace(self, histogram=replace(histogram, rows=np.where(beyond > 0, 0, histogram.rows)))
+            left = emptied.unexplained()
+            found = _rows_in(left, self._covered(left, beyond) / beyond.sum())
+            is_proved = found.rows > thresholds.LONE_SUPPORT_SIGMAS * found.sigma
+            return self if is_proved else emptied.without_faint_outposts(gap)
+        return self
+
+    def unexplained(self) -> Counts:
         """The counts, less the rows that the first estimate has in them."""
         smooth, counts = self.smooth(), self.counts.without(self.spikes, self.spike_rows, self.sigma**2)
         variances = np.maximum(counts.variances, self.floor**2) + self._covered(counts, smooth.rows > 0) * self.noise**2

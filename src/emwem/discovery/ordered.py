@@ -153,6 +153,8 @@ def _measure(
     if support.counts:
         heights = {point: float(body.rows[np.searchsorted(body.highs, point)]) for point in [*kept, *spikes]} | apart
         evidence = _evidence(discovery, estimate, body, [*support.counts, cells.raw_counts(fine)], fine.sigma, heights)
+        gap = thresholds.LONG_TAIL_OUTPOST_GAP if estimate.leverage else thresholds.OUTPOST_GAP
+        evidence = evidence.without_faint_outposts(gap).mirrored().without_faint_outposts(gap).mirrored()
         tails = with_tails(evidence.with_holes_filled(grain))
     rows = tails.histogram.rows.copy()
     rows[np.searchsorted(tails.histogram.highs, list(apart))] = list(apart.values())
@@ -166,7 +168,7 @@ def _measure(
     cuts += [edge for each in support.unplaced for edge in (each.low - 1, each.high) if shape.has_rows_around(edge)]
     alone = [*kept, *(value for value, rows in apart.items() if rows)]
     count = bin_count(fine.counts[:BLANK].sum(), discovery.sigma_in_all)
-    bins = binned(shape, count, cuts, alone, [*kept, *spikes], grain, tails.details)
+    bins = binned(shape, count, cuts, alone, [*kept, *spikes], grain, [*tails.details, *tails.guesses])
     if hours and (vote := hours[0]).counts.std() > thresholds.UNEVEN_HOURS_SIGMAS * vote.sigma:
         weights = np.where(vote.counts > thresholds.HOUR_SIGMAS * vote.sigma, vote.counts, 0.0)
         bins = bins.model_copy(update={"hours": tuple(weights.tolist()) if weights.any() else ()})

@@ -5,6 +5,7 @@ shapes each cell within, and carries the tail on to where only a person or two w
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ class Tails(NamedTuple):
     """The fitted stretches, in finer cells."""
     doubt: float
     """How far the tails may move the column's total, as a share of it. One run in ten would be farther off."""
+    guesses: Sequence[Histogram] = ()
+    """Shapes for end cells, where the fit gives none."""
 
     def code_counts(self, bins: Bins, counts: Floats, variance: Floats, sigma: float) -> tuple[Floats, Floats]:
         """The raw `counts` and `variance` of a column's codes, with those of the bins in a tail taken from its fit.
@@ -52,7 +55,27 @@ def with_tails(evidence: Evidence) -> Tails:
     taken = upper.details[0].low if upper.details else evidence.bounds[1] + 1
     lower = _with_upper_tail(replace(evidence, histogram=upper.histogram).mirrored(), -taken)
     details = [*(each.mirrored() for each in lower.details), *upper.details]
-    return Tails(lower.histogram.mirrored(), details, math.hypot(lower.doubt, upper.doubt))
+    histogram, wide = lower.histogram.mirrored(), thresholds.WIDE_END
+    ends = [*(each.mirrored() for each in _wide_end(lower.histogram, wide)), *_wide_end(histogram, wide)]
+    return Tails(histogram, details, math.hypot(lower.doubt, upper.doubt), ends)
+
+
+def _wide_end(histogram: Histogram, spreads: float) -> list[Histogram]:
+    """A shape for the last cell with rows, if it is so many `spreads` wide. They likely lie near its inner edge."""
+    live = np.flatnonzero(histogram.rows)
+    if len(live) < 2:
+        return []
+    low, high = int(histogram.lows[live[-1]]), int(histogram.highs[live[-1]])
+    inner = Histogram(histogram.low, histogram.highs[: live[-1]], histogram.rows[: live[-1]])
+    if histogram.rows[live[-1]] > thresholds.MAX_TAIL_SHARE * histogram.rows.sum():
+        return []
+    spread = max(1, inner.spread(), histogram.highs[live[-2]] - inner.quantiles([0.5])[0])
+    if high - low < spreads * spread or low - histogram.highs[live[-2]] > spread:
+        return []
+    # A Pareto law, which leaves under a hundredth of the rows past the last edge.
+    scale = thresholds.END_DECAY * spread
+    distances = np.unique(np.minimum(np.ceil(scale * 2.0 ** np.arange(-2, 3)), high - low + 1)).astype(np.int64)
+    return [Histogram(low, low - 1 + distances, -np.diff((1 + distances / scale) ** -3, prepend=1))]
 
 
 def _fitted(evidence: Evidence, after: int) -> tuple[TailFit, Counts] | None:
@@ -114,6 +137,13 @@ def _limit(evidence: Evidence) -> int:
 
 
 def _upper_edges(evidence: Evidence, sigma: float) -> Integers:
+    # Years that just pass 2000 end in a cell so wide that no fit could say where in it to look.
+    plain, clear = evidence.smooth(), thresholds.CLEAR_SIGMAS * evidence.noise
+    plain = replace(plain, rows=np.where(plain.rows > clear, plain.rows, 0))
+    for value, rows in zip(evidence.spikes.tolist(), evidence.spike_rows, strict=True):
+        plain = plain.overlaid(value, value, rows)
+    for guess in _wide_end(plain, thresholds.VAST_END):
+        return guess.highs[1:]
     if (fitted := _fitted(evidence, evidence.bounds[0] - 1)) is None:
         return np.empty(0, np.int64)
     values = fitted[0].grid()
@@ -165,7 +195,8 @@ def _with_upper_tail(evidence: Evidence, after: int) -> Tails:
         return Tails(histogram, [], 0.0)
     clamped = max(evidence.floor, thresholds.CLAMPED_SIGMAS * evidence.sigma)
     end = max(int(_round_edges(values, beyond, np.array([clamped]), 1.2)[0]), fit.start + 1)
-    end = min(end, int(values[beyond <= 0][0]))
+    seen = np.interp(-evidence.noise, -beyond, values) - fit.start
+    end = min(end, int(values[beyond <= 0][0]), fit.start + math.ceil(thresholds.MAX_UNSEEN_REACH * seen))
     if evidence.bounds[1] - fit.start < thresholds.NEAR_BOUND_FACTOR * (end - fit.start):
         # A declared bound nearby holds every draw in, so their mean, which has no bias, can serve.
         end = int(values[beyond <= 1][0])
