@@ -18,6 +18,7 @@ import emwem
 from emwem.cli import lines
 from emwem.privacy import Budget, epsilon_for
 from emwem.releases.receipt import Receipt
+from emwem.sessions.constraints import _steps
 
 
 def changed(**columns):
@@ -151,6 +152,12 @@ def test_a_lone_question_gets_the_whole_budget(caplog):
     [step] = (step for step in session._accountant.steps if step.cost.rho)
     assert step.cost.rho == pytest.approx(Budget.within(1, 1e-9, thresholds=False).rho * 15 / 16, rel=1e-3)
     assert "questions are used up" in caplog.text
+
+
+def test_noise_alone_takes_no_step():
+    misses, sigmas = np.array([900.0, -800, 700]), np.full(3, 500.0)
+    assert not _steps(misses, sigmas, np.ones(3)).any()
+    assert _steps(misses, sigmas, sigmas).all()
 
 
 def test_a_noisy_session_leaves_the_rows_alone_and_says_so(tmp_path):

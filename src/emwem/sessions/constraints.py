@@ -19,6 +19,8 @@ _SURPRISE_SIGMAS = 3
 """A larger miss is believed, however good the release is thought to be: the table may have changed since."""
 _FAR_WORSE, _FAR_WORSE_CHANCE = 5, 0.1
 """The tail of the rows' errors. A heavier one mends more of the bad answers, and adds noise to more of the good."""
+_LEAST_SHARE = 0.01
+"""Of its miss. If no cell would take a larger step, none takes any."""
 _MIN_SIGMAS = 2
 """The mean of a group with fewer rows is left alone."""
 
@@ -100,7 +102,9 @@ def _steps(misses: Floats, sigmas: Floats, spreads: Floats) -> Floats:
     shared = 1 - known.sum() / max(squares[known].sum(), known.sum(), 1e-9)
     expected = np.where(known, _believed(squares, np.clip(spreads / sigmas, 1e-6, 1e6) ** 2), 0)
     surprising = squares > _SURPRISE_SIGMAS**2 + 2 * math.log(len(misses))
-    return np.asarray(misses * np.where(surprising, own, np.minimum(expected, shared)))
+    shares = np.where(surprising, own, np.minimum(expected, shared))
+    # A measurement that is almost all noise must not count as having changed the rows.
+    return np.asarray(misses * shares * (shares.max(initial=0) > _LEAST_SHARE))
 
 
 def _believed(squares: Floats, variances: Floats) -> Floats:
