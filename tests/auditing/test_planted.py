@@ -8,7 +8,9 @@ import pytest
 from support.audit import caught
 
 from emwem.coding import scale
+from emwem.coding.comparisons import Comparisons
 from emwem.coding.moments import Whitening
+from emwem.coding.residuals import Losses, Pulls, Spreads
 from emwem.learning.boosting import arrays
 from emwem.privacy import Accountant, accountant, stumps
 from emwem.privacy.sparse_vector import SparseVector
@@ -144,6 +146,22 @@ def test_noise_that_is_drawn_before_the_debit(monkeypatch):
 
     monkeypatch.setattr(Accountant, "_charge", charge)
     assert "noise was drawn before the ledger was debited" in caught("mwem", "recount")
+
+
+@pytest.mark.parametrize(
+    ("kind", "steps"),
+    [
+        (Comparisons, ["often equal", "what tells where", "compare "]),
+        (Losses, ["follows from others"]),
+        (Spreads, ["count the residuals"]),
+        (Pulls, ["measure the slopes"]),
+    ],
+    ids=["comparisons", "losses", "spreads", "pulls"],
+)
+def test_a_row_that_counts_many_times_in_a_relation(monkeypatch, kind, steps):
+    monkeypatch.setattr(kind, "sums", lambda *given, real=kind.sums, **named: 50 * real(*given, **named))
+    faults = caught("followers and ties", "replay", "more rows than the cap")
+    assert all(step in faults for step in steps), faults
 
 
 @pytest.mark.parametrize(("radius", "step"), [("radius", "products of numbers"), ("cross_radius", "sums of numbers")])

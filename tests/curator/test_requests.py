@@ -19,6 +19,7 @@ import emwem
 from emwem.auditing.subjects import visits
 from emwem.coding import requests as closed
 from emwem.coding.columns import LabelColumn
+from emwem.coding.comparisons import Comparisons
 from emwem.coding.design import DesignMatrix, Variable
 from emwem.coding.numbers import read_numbers
 from emwem.coding.requests import (
@@ -47,6 +48,7 @@ from emwem.coding.requests import (
     TruthSpellingOf,
     ValueLabel,
 )
+from emwem.coding.residuals import UNITS, Losses, Predictor, Pulls, Spreads
 from emwem.coding.scale import Scale
 from emwem.coding.sums import SumsByCode, Tallies, TallyOf
 from emwem.curator import Curator, HistogramRequest, LabelSearch, PrivacyUnit
@@ -214,8 +216,24 @@ def on_rows(request):
     return lambda rows: listed(function(*(pa.array([row[at] for row in rows], pa.string()) for at in range(width))))
 
 
+def predictor(book, size):
+    inputs, rng = (book["age"], book["tier"], book["left"]), np.random.default_rng(0)
+    weights = tuple(size * rng.normal(size=(3, width)) for width in (1, book["tier"].size, 1))
+    return Predictor(book["fee"], (0.0,), inputs, np.arange(3.0), weights)
+
+
+BANDS = np.array([-5.0, 40.0]), np.array([[-3.0, 1.0], [0.0, 9.0], [2.0, 300.0]])
+OF_RELATIONS = {
+    Comparisons: lambda book, _: Comparisons(((book["age"], book["fee"]),), (book["tier"], book["town"])),
+    Losses: lambda book, size: Losses((predictor(book, size),), (50.0,)),
+    Spreads: lambda book, size: Spreads(predictor(book, size), *BANDS),
+    Pulls: lambda book, size: Pulls(predictor(book, size), *BANDS),
+}
+
+
 def test_every_type_of_request_is_tested():
-    assert {*OF_TEXT, Encoding, Equations, Moments, Partition, SumsByCode, Tallies} == set(get_args(Request))
+    others = {Encoding, Equations, Moments, Partition, SumsByCode, Tallies, *OF_RELATIONS}
+    assert {*OF_TEXT, *others} == set(get_args(Request))
 
 
 @pytest.mark.parametrize("kind", OF_TEXT, ids=lambda kind: kind.__name__)
@@ -291,6 +309,29 @@ def test_a_row_adds_to_sums_what_it_gives_alone(sql, rows, at, respell):
         alone = np.arange(len(rows)) == at % len(rows)
         parts = request.sums(batch.filter(alone), respell) + request.sums(batch.filter(~alone), respell)
         assert np.array_equal(request.sums(batch, respell), parts)
+
+
+@pytest.mark.parametrize("kind", OF_RELATIONS, ids=lambda kind: kind.__name__)
+@settings(max_examples=100)
+@given(
+    rows=st.lists(st.tuples(NUMBERS | TEXT, NUMBERS | TEXT, TEXT, DATES | TEXT), min_size=2, max_size=8),
+    size=st.sampled_from([1e-4, 1, 1e160, 1e307]),
+    respell=st.booleans(),
+)
+def test_rows_add_to_a_relation_what_each_gives_alone_within_its_bound(kind, rows, size, respell):
+    closed.require(request := OF_RELATIONS[kind](released()._contents.codebook, size), kind)
+    columns = [pa.array(each, pa.string()) for each in zip(*rows, strict=True)]
+    batch = pa.record_batch(columns, request.columns)
+    with warnings.catch_warnings(action="error"):
+        alone = np.array([request.sums(batch.slice(at, 1), respell) for at in range(len(rows))])
+        assert np.array_equal(request.sums(batch, respell), alone.sum(axis=0))
+    if kind is Pulls:
+        assert (alone**2).sum(axis=1).max() <= UNITS**2
+    elif kind is Losses:
+        assert ((alone >= 0) & (alone <= [1, UNITS])).all()
+    else:
+        lines = np.add.reduceat(alone, 3 * request.starts[:-1] if kind is Comparisons else [0], axis=1)
+        assert np.isin(lines, [0, 1]).all()
 
 
 def test_the_property_finds_a_decimal_comma_that_sways_its_batch(monkeypatch):

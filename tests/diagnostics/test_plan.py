@@ -42,8 +42,9 @@ def test_the_plan_foretells_a_real_receipt():
         assert foretold == pytest.approx(sum(step["rho"] for step in steps(f"{name}:")), rel=0.03)
     assert plan["columns"]["town"]["label_threshold"] == pytest.approx(steps("town: labels")[0]["threshold"], rel=0.02)
     [matching] = [step["rho"] for step in plan["steps"] if step["what"] == "matching"]
-    assert matching == pytest.approx(sum(s["rho"] for s in receipt["steps"] if s["purpose"] == "moments"), rel=1e-3)
-    chosen = [at for at, step in enumerate(receipt["steps"]) if step["mechanism"] == "exponential"]
+    chosen = [at for at, step in enumerate(receipt["steps"]) if step["what"] == "select a marginal"]
+    later = [step for step in receipt["steps"][chosen[-1] + 1 :] if step["purpose"] in ("moments", "selection")]
+    assert matching == pytest.approx(sum(step["rho"] for step in later), rel=1e-3)
     assert plan["rounds"] == pytest.approx(len(chosen), abs=1)
     for name in ("colour", "kids"):
         counts = [

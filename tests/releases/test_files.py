@@ -208,7 +208,7 @@ def test_a_flipped_byte_is_refused_or_changes_nothing(saved, tmp_path):
     assert refused >= 40
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_each_version_opens_whole(tmp_path, version):
     stored = shutil.copytree(FIXTURES / f"version-{version}", tmp_path / "stored")
     release = emwem.load(stored)
@@ -226,6 +226,12 @@ def test_version_3_keeps_its_analyses():
     point = release.survival("Surv(age, died) ~ ward")[0]
     assert {each["basis"] for each in (slope, mean, point)} == {"measured"}
     assert (slope["low"], mean["low"], point["low"]) == pytest.approx((2.6436, 181.007, 0.98722), rel=1e-4)
+
+
+def test_version_4_keeps_its_total_and_its_ties():
+    rows = emwem.load(FIXTURES / "version-4").sample(2000, seed=0).to_pandas()
+    assert (rows.cost - 120 * rows.stay - rows.fee).abs().quantile(0.9) < 100
+    assert (rows.stay == rows.followup).groupby(rows.died).mean().tolist() == pytest.approx([0, 1], abs=0.05)
 
 
 def test_version_3_keeps_its_weights_and_totals(tmp_path):

@@ -71,6 +71,8 @@ _MEASURED_QUESTIONS = (
     "SELECT median(age), stddev(age) FROM t",
 )
 _MANY = 10_000
+_AMOUNT = {"type": "number", "min": 0, "max": 5000, "decimals": 2}
+_BILLS_EPSILON = 300.0
 
 
 @dataclass(frozen=True)
@@ -212,6 +214,20 @@ def _of_whole_workload(table: Subject, _: None) -> Published:
     frame = pa.table({PERSON: typed(table.rows)[PERSON], **answers})
     schema = {"columns": {name: {"values": [0, 1], "missing": False} for name in names}}
     return _published(_released(frame, schema, DELTA, epsilon=_HUGE_EPSILON, **table.options()))
+
+
+def _of_bills(table: Subject, _: None) -> Published:
+    """A total that follows from its parts, and a later age that is often the same. All come from the row alone."""
+    frame = typed(table.rows)
+    digests = np.array([zlib.crc32(ascii([*row.values()][1:]).encode()) for row in table.rows], np.int64)
+    fee, drugs = frame["fee"].to_numpy(), np.rint(np.exp(digests % 1000 / 160))
+    total = fee + drugs + digests // 1000 % 5
+    age = frame["age"].to_numpy().astype(np.float64)  # Or its type would show whether a cell is blank.
+    later = age + np.where(frame["smoker"].to_numpy() == "yes", 0, 1 + digests // 5000 % 20)
+    amounts = {"fee": fee, "drugs": drugs, "total": total, "age": age, "later age": later}
+    bills = pa.table({PERSON: frame[PERSON], "smoker": frame["smoker"], **amounts})
+    schema = {"columns": {"smoker": {"values": ["no", "yes"]}} | dict.fromkeys(amounts, _AMOUNT)}
+    return _published(_released(bills, schema, DELTA, epsilon=_BILLS_EPSILON, **table.options()))
 
 
 def _earlier_release() -> Release:
@@ -358,6 +374,10 @@ SCENARIOS = (
     replace(
         _variant(_release("weights", SMALL_SCHEMA, weight="fee", analyses=[_FORMULAS[1], *_WEIGHTED_QUERIES])),
         newcomers=("more rows than the cap", "the greatest weight"),
+    ),
+    replace(
+        _variant(Scenario("followers and ties", _of_bills), epsilon=_BILLS_EPSILON),
+        newcomers=("more rows than the cap", "an extreme number"),
     ),
     _variant(Scenario("live regression", _live_regression, prepare=_outdated_release)),
     _variant(_release("prefixes, within, by", LINKED_SCHEMA)),

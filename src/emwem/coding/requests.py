@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from emwem.coding.calendar import DAY_CLASSES, day_classes
 from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, Verdict, rolled_up
+from emwem.coding.comparisons import Comparisons
 from emwem.coding.context import Feature
 from emwem.coding.dates import FIRST_DAY, LAST_DAY
 from emwem.coding.design import DesignMatrix, Values, Variable, evaluate
@@ -29,6 +30,7 @@ from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS, MIN_F
 from emwem.coding.moments import Whitening
 from emwem.coding.ordered import Anchor, Bins, Columns, Modelled, OrderedColumn
 from emwem.coding.regions import Region
+from emwem.coding.residuals import Losses, Predictor, Pulls, Spreads
 from emwem.coding.respelling import Respelling
 from emwem.coding.rowwise import Grouping, RowQuery
 from emwem.coding.scale import Scale
@@ -565,7 +567,9 @@ CellRequest = (
 """Puts a row in one of `size` public cells. A row whose cell is outside range(size) is not counted."""
 LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
 """Gives a row one label, or null for none."""
-Request = CellRequest | LabelRequest | Encoding | Partition | Moments | Equations | SumsByCode | Tallies
+Totalled = SumsByCode | Comparisons | Losses | Spreads | Pulls
+"""Adds a row's share to a table of integers."""
+Request = CellRequest | LabelRequest | Totalled | Encoding | Partition | Moments | Equations | Tallies
 
 
 def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:
@@ -618,6 +622,7 @@ _PARTS = {
     Condition,
     Clock,
     Probe,
+    Predictor,
     DesignMatrix,
     Variable,
     Formula,

@@ -71,7 +71,7 @@ class SumsByCode:
         return int(self.starts[-1]), 1 + 2 * len(self.summed)
 
     def sums(self, batch: pa.RecordBatch, respell: bool = False) -> Integers:
-        cells = {name: _distinct(column, batch.column(name), respell) for name, column in self._read.items()}
+        cells = {name: distinct_cells(column, batch.column(name), respell) for name, column in self._read.items()}
         codes = [_codes_and_strays(column, *cells[column.name]) for column in self.by]
         entries = np.ones((batch.num_rows, self.shape[1]), np.int16)
         for at, column in enumerate(self.summed):
@@ -178,7 +178,7 @@ class Tallies:
         return np.concatenate([part.sums(rows, batch.num_rows, copies) for part in self.parts])
 
 
-def _distinct(column: Modelled, cells: pa.Array, respell: bool) -> tuple[pa.Array, Integers]:
+def distinct_cells(column: Modelled, cells: pa.Array, respell: bool) -> tuple[pa.Array, Integers]:
     cells = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
     text = cells.dictionary.cast(pa.string())
     return Respelling.of(column)(text) if respell else text, to_numpy(cells.indices)

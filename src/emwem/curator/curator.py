@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from emwem.coding.comparisons import Comparisons
 from emwem.coding.equations import BOUNDS, Parts
 from emwem.coding.moments import DIAGONAL
 from emwem.coding.requests import (
@@ -21,19 +22,22 @@ from emwem.coding.requests import (
     FirstStrayLabel,
     LabelRequest,
     Moments,
+    Totalled,
     require,
     respellings,
 )
+from emwem.coding.residuals import UNITS, Losses, Pulls, Spreads
 from emwem.coding.respelling import on_respelled
 from emwem.coding.sums import LEVELS, SumsByCode, Tallies
 from emwem.coding.text import positions, strings
 from emwem.curator.bounds import CAP_SHARE, bought_cap
 from emwem.curator.coded import CodedCurator
+from emwem.curator.comparisons import ComparisonsCurator
 from emwem.curator.sums import SumsCurator
 from emwem.curator.unit import Mechanisms, PrivacyUnit
 from emwem.marginals import Codes, Domain
 from emwem.privacy import MIN_LABEL_COUNT, Accountant, Budget, Purpose
-from emwem.privacy.shares import equivalent_sigmas, share_of
+from emwem.privacy.shares import draw_epsilon, equivalent_sigmas, share_of
 from emwem.readers import CellCount, CodedTable, CountedLabels, LabelCount, Table
 
 
@@ -205,9 +209,32 @@ class Curator:
     def sums(self, request: SumsByCode) -> SumsCurator:
         """Clipped sums by each column's codes, from one pass. `curator.sums` adds the noise."""
         require(request, SumsByCode)
-        sums_of = functools.partial(request.sums, respell=self._is_frame)
-        table = self._table.total(self._published(request.columns), sums_of, int(np.prod(request.shape)))
-        return SumsCurator(request, table, self._mechanisms)
+        return SumsCurator(request, self._totalled(request), self._mechanisms)
+
+    def comparisons(self, request: Comparisons) -> ComparisonsCurator:
+        """How pairs of numbers compare, from one pass. `curator.comparisons` selects, and adds the noise."""
+        require(request, Comparisons)
+        return ComparisonsCurator(request, self._totalled(request), self._mechanisms)
+
+    def select_closer(self, request: Losses, usual: Sequence[float], margin: float, rho: Fraction) -> int | None:
+        """A predictor whose loss is below its `usual` share of UNITS, by over `margin` rows' worth in all; or None.
+
+        A row adds that share less its own loss. Both lie from 0 to UNITS, so it moves a score by at most UNITS.
+        """
+        require(request, Losses)
+        shares = np.rint(UNITS * np.clip(np.nan_to_num(np.array(usual, np.float64)), 0, 1)).astype(np.int64)
+        rows, losses = self._totalled(request).reshape(request.shape).T
+        scores = np.append(shares * rows - losses, round(UNITS * min(max(float(margin), 0), 2**40)))
+        what, epsilon = "select a number that follows from others", draw_epsilon(self.budget, rho)
+        return [*range(len(rows)), None][self._mechanisms.select(what, scores, epsilon, UNITS)[0]]
+
+    def residuals(self, request: Spreads | Pulls, rho: Fraction) -> NoisySums:
+        """From one pass. `coding.residuals` argues the sensitivity of each."""
+        require(request, Spreads | Pulls)
+        what, per_row = ("count the residuals", 1) if isinstance(request, Spreads) else ("measure the slopes", UNITS)
+        what += f" of {request.predictor.outcome.name}"
+        values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, self._totalled(request), rho, per_row)
+        return NoisySums(values.reshape(request.shape), step.sigma)
 
     def tally(
         self, request: Tallies, names: Sequence[str], rhos: Sequence[tuple[Fraction, Fraction]]
@@ -226,6 +253,10 @@ class Curator:
             first = noisy(f"measure {name}", sums, rho, 1 if part.ends is None else LEVELS)
             found.append((first, noisy(f"count the far rows of {name}", beyond, for_beyond, 1) if for_beyond else None))
         return found
+
+    def _totalled(self, request: Totalled) -> NDArray[np.int64]:
+        sums_of = functools.partial(request.sums, respell=self._is_frame)
+        return self._table.total(self._published(request.columns), sums_of, int(np.prod(request.shape)))
 
     def _equation_sums(self, request: Equations) -> NDArray[np.int64]:
         sums_of = functools.partial(request.sums, respell=self._is_frame)

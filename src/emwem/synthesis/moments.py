@@ -31,6 +31,7 @@ from emwem.privacy import Budget
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
+from emwem.synthesis.followers import Followed, fitted_follower, followed
 from emwem.synthesis.scores import (
     alignment_for,
     fill_for,
@@ -43,7 +44,9 @@ from emwem.synthesis.scores import (
     winsorizer_for,
 )
 from emwem.synthesis.task import Outcome
+from emwem.synthesis.ties import Compared, compared, fitted_tie
 from emwem.transport import Curve, Indicators, Mover, Quantities, Spread, Transport, by_rank, curved, filled
+from emwem.transport.relations import Follower, Tie
 
 _MAX_ROWS_FITTED = 200_000
 _MAX_CELLS_FITTED = 4_000_000
@@ -95,24 +98,64 @@ def with_moments(
         fitted = {name: Drawn(units[:limit], blank[:limit]) for name, (units, blank) in rows.items()}
     else:
         fitted = codebook.draw(model.draw(min(limit, max(tuning.MIN_ROWS_FITTED, round(model.total))), rng), rng)
+    left = curator.rho_left
+    pairs = compared(curator, codebook, scored_columns(codebook), fitted, model.total, rho * tuning.MOST_FOR_TIES)
+    rho -= left - curator.rho_left
     noise = _noise(len(scored_columns(codebook)), model.total, curator.sigma(rho))
     fit = _Fit(codebook, fitted, tuning.unclipped_share(noise), rng)
     measure = functools.partial(fit.measure_and_match, curator, model.total)
+    followers: list[Followed] = []
+
+    def follow(at_hand: Fraction) -> Fraction:
+        """Measure the columns that follow others more closely than the rows yet do. Returns what is left."""
+        before, mover = curator.rho_left, Mover(fit.transport(), codebook, model.pool)
+        followers.extend(followed(curator, mover, fitted, model.total, at_hand * tuning.MOST_FOR_FOLLOWERS, rng))
+        return at_hand - (before - curator.rho_left)
+
     if noise > tuning.MAX_NOISE_FOR_DETAIL:
         measure(rho, tuning.FEW_ROUNDS_STEPS, with_curves=False)
     elif model.total > tuning.HUGE_TABLE_ROWS and noise < tuning.HUGE_TABLE_NOISE:
-        if measure(rho / 2, tuning.FEW_ROUNDS_STEPS, with_curves=True) < tuning.HUGE_TABLE_THINNING:
-            measure(rho / 2, tuning.FEW_ROUNDS_STEPS, with_curves=True)
+        thinning, rho = measure(rho / 2, tuning.FEW_ROUNDS_STEPS, with_curves=True), follow(rho / 2)
+        if thinning < tuning.HUGE_TABLE_THINNING:
+            measure(rho, tuning.FEW_ROUNDS_STEPS, with_curves=True)
     else:
         for share in tuning.MOMENT_ROUNDS[:-1]:
             measure(rho * share, tuning.MATCHING_STEPS, with_curves=False)
-        measure(rho * tuning.MOMENT_ROUNDS[-1], tuning.last_steps(noise, model.total), with_curves=True)
+        measure(follow(rho * tuning.MOMENT_ROUNDS[-1]), tuning.last_steps(noise, model.total), with_curves=True)
     marginals = _Marginals(codebook, fitted, outcome.measurements, model.total)
     fit.temper(marginals, tuning.marginals_weight(noise, model.total))
     transport = fit.transport()
+    if pairs or followers:
+        relations = _relations(Mover(transport, codebook, model.pool), pairs, followers, fitted, model.total, rng)
+        transport = transport.model_copy(update={"relations": relations})
     moved = Mover(transport, codebook, model.pool).shuffle(rows, rng)
     outcome = replace(outcome, analyses=outcome.analyses.model_copy(update={"moments": fit.last_sums()}))
     return replace(outcome, rows=codebook.codes_of(moved), units=codebook.units_of(moved), transport=transport)
+
+
+def _relations(
+    mover: Mover,
+    pairs: Sequence[Compared],
+    followers: Sequence[Followed],
+    rows: DrawnRows,
+    total: float,
+    rng: np.random.Generator,
+) -> tuple[Follower | Tie, ...]:
+    """Each is fitted to the rows as the last left them. A total comes after its parts' ties, and before its own."""
+    outcomes, rows = [each.pulls.predictor.outcome for each in followers], mover.shuffle(rows, rng)
+    late = [each.pair for each in pairs if any(column in outcomes for column in each.pair)]
+    found: list[Follower | Tie] = []
+    steps: list[Compared | Followed] = [*(each for each in pairs if each.pair not in late), *followers]
+    for each in steps + [each for each in pairs if each.pair in late]:
+        if isinstance(each, Followed):
+            made: Follower | Tie | None = fitted_follower(each, mover.codebook, rows, total)
+        else:
+            kept = {name for tie in found if isinstance(tie, Tie) for name in (tie.column, tie.source)}
+            made = fitted_tie(each, mover, kept, rows, total, rng)
+        if made is not None:
+            found.append(made)
+            rows = mover.related([made], rows, rng)
+    return tuple(found)
 
 
 class _Means(NamedTuple):

@@ -279,6 +279,49 @@ def marginals_weight(noise: float, rows: float) -> float:
     return min(0.75, max(0.25, noise * math.sqrt(rows)))
 
 
+# Ties (ties.py)
+
+MAX_TIES, MOST_FOR_TIES = 3, Fraction(1, 3)
+"""How many pairs may be measured, and the most that they may take of the moments' budget."""
+TIE_SELECTION_SHARE, TIE_MEASURING_SHARE = Fraction(4, 1000), Fraction(15, 1000)
+"""Of the whole budget, for each selection and each measurement. More finds rarer ties."""
+MIN_TIED_SHARE, AMPLE_TIE_NOISE = 0.03, 0.002
+"""Of the rows. A large table spends only enough to find so many ties, and to count them with so much noise."""
+TIE_LOG_ODDS = 4
+"""Against selecting any pair, where none has more ties than the model. Less wastes more measurements."""
+TIE_COUNT_SIGMAS, TIE_CONFIRMING_SIGMAS = 1.5, 3
+"""A smaller count of an outcome is taken as none, and a smaller lack of ties in all is left alone."""
+
+# Followers (followers.py)
+
+MAX_FOLLOWERS, MOST_FOR_FOLLOWERS = 2, Fraction(1, 2)
+"""How many columns may be measured, and the most that they may take of the last round of moments."""
+FOLLOWER_SHARES = Fraction(3, 1000), Fraction(2, 100), Fraction(15, 1000)
+"""Of the whole budget: for each selection, for a column's residuals, and for its slopes."""
+AMPLE_FOLLOWER_NOISE = 0.0002
+"""Of the rows. A large table spends only enough to bring the noise down to this."""
+MIN_EXPLAINED, CLOSER_LOSS = 0.55, 0.8
+"""A column is offered if others explain this share of its variance in the synthetic rows, and is chosen if its real
+loss is under this share of theirs. More of either would buy measurements that change little."""
+MIN_FOLLOWER_SKEW = 1
+"""With less, a column's score is close enough to its plain scale for moments to serve."""
+LOSS_REACH = 2
+"""In the synthetic residuals' deviations. Farther sees more of what least squares does, with more noise."""
+MAX_FOLLOWED_FEATURES, MAX_FOLLOWED_BLANKS = 20, 0.3
+"""A row with a blank input keeps its value, so a column with a larger share of blanks is no input."""
+BAND_TAILS, MIN_BAND_SIGMAS = (0.001, 0.005, 0.02, 0.06, 0.15, 0.3, 0.5), 20
+"""The shares of predictions that bands cut off at either end, as far as each holds so many sigmas of rows."""
+RESIDUAL_EDGES = (0.02, 0.1, 0.2, 0.3, 0.38, 0.46, 0.54, 0.62, 0.7, 0.8, 0.9, 0.98)
+"""As quantiles of the synthetic residuals. The real ones are expected to crowd in the middle."""
+EMPTY_CELL_SIGMAS = 1.5, 3
+"""A cell far below its synthetic count is empty under the first, and a cell beyond it under the second."""
+FARTHEST_RESIDUAL = 4
+"""From their median, as a multiple of the way to their 5th or 95th percentile."""
+UNCUT_FEATURES, SLOPE_STEPS = 0.8, 8
+"""The share of rows whose features are not cut, and the steps that match the slopes."""
+
+# Rows past a low cap (restoring.py)
+
 REST_SHARE = Fraction(18, 100)
 """The most that goes on the rows past the low cap. It holds a rate to within a few tenths of a point."""
 REST_PARTS = (Fraction(2, 20), Fraction(8, 20), Fraction(10, 20))

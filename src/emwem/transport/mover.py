@@ -1,11 +1,4 @@
-"""A map that moves each synthetic row's numbers, so that they depend on each other and on labels as the real ones do.
-
-The model knows bins alone, and no round selects an effect that shows only with other columns held fixed. So numbers are
-put on a scale where relationships are nearly linear, and a linear map of those scores, their squares and the row's
-labels gives new ones. Each column's values, slightly reweighted, are then handed back out by the rank of the new
-scores. That keeps its shape, with its spikes, decimals and bounds. Labels and blanks stay as they are, and so does a
-row's part that would break a rule. `synthesis.moments` fits the map.
-"""
+"""The linear map of scores, and the handing out of each column's values by rank."""
 
 import functools
 import itertools
@@ -15,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from emwem.coding.columns import Drawn
 from emwem.coding.ordered import with_anchors
@@ -23,75 +16,22 @@ from emwem.coding.text import Flags, Floats, Integers
 from emwem.marginals import Codes
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
+from emwem.transport.relations import Follower, Tie
+from emwem.transport.scores import Curve, Finite, Score, curved
 
 _REFERENCE_ROWS = 100_000
 """The fewest rows among which a fresh sample's scores are ranked."""
 _DRAWS_INSIDE_BINS = 8
 _SLACK = 0.1
 """Beyond a winsorizer's limit, distances grow as a logarithm on this scale, so that rows keep their order."""
-_HELD_SHARE = 0.05
+HELD_SHARE = 0.05
 """A value that is more common is a spike or a rating. Its count is known well, so no tilt changes it."""
 _MAX_LOG_WEIGHT = 20
-_MAX_CURVED_SCORE = 2.5
-"""A curve is flat beyond this, or a few far rows would be most of it."""
 _MAX_PLACE = 4
 """In deviations. A fresh row may lie far from the few on which its bin was fitted."""
 
 
-class _Finite(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-
-class Score(_Finite):
-    """A rising function of a column's units, or of its gap from an anchor: asinh((x - origin) / width), standardised.
-
-    It is linear where x is near the origin by the measure of `width`, and logarithmic beyond.
-    """
-
-    column: str
-    origin: float
-    width: Annotated[float, Field(gt=0)]
-    low: float
-    high: float
-    """Values beyond these two score as they do."""
-    mean: float = 0.0
-    deviation: Annotated[float, Field(gt=0)] = 1.0
-
-    def of(self, units: Integers | Floats) -> Floats:
-        bent = np.arcsinh((np.clip(units, self.low, self.high) - self.origin) / self.width)
-        return np.asarray((bent - self.mean) / self.deviation)
-
-    def units_at(self, scores: Floats) -> Floats:
-        return np.asarray(self.origin + self.width * np.sinh(self.mean + self.deviation * scores))
-
-
-class Curve(_Finite):
-    """A score's square, less the part that is linear in the score, and standardised."""
-
-    slope: float = 0.0
-    intercept: float = 0.0
-    factor: float = 0.0
-
-    @classmethod
-    def fitted(cls, scores: Floats) -> "Curve":
-        """It is zero throughout for a column of so few values that a line goes through them."""
-        scores = np.clip(scores, -_MAX_CURVED_SCORE, _MAX_CURVED_SCORE)
-        if len(scores) == 0 or np.ptp(scores) == 0:
-            return cls()
-        slope, intercept = np.polyfit(scores, scores**2, 1)
-        deviation = np.std(scores**2 - slope * scores)
-        return cls(slope=slope, intercept=intercept, factor=1 / deviation) if deviation > 0.1 else cls()
-
-    def of(self, scores: Floats) -> Floats:
-        scores = np.clip(scores, -_MAX_CURVED_SCORE, _MAX_CURVED_SCORE)
-        return np.asarray(self.factor * (scores * (scores - self.slope) - self.intercept))
-
-
-def curved(scores: Floats, blank: Flags, curves: Sequence[Curve]) -> Floats:
-    return np.where(blank, 0, np.column_stack([curve.of(each) for curve, each in zip(curves, scores.T, strict=True)]))
-
-
-class Winsorizer(_Finite):
+class Winsorizer(Finite):
     """Draws in a row that lies far out along any principal axis of the scores' residuals.
 
     Wide end bins and noisy cells make such rows. Clipped moments barely see them, and least squares sees little else.
@@ -111,7 +51,7 @@ class Winsorizer(_Finite):
         return np.asarray(scores - (np.sign(places) * limits * (excess - kept)) @ axes.T)
 
 
-class Alignment(_Finite):
+class Alignment(Finite):
     """Mixes a row's standardised places inside its bins, which the model draws independently.
 
     End bins are wide. Without this, a row at the far end of one would be ordinary in every column that follows it.
@@ -131,7 +71,7 @@ class Alignment(_Finite):
         return np.where(blank, 0, scores + deviations * (places @ np.array(self.mixing) - places))
 
 
-class Transport(_Finite):
+class Transport(Finite):
     """Scores are aligned, filled and winsorized. New ones are those times `mixing`, plus the indicators' `shifts`.
 
     Last, the new scores' own `curves` times `bends` are added to them.
@@ -150,6 +90,8 @@ class Transport(_Finite):
     """Gives a blank the score that the row's other scores, and then its indicators, lead one to expect."""
     curves: tuple[Curve, ...] = ()
     bends: tuple[tuple[float, ...], ...] = ()
+    relations: tuple[Follower | Tie, ...] = ()
+    """They are applied in order, once the values are handed out."""
 
     def suits(self, codebook: Codebook) -> bool:
         names, d, count = [score.column for score in self.scores], len(self.scores), len(self.shifts)
@@ -165,6 +107,7 @@ class Transport(_Finite):
                 for table in (alignment.means, alignment.deviations)
             )
             and count > 0
+            and all(each.suits(codebook, names) for each in self.relations)
             and len(self.curves) in (0, d)
             and all(
                 name in codebook.modelled.keys() - codebook.ordered_columns.keys()
@@ -256,7 +199,7 @@ class Spread(NamedTuple):
     @classmethod
     def of(cls, score: Score, ascending: Integers) -> "Spread":
         values, counts = np.unique(ascending, return_counts=True)
-        is_held = counts > _HELD_SHARE * len(ascending)
+        is_held = counts > HELD_SHARE * len(ascending)
         return cls(score.of(values), counts, np.where(is_held, np.cumsum(is_held), 0))
 
     def tilted(self, tilt: Sequence[float] | Floats) -> Integers:
@@ -294,6 +237,9 @@ class Mover:
     def names(self) -> list[str]:
         return [score.column for score in self.transport.scores]
 
+    def score_of(self, name: str) -> Score:
+        return self.transport.scores[self.names.index(name)]
+
     def touches(self, names: Iterable[str]) -> bool:
         """Whether any of these columns may change."""
         return not set(self.names).isdisjoint(with_anchors(names, self.codebook.modelled))
@@ -306,7 +252,7 @@ class Mover:
         for at, (ascending, among) in enumerate(zip(tilted, ranked, strict=True)):
             if len(ascending):
                 units[:, at] = ascending[np.minimum(np.searchsorted(among, scores[:, at]), len(ascending) - 1)]
-        return self._rebuilt(rows, Quantities(units, old.blank))
+        return self.related(self.transport.relations, self._rebuilt(rows, Quantities(units, old.blank)), rng)
 
     def draw_inside_bins(self, codes: Codes, rng: np.random.Generator) -> DrawnRows:
         """Rows that keep these codes. Of a few draws from its bin, a number takes the nearest to its moved value."""
@@ -326,7 +272,15 @@ class Mover:
         old = Quantities.of(self.codebook, self.names, rows)
         values, units = old.sorted(), old.units.copy()
         by_rank(self._new_scores(rows, old, values, rng), old.blank, self._tilted(values), units)
-        return self._rebuilt(rows, Quantities(units, old.blank))
+        return self.related(self.transport.relations, self._rebuilt(rows, Quantities(units, old.blank)), rng)
+
+    def related(self, relations: Iterable[Follower | Tie], rows: DrawnRows, rng: np.random.Generator) -> DrawnRows:
+        for each in relations:
+            if isinstance(each, Tie):
+                rows = each.applied(self.codebook, self.score_of(each.column), rows, rng)
+            else:
+                rows = each.applied(self.codebook, rows)
+        return rows
 
     @functools.cached_property
     def _reference(self) -> tuple[list[Floats], list[Integers], list[Integers]]:
