@@ -206,10 +206,15 @@ def _of_frame(table: Subject, _: None) -> Published:
     return replace(published, files=published.files | {"the frames": repr(described).encode()})
 
 
+def _digests(rows: Sequence[Row]) -> list[int]:
+    """A number for each row, from that row alone, out of which more columns can be made."""
+    return [zlib.crc32(ascii([*row.values()][1:]).encode()) for row in rows]
+
+
 def _of_whole_workload(table: Subject, _: None) -> Published:
     """Nine columns are the fewest whose triples are all measured. Each row's answers follow from that row alone."""
     names = [f"question {number}" for number in range(9)]
-    digests = [zlib.crc32(ascii([*row.values()][1:]).encode()) for row in table.rows]
+    digests = _digests(table.rows)
     answers = {name: pa.array([digest >> at & 1 for digest in digests], pa.int64()) for at, name in enumerate(names)}
     frame = pa.table({PERSON: typed(table.rows)[PERSON], **answers})
     schema = {"columns": {name: {"values": [0, 1], "missing": False} for name in names}}
@@ -219,7 +224,7 @@ def _of_whole_workload(table: Subject, _: None) -> Published:
 def _of_bills(table: Subject, _: None) -> Published:
     """A total that follows from its parts, and a later age that is often the same. All come from the row alone."""
     frame = typed(table.rows)
-    digests = np.array([zlib.crc32(ascii([*row.values()][1:]).encode()) for row in table.rows], np.int64)
+    digests = np.array(_digests(table.rows), np.int64)
     fee, drugs = frame["fee"].to_numpy(), np.rint(np.exp(digests % 1000 / 160))
     total = fee + drugs + digests // 1000 % 5
     age = frame["age"].to_numpy().astype(np.float64)  # Or its type would show whether a cell is blank.

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from emwem.coding.ordered import Modelled, OrderedColumn
-from emwem.coding.sums import distinct_cells
+from emwem.coding.rowwise import distinct_cells
 from emwem.coding.text import Floats, Integers
 
 LESS, TIED, GREATER = range(3)

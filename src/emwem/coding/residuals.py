@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from emwem.coding.columns import LabelColumn
 from emwem.coding.ordered import Modelled, OrderedColumn
-from emwem.coding.sums import distinct_cells
+from emwem.coding.rowwise import distinct_cells
 from emwem.coding.text import Floats, Integers
 
 UNITS = 2**12

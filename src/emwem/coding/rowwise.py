@@ -114,11 +114,16 @@ def point_box(column: Modelled, rows: Drawn) -> Box:
     return Box(values, values, rows.blank)
 
 
+def distinct_cells(column: Modelled, cells: pa.Array, respell: bool) -> tuple[pa.Array, Integers]:
+    """Each distinct text, so that it is read once, and each row's place among them."""
+    cells = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
+    text = cells.dictionary.cast(pa.string())
+    return Respelling.of(column)(text) if respell else text, to_numpy(cells.indices)
+
+
 def exact(column: Modelled, cells: pa.Array, respelled: bool) -> Drawn:
     """Cells as values, not bins. Only declared bounds clamp them, and a blank stays one even without a code."""
-    encoded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
-    text = encoded.dictionary.cast(pa.string())
-    text = Respelling.of(column)(text) if respelled else text
+    text, at = distinct_cells(column, cells, respelled)
     if isinstance(column, LabelColumn):
         codes, verdicts = column.read(text)
         is_lost = (verdicts == Verdict.UNFIT) & (column.pooled is None)
@@ -130,7 +135,6 @@ def exact(column: Modelled, cells: pa.Array, respelled: bool) -> Drawn:
         greatest = column.high if "max" in column.declared else greatest
         whole = np.clip(np.nan_to_num(units), least, greatest).astype(np.int64)
         drawn = Drawn(column.with_words(whole, np.isnan(units), text), np.isnan(units))
-    at = to_numpy(encoded.indices)
     return Drawn(drawn.units[at], drawn.blank[at])
 
 

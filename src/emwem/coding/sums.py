@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from emwem._kernels import kernel
 from emwem.coding.columns import Drawn, LabelColumn, Verdict
 from emwem.coding.ordered import Modelled, OrderedColumn
-from emwem.coding.respelling import Respelling
-from emwem.coding.rowwise import RowQuery, exact
-from emwem.coding.text import Flags, Floats, Integers, to_numpy
+from emwem.coding.rowwise import RowQuery, distinct_cells, exact
+from emwem.coding.text import Flags, Floats, Integers
 
 LEVELS = 2**14
 MAX_END = 1e100
@@ -176,12 +175,6 @@ class Tallies:
     def sums(self, batch: pa.RecordBatch, respell: bool = False, copies: Integers | None = None) -> Integers:
         rows = {name: exact(column, batch.column(name), respell) for name, column in self._read.items()}
         return np.concatenate([part.sums(rows, batch.num_rows, copies) for part in self.parts])
-
-
-def distinct_cells(column: Modelled, cells: pa.Array, respell: bool) -> tuple[pa.Array, Integers]:
-    cells = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
-    text = cells.dictionary.cast(pa.string())
-    return Respelling.of(column)(text) if respell else text, to_numpy(cells.indices)
 
 
 def _codes_and_strays(column: Modelled, distinct: pa.Array, of_rows: Integers) -> Integers:

@@ -64,7 +64,7 @@ def followed(
     found: dict[int, Followed] = {}
     while len(found) < min(len(offered), tuning.MAX_FOLLOWERS) and curator.rho_left - sum(shares) >= floor:
         left = [at for at in range(len(offered)) if at not in found]
-        plain = tuple(_outputs(offered[at], np.eye(len(offered[at].intercepts))[:1]) for at in left)
+        plain = tuple(_prediction(offered[at]) for at in left)
         losses = Losses(plain, tuple(tuning.LOSS_REACH * _rms(each.of(cells).residuals) for each in plain))
         counted, lost = losses.of_cells(cells).T
         chosen = curator.select_closer(losses, tuning.CLOSER_LOSS * lost / (UNITS * counted), margin, shares[0])
@@ -166,6 +166,11 @@ def _outputs(predictor: Predictor, mixing: Floats) -> Predictor:
     return replace(predictor, intercepts=mixing @ predictor.intercepts, weights=weights)
 
 
+def _prediction(predictor: Predictor) -> Predictor:
+    """Without its further outputs."""
+    return _outputs(predictor, np.eye(len(predictor.intercepts))[:1])
+
+
 def _measured(
     curator: Curator, predictor: Predictor, cells: Cells, total: float, for_counts: Fraction, for_sums: Fraction
 ) -> Followed:
@@ -176,7 +181,7 @@ def _measured(
     edges = edges[edges < rows.outputs[0].max()]
     bands = np.searchsorted(edges, rows.outputs[0])
     lines = _quantiles(rows.residuals, bands, np.tile(tuning.RESIDUAL_EDGES, (len(edges) + 1, 1)))
-    spreads = Spreads(_outputs(predictor, np.eye(len(predictor.intercepts))[:1]), edges, lines)
+    spreads = Spreads(_prediction(predictor), edges, lines)
     counts = curator.residuals(spreads, for_counts)
     low, middle, high = _at_shares(_wanted(spreads, counts, rows), (0.16, 0.5, 0.84))
     unit = float(predictor.outcome.scale.values(1))

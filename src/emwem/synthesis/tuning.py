@@ -302,7 +302,7 @@ AMPLE_FOLLOWER_NOISE = 0.0002
 """Of the rows. A large table spends only enough to bring the noise down to this."""
 MIN_EXPLAINED, CLOSER_LOSS = 0.55, 0.8
 """A column is offered if others explain this share of its variance in the synthetic rows, and is chosen if its real
-loss is under this share of theirs. More of either would buy measurements that change little."""
+loss is under this share of theirs. Laxer tests would buy measurements that change little."""
 MIN_FOLLOWER_SKEW = 1
 """With less, a column's score is close enough to its plain scale for moments to serve."""
 LOSS_REACH = 2
