@@ -9,7 +9,12 @@ import pytest
 from support.noise import seeded_noise
 
 import emwem
+from emwem.coding.columns import Drawn
+from emwem.coding.ordered import Bins, OrderedColumn
+from emwem.coding.scale import Scale
+from emwem.schema import Codebook
 from emwem.synthesis import tuning
+from emwem.transport import Score
 from emwem.transport.relations import Follower, Tie
 
 ROWS = 20_000
@@ -122,6 +127,30 @@ def test_rules_blanks_spikes_bounds_and_decimals_still_hold():
         assert costs.between(0, 9000).all()
         assert (costs % 5 == 0).all()
         assert rows.followup.between(np.where(rows.ward == "c", 15, 0), 150).all()
+
+
+@pytest.mark.parametrize("kind", ["round values", "a hole", "weekdays", "hours"])
+def test_a_tie_gives_no_value_that_its_column_cannot_have(kind):
+    """The source has every value, and each row may be tied."""
+    size, day = 24 * 7 * 4, 24 if kind == "hours" else 1
+    cells = {"lows": (0, 240, 480), "highs": (239, 479, size - 1), "weights": (1, kind != "a hole", 1), "starts": (0,)}
+    patterns = {
+        "round values": {"steps": ((5, 1.0),)},
+        "weekdays": {"days": (("weekdays 12345", 1.0),)},
+        "hours": {"hours": (0.0,) * 8 + (1.0,) * 16},
+    }
+    bins = Bins(**cells, **patterns.get(kind, {}))
+    scale = Scale(kind="datetime", format="%Y-%m-%d %H") if day > 1 else Scale(kind="date")
+    columns = [OrderedColumn(name=name, scale=scale, low=0, high=size, bins=bins, missing=False) for name in "ab"]
+    rng, filled = np.random.default_rng(0), np.zeros(size, bool)
+    possible = np.unique(bins.draw(None, 50_000, rng, day))
+    rows = {"a": Drawn(rng.choice(possible, size), filled), "b": Drawn(np.arange(size), filled)}
+    tie, score = (
+        Tie(column="a", source="b", by=None, reaches=((1, 1),)),
+        Score(column="a", origin=0, width=9, low=0, high=size),
+    )
+    after = tie.applied(Codebook(tuple(columns)), score, rows, rng)["a"].units
+    assert np.array_equal(after == np.arange(size), np.isin(np.arange(size), possible))
 
 
 def test_dates_are_tied_too():

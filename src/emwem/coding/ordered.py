@@ -75,6 +75,19 @@ class Bins(Frozen):
         """The bin of each value. Those beyond the ends count in the end bins."""
         return np.searchsorted(self.ranges()[1][:-1], units)
 
+    def allows(self, units: Integers, day: int) -> Flags:
+        """Which of these values could be drawn: in a cell with rows, round enough, and on a usual day and hour."""
+        cells = np.minimum(np.searchsorted(self.highs, units), len(self.highs) - 1)
+        low, high, weights = (np.array(each)[cells] for each in (self.lows, self.highs, self.weights))
+        allowed = (low <= units) & (units <= high) & (weights > 0)
+        for size, share in self.steps:
+            allowed &= (share < 1) | (units % size == 0) | (high // size * size < low)
+        if self.days:
+            allowed &= calendar.day_weights(units // day, self.days) > 0
+        if self.hours and (hour := day // 24):
+            allowed &= np.array(self.hours)[units // hour % 24] > 0
+        return np.asarray(allowed)
+
     def draw(self, bins: Integers | None, count: int, rng: np.random.Generator, day: int = 1) -> Integers:
         """A value from each of `bins`, or from all the cells. `day` is the number of units in a day."""
         if not self.lows:

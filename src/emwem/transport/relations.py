@@ -120,8 +120,8 @@ class Tie(Finite):
         column, (own, blank) = codebook.ordered_columns[self.column], rows[self.column]
         values = values_of(codebook.ordered_columns[self.source], rows)
         units = np.clip(np.nan_to_num(column.scale.rounded(values)), column.low, column.high).astype(np.int64)
-        bins, (lows, highs) = column.bins.find(units.astype(np.float64)), column.bins.ranges()
-        possible = (column.scale.values(units) == values) & (lows[bins] <= units) & (units <= highs[bins])
+        bins = column.bins.find(units.astype(np.float64))
+        possible = (column.scale.values(units) == values) & column.bins.allows(units, column.scale.units_per_day)
         # Beyond their ends all values score alike, and no distance may be 0.
         distances = (np.abs(score.of(own) - score.of(units)) + _LEAST_DISTANCE) * rng.exponential(size=len(own))
         return units, np.where(possible & ~blank & ~np.isin(bins, column.unplaced), distances / (1 + distances), 1)
