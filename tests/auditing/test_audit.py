@@ -110,6 +110,10 @@ def test_the_chance_of_a_false_alarm_is_as_stated(whole):
     assert 0 < 2 * whole[2] / evidence.ODDS + attacks * membership.FALSE_ALARM < 1 / 2_000
 
 
+def asked(receipt, *steps):
+    return {step["what"] for step in receipt["steps"]} >= set(steps)
+
+
 @pytest.mark.parametrize(
     ("name", "sign"),
     [
@@ -117,8 +121,9 @@ def test_the_chance_of_a_false_alarm_is_as_stated(whole):
         ("public table", lambda receipt: receipt["public_table"] and "public table" not in str(receipt["notes"])),
         (
             "release, outliers",
-            lambda receipt: sum(step["what"].startswith("all columns") for step in receipt["steps"]) == 2,
+            lambda receipt: asked(receipt, "all columns: blanks and strays", "all columns: stray values"),
         ),
+        ("shared tails", lambda receipt: asked(receipt, "all columns: tails")),
         ("keep and target", lambda receipt: receipt["keep"] and receipt["target"]),
         ("second session", lambda receipt: len(receipt["sessions"]) == 2 and receipt["threshold_delta"]),
     ],

@@ -10,6 +10,7 @@ from support.audit import caught
 from emwem.coding import scale
 from emwem.coding.comparisons import Comparisons
 from emwem.coding.moments import Whitening
+from emwem.coding.requests import EveryStray
 from emwem.coding.residuals import Losses, Pulls, Spreads
 from emwem.learning.boosting import arrays
 from emwem.privacy import Accountant, accountant, stumps
@@ -162,6 +163,15 @@ def test_a_row_that_counts_many_times_in_a_relation(monkeypatch, kind, steps):
     monkeypatch.setattr(kind, "sums", lambda *given, real=kind.sums, **named: 50 * real(*given, **named))
     faults = caught("followers and ties", "replay", "more rows than the cap")
     assert all(step in faults for step in steps), faults
+
+
+def test_a_row_that_counts_in_full_in_each_of_its_tails(monkeypatch):
+    def sums(self, batch, respell=False, real=EveryStray.sums):
+        return np.concatenate([real(EveryStray((part,)), batch, respell) for part in self.parts])
+
+    assert caught("shared tails", "replay", "an extreme number") == ""
+    monkeypatch.setattr(EveryStray, "sums", sums)
+    assert "all columns: tails" in caught("shared tails", "replay", "an extreme number")
 
 
 @pytest.mark.parametrize(("radius", "step"), [("radius", "products of numbers"), ("cross_radius", "sums of numbers")])

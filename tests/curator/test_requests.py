@@ -31,6 +31,7 @@ from emwem.coding.requests import (
     DecimalsOf,
     Encoding,
     Equations,
+    EveryStray,
     FateOf,
     FirstStray,
     FirstStrayLabel,
@@ -232,7 +233,7 @@ OF_RELATIONS = {
 
 
 def test_every_type_of_request_is_tested():
-    others = {Encoding, Equations, Moments, Partition, SumsByCode, Tallies, *OF_RELATIONS}
+    others = {Encoding, Equations, EveryStray, Moments, Partition, SumsByCode, Tallies, *OF_RELATIONS}
     assert {*OF_TEXT, *others} == set(get_args(Request))
 
 
@@ -332,6 +333,19 @@ def test_rows_add_to_a_relation_what_each_gives_alone_within_its_bound(kind, row
     else:
         lines = np.add.reduceat(alone, 3 * request.starts[:-1] if kind is Comparisons else [0], axis=1)
         assert np.isin(lines, [0, 1]).all()
+
+
+@settings(max_examples=200)
+@given(st.builds(EveryStray, STRAYS), ROWS, st.booleans(), st.booleans())
+def test_rows_add_to_shared_tails_what_each_gives_alone_within_its_bound(request, rows, respell, as_dictionary):
+    closed.require(request, EveryStray)
+    columns = [pa.array(each, pa.string()) for each in zip(*rows, strict=True)]
+    batch = pa.record_batch([each.dictionary_encode() for each in columns] if as_dictionary else columns, ["a", "b"])
+    with warnings.catch_warnings(action="error"):
+        alone = np.array([request.sums(batch.slice(at, 1), respell) for at in range(len(rows))])
+        assert np.array_equal(request.sums(batch, respell), alone.sum(axis=0))
+    squares = (alone**2).sum(axis=1)
+    assert ((squares == 0) | ((squares > 0.99 * UNITS**2) & (squares <= UNITS**2))).all()
 
 
 def test_the_property_finds_a_decimal_comma_that_sways_its_batch(monkeypatch):

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from support.discovery import EPSILON_ONE, run
 
+from emwem.coding.forms import Form
 from emwem.curator import Curator
 from emwem.discovery import thresholds
+from emwem.discovery.binning import binned
 from emwem.discovery.evidence import Evidence
 from emwem.discovery.grain import Grain
 from emwem.discovery.histograms import Histogram
@@ -125,7 +127,8 @@ def test_a_small_table_loses_few_of_its_values(monkeypatch, name):
     ages, years = 18 + rng.gamma(3, 6, 4500), np.clip(np.rint(rng.standard_t(3, 5000) * 1.8 + 13), 0, 18)
     values = (ages if name == "ages" else years).astype(int)
     assert lost_share(values) < 0.04
-    monkeypatch.setattr(Evidence, "runs_on", lambda _: False)
+    monkeypatch.setattr(Evidence, "runs_on", lambda *_: False)
+    monkeypatch.setattr(Evidence, "with_overlooked", lambda self, _: self)
     monkeypatch.setattr(Evidence, "with_holes_filled", lambda self, _: self)
     assert lost_share(values) > 0.04
 
@@ -151,3 +154,77 @@ def test_a_vast_gap_between_two_dense_clusters_stays_empty():
     histogram, nothing = Histogram(1, highs, rows), np.empty(0, np.int64)
     evidence = Evidence(histogram, Counts.of(histogram, SIGMA**2), SIGMA, nothing, np.empty(0), (0, 10**14), 2.5, False)
     assert evidence.with_holes_filled(Grain()).histogram.rows.tolist() == rows.tolist()
+
+
+def published(values, seed, rho=ONE_OF_TWELVE):
+    """Each piece's ends and rows."""
+    bins = run({"x": values}, rho=rho, seed=seed).codebook["x"].bins
+    return np.array(bins.lows), np.array(bins.highs), np.array(bins.weights)
+
+
+def test_ages_that_stop_inside_a_wide_cell_gain_no_older_people(monkeypatch):
+    ages = 26 + (34 * np.random.default_rng(0).beta(1.3, 1.3, 20_000)).astype(int)
+
+    def runs_with_elders():
+        return sum(rows[lows > 64].sum() > 40 for lows, _, rows in (published(ages, seed) for seed in range(15)))
+
+    assert runs_with_elders() <= 1
+    monkeypatch.setattr(Evidence, "without_faint_scatter", lambda self, _: self)
+    assert runs_with_elders() >= 5
+
+
+def overlooked_share(beyond):
+    rng, true = np.random.default_rng(4), np.concatenate([[900, 2000, 2000, 900], beyond])
+    runs = (evidence_of(true, np.arange(len(true)) < 4, rng) for _ in range(600))
+    return np.mean([each.with_overlooked(Grain()).histogram.rows[4:].any() for each in runs])
+
+
+def test_a_cell_past_the_end_that_two_passes_hint_at_is_kept_and_noise_seldom_is(monkeypatch):
+    assert overlooked_share([0, 0, 180, 0, 0, 0]) > 0.9
+    assert overlooked_share([0] * 6) < 1.5 * thresholds.INVENTION
+    monkeypatch.setattr(thresholds, "SUPPORT_SIGMAS", 2)
+    assert overlooked_share([0] * 6) > 1.5 * thresholds.INVENTION
+
+
+@pytest.mark.parametrize("is_calendar", [False, True])
+def test_faint_rows_past_zero_start_no_tail_of_the_other_sign(is_calendar):
+    cells = Histogram(-3, np.arange(-3, 3), np.array([900.0, 2000, 2000, 900, 250, 0]))
+    first, nothing = Histogram(-3, cells.highs, cells.rows * (cells.highs <= 0)), np.empty(0, np.int64)
+    evidence = Evidence(first, Counts.of(cells, SIGMA**2), SIGMA, nothing, np.empty(0), (-99, 99), 2.5, is_calendar)
+    assert evidence.with_overlooked(Grain()).histogram.rows[4:].any() == is_calendar
+
+
+def test_heights_in_whole_inches_keep_their_ends():
+    heights = np.rint(2.54 * np.rint(np.random.default_rng(2).normal(66.6, 4.1, 12_000))).astype(int)
+    ends = [(lows[0], highs[-1]) for lows, highs, _ in (published(heights, seed) for seed in range(20))]
+    assert max(np.mean((heights < low) | (heights > high)) for low, high in ends) < 0.07
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_no_row_of_a_vast_end_cell_lies_past_its_guessed_shape(sign):
+    cells = Histogram(1, np.array([10, 20, 30, 40, 100_000]), np.array([900.0, 2000, 900, 400, 150]))
+    nothing = np.empty(0, np.int64)
+    evidence = Evidence(cells, Counts.of(cells, SIGMA**2), SIGMA, nothing, np.empty(0), (0, 10**6), 2.5, False)
+    tails = with_tails(evidence if sign > 0 else evidence.mirrored())
+    bins = binned(tails.histogram, 6, [], [], [], Grain(), [*tails.details, *tails.guesses])
+    assert max(-bins.lows[0], bins.highs[-1]) < 150
+
+
+def test_a_false_sign_of_leading_zeros_seldom_makes_amounts_a_category(monkeypatch):
+    amounts, real = np.random.default_rng(0).integers(10_000, 90_000, 6000), Curator.ask
+
+    def ask(self, requests):
+        answers = real(self, requests)
+        if requests[-1].what == "rows":
+            answers[0].counts[Form.CODE] = round(3.9 * answers[0].sigma)
+        return answers
+
+    def as_numbers(cells):
+        books = (run({"x": cells}, rho=ONE_OF_TWELVE, seed=seed).codebook for seed in range(15))
+        return sum("x" in each.ordered_columns for each in books)
+
+    monkeypatch.setattr(Curator, "ask", ask)
+    assert as_numbers(amounts) >= 12
+    assert as_numbers([f"0{each}" if at % 20 == 0 else each for at, each in enumerate(amounts)]) == 0
+    monkeypatch.setattr(thresholds, "SURE_FORM_SIGMAS", 0)
+    assert as_numbers(amounts) == 0

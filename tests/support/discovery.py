@@ -65,7 +65,7 @@ class Run:
         return self.codebook.decode(codes.reshape(len(weights), count), rng)
 
 
-def run(source, toml="", rho=NO_NOISE, seed=0, tape=None, person=None, max_rows=None):
+def run(source, toml="", rho=NO_NOISE, seed=0, tape=None, person=None, max_rows=None, for_tails=Fraction(0)):
     """`source` maps names to cells of text, or is whatever `open_table` takes."""
     table = text_table(source) if isinstance(source, dict) else open_table(source)
     schema = schema_of(toml).for_table(table.names, person_column=person)
@@ -78,5 +78,6 @@ def run(source, toml="", rho=NO_NOISE, seed=0, tape=None, person=None, max_rows=
         share.rho,
         share.delta,
         rho_in_all=rho,
+        for_tails=for_tails,
     )
     return Run(discovery, accountant, table)

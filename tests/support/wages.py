@@ -36,7 +36,7 @@ def wages(rows=15_000):
 
 @functools.cache
 def released(*analyses):
-    with seeded_noise(2):
+    with seeded_noise(3):
         return emwem.release(wages(), epsilon=2, analyses=analyses, analysis_share=0.8 if analyses else None)
 
 

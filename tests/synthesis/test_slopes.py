@@ -205,9 +205,10 @@ def test_the_other_columns_make_up_for_one_that_stays(monkeypatch, fitted_again)
 def test_moments_are_bought_only_where_they_can_help():
     def share(table, **options):
         receipt = emwem.release(table, **options).receipt
-        return sum(step["rho"] for step in receipt["steps"] if step["purpose"] == "moments") / receipt["rho"]
+        later = [step for step in receipt["steps"] if step["what"] != "select a marginal"]
+        return sum(step["rho"] for step in later if step["purpose"] in ("moments", "selection")) / receipt["rho"]
 
     labels = pa.table({"g": confounded()["g"], "h": confounded()["g"]})
     assert share(labels, epsilon=1) == 0
     assert share(confounded().slice(0, 300), epsilon=1, schema=SCHEMA, force=True) == 0
-    assert share(confounded(), epsilon=1, schema=SCHEMA) == pytest.approx(0.25, rel=0.01)
+    assert share(confounded(), epsilon=1, schema=SCHEMA) == pytest.approx(0.25, rel=0.001)

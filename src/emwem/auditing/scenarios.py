@@ -72,7 +72,7 @@ _MEASURED_QUESTIONS = (
 )
 _MANY = 10_000
 _AMOUNT = {"type": "number", "min": 0, "max": 5000, "decimals": 2}
-_BILLS_EPSILON = 300.0
+_BILLS_EPSILON, _COSTS_EPSILON = 300.0, 5.0
 
 
 @dataclass(frozen=True)
@@ -221,6 +221,16 @@ def _of_whole_workload(table: Subject, _: None) -> Published:
     return _published(_released(frame, schema, DELTA, epsilon=_HUGE_EPSILON, **table.options()))
 
 
+def _of_costs(table: Subject, _: None) -> Published:
+    """Long tails without bounds. All grow with the fee, so an extreme one lies in every tail."""
+    frame, digests = typed(table.rows), np.array(_digests(table.rows), np.int64)
+    factors = {f"cost {at}": (1 + (digests >> 3 * at) % 256) ** -0.5 for at in range(8)}
+    amounts = {name: np.rint(100 * (1 + frame["fee"].to_numpy()) * each) for name, each in factors.items()}
+    schema = {"columns": {name: {"type": "integer"} for name in amounts}}
+    costs = pa.table({PERSON: frame[PERSON], **amounts})
+    return _published(_released(costs, schema, DELTA, epsilon=_COSTS_EPSILON, **table.options()))
+
+
 def _of_bills(table: Subject, _: None) -> Published:
     """A total that follows from its parts, and a later age that is often the same. All come from the row alone."""
     frame = typed(table.rows)
@@ -261,7 +271,8 @@ def _outdated_release() -> Release:
 
 def _improved_release() -> Release:
     """It has searched for labels, and been through one session. It is so wrong that the next runs out of updates."""
-    table = pa.Table.from_pylist([row | {"smoker": "no", "age": 97} for row in visits(800)])
+    rows = [row | {"smoker": "no", "age": 97 if at % 4 else 20} for at, row in enumerate(visits(800))]
+    table = pa.Table.from_pylist(rows)
     start = _released(table[:500], {"columns": {**SMALL_SCHEMA["columns"], "ward": {}}}, DELTA)
     session = live(start, table, epsilon=EPSILON, delta=DELTA)
     session.ask(_QUESTIONS[0])
@@ -382,6 +393,10 @@ SCENARIOS = (
     ),
     replace(
         _variant(Scenario("followers and ties", _of_bills), epsilon=_BILLS_EPSILON),
+        newcomers=("more rows than the cap", "an extreme number"),
+    ),
+    replace(
+        _variant(Scenario("shared tails", _of_costs), epsilon=_COSTS_EPSILON),
         newcomers=("more rows than the cap", "an extreme number"),
     ),
     _variant(Scenario("live regression", _live_regression, prepare=_outdated_release)),

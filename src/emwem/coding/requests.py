@@ -30,7 +30,7 @@ from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS, MIN_F
 from emwem.coding.moments import Whitening
 from emwem.coding.ordered import Anchor, Bins, Columns, Modelled, OrderedColumn
 from emwem.coding.regions import Region
-from emwem.coding.residuals import Losses, Predictor, Pulls, Spreads
+from emwem.coding.residuals import UNITS, Losses, Predictor, Pulls, Spreads
 from emwem.coding.respelling import Respelling
 from emwem.coding.rowwise import Grouping, RowQuery
 from emwem.coding.scale import Scale
@@ -413,7 +413,7 @@ class Strays:
 
 @dataclass(frozen=True, eq=False)
 class _OfStrays:
-    """A question about a row's first stray. It reads many columns, but still gives a row one cell or one label."""
+    """A question about a row's strays. It reads many columns, but costs what one would."""
 
     parts: tuple[Strays, ...]
 
@@ -424,7 +424,7 @@ class _OfStrays:
 
 @dataclass(frozen=True, eq=False)
 class FirstStray(_OfStrays):
-    """The places of each part in turn."""
+    """The places of each part in turn. A row is in one cell: that of its first stray."""
 
     @property
     def size(self) -> int:
@@ -440,8 +440,35 @@ class FirstStray(_OfStrays):
 
 
 @dataclass(frozen=True, eq=False)
+class EveryStray(_OfStrays):
+    """The places of each part in turn. A row that is a stray in k parts adds to one place in each.
+
+    It adds the greatest whole w for which k w^2 is at most UNITS^2, and so moves the sums by at most UNITS in L2.
+    """
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (sum(part.size for part in self.parts),)
+
+    def sums(self, batch: pa.RecordBatch, respell: bool = False) -> Integers:
+        found = []
+        for part in self.parts:
+            cells = batch.column(part.cells.column)
+            entries = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
+            text = entries.dictionary.cast(pa.string())
+            places = part.place_of(_respelling_of_strays(part)(text) if respell else text)
+            found.append(places[to_numpy(entries.indices)])
+        by_count = np.array([math.isqrt(UNITS**2 // max(1, count)) for count in range(len(found) + 1)])
+        weights = by_count[sum(places >= 0 for places in found)]
+        sums = [np.zeros(part.size, np.int64) for part in self.parts]
+        for own, places in zip(sums, found, strict=True):
+            np.add.at(own, places[places >= 0], weights[places >= 0])
+        return np.concatenate(sums)
+
+
+@dataclass(frozen=True, eq=False)
 class FirstStrayLabel(_OfStrays):
-    """The part's number, a colon, and its label."""
+    """Of the row's first stray: the part's number, a colon, and its label."""
 
     def label_of(self, *columns: pa.Array) -> pa.Array:
         found = pa.nulls(len(columns[0]), pa.string())
@@ -567,7 +594,7 @@ CellRequest = (
 """Puts a row in one of `size` public cells. A row whose cell is outside range(size) is not counted."""
 LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
 """Gives a row one label, or null for none."""
-Totalled = SumsByCode | Comparisons | Losses | Spreads | Pulls
+Totalled = SumsByCode | Comparisons | Losses | Spreads | Pulls | EveryStray
 """Adds a row's share to a table of integers."""
 Request = CellRequest | LabelRequest | Totalled | Encoding | Partition | Moments | Equations | Tallies
 

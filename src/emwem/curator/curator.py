@@ -18,6 +18,7 @@ from emwem.coding.requests import (
     CellRequest,
     Encoding,
     Equations,
+    EveryStray,
     FirstStray,
     FirstStrayLabel,
     LabelRequest,
@@ -162,6 +163,12 @@ class Curator:
             self._histogram(request, next(next_cells)) if isinstance(request, HistogramRequest) else next(next_labels)
             for request in requests
         ]
+
+    def strays(self, what: str, request: EveryStray, rho: Fraction) -> tuple[NDArray[np.float64], float]:
+        """Noisy weights in rows, and their sigma, from one pass. `EveryStray` argues the sensitivity."""
+        require(request, EveryStray)
+        values, step = self._mechanisms.gaussian(what, Purpose.DISCOVERY, self._totalled(request), rho, UNITS)
+        return values / UNITS, step.sigma / UNITS
 
     def encoded(self, encoding: Encoding) -> CodedCurator:
         """The same rows and the same budget, with each row turned into codes by itself."""

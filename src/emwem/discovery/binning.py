@@ -105,7 +105,7 @@ def _detailed(
 ) -> list[tuple[int, int, float]]:
     """Splits a cell into (low, high, weight) pieces by the detail that has rows there. Empty if none has."""
     for detail in details:
-        inner = np.unique(detail.highs // grain * grain)
+        inner = np.unique(np.append(detail.low - 1, detail.highs) // grain * grain)
         edges = np.concatenate([[low - 1], inner[(inner >= low) & (inner + grain <= high)], [high]])
         below = np.interp(edges, np.append(detail.low - 1, detail.highs), np.append(0, np.cumsum(detail.rows)))
         if below[-1] > below[0]:

@@ -45,10 +45,11 @@ def delta_share(schema: Schema, delta: Fraction) -> Fraction:
     return delta / (1 + sum(spec.needs_search for spec in schema.columns.values()))
 
 
-def reserve_of(schema: Schema, rho: Fraction, delta: Fraction) -> Reserve:
+def reserve_of(schema: Schema, rho: Fraction, delta: Fraction, for_tails: Fraction) -> Reserve:
     reserved = rho * _reserved(schema)
     searching = reserved * thresholds.JOINT_SEARCH_SHARE
-    return Reserve(reserved - searching, searching, delta_share(schema, delta) if reserved else Fraction(0))
+    delta = delta_share(schema, delta) if reserved else Fraction(0)
+    return Reserve(reserved - searching, searching, delta, min(reserved, for_tails))
 
 
 def allowances_of(schema: Schema, rho: Fraction) -> tuple[Fraction, dict[str, Fraction]]:

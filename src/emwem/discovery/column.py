@@ -72,6 +72,18 @@ class Reserve:
     search_rho: Fraction = Fraction(0)
     delta: Fraction = Fraction(0)
     """Both are for the joint search."""
+    for_tails: Fraction = Fraction(0)
+    """What the shared count of tails may take, out of what is then left of the others."""
+
+    def take_for_tails(self) -> Fraction:
+        """The first caller gets it all, unless so little is left that it would add nothing."""
+        wanted, left, self.for_tails = self.for_tails, self.rho + self.search_rho, Fraction(0)
+        if left <= wanted / 2:
+            return Fraction(0)
+        # A column that has waited for another may yet need the rest.
+        kept = max(1 - wanted / left, Fraction(0))
+        self.rho, self.search_rho, self.delta = self.rho * kept, self.search_rho * kept, self.delta * bool(kept)
+        return left * (1 - kept)
 
 
 @dataclass(frozen=True, eq=False)

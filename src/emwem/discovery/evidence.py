@@ -118,6 +118,65 @@ class Evidence:
             return self if is_proved else emptied.without_faint_outposts(gap)
         return self
 
+    def overlooked(self, grain: Grain) -> tuple[Floats, Estimate]:
+        """Where the counts best show rows past the last cell that has any: each cell's share of them, and how many.
+
+        They may lie in one of the next few cells, or thin out over the first of those.
+        """
+        histogram, places = self.histogram, np.arange(len(self.histogram.rows))
+        last = np.flatnonzero(histogram.rows)[-1]
+        is_open = places > last
+        if histogram.highs[last] <= 0 and not self.is_calendar:
+            is_open &= histogram.highs <= 0  # Rows past zero may be a code for blanks, and must start no tail.
+        is_open &= (grain.counts(histogram.lows, histogram.highs) > 0) & ~np.isin(histogram.highs, self.spikes)
+        # Rows may lie at the near edge of a vast cell, but not past it.
+        reach = np.maximum(max(1, histogram.spread()), histogram.lows - histogram.quantiles([0.5])[0])
+        is_vast = is_open & (histogram.widths > thresholds.VAST_END * reach)
+        is_open &= np.cumsum(is_vast) <= is_vast
+        thinning = is_open * thresholds.OVERLOOKED_DECAY ** np.cumsum(is_open)
+        near, left = np.flatnonzero(is_open)[: thresholds.MAX_OVERLOOKED_CELLS], self.unexplained()
+        tried = [each / each.sum() for at in near for each in (places == at, thinning * (places <= at))]
+        found = [(shares, _rows_in(left, self._covered(left, shares))) for shares in tried]
+        # A longer stretch must earn its further cells, whose values may be impossible.
+        scores = [
+            each.rows / each.sigma - thresholds.OVERLOOKED_CELL_SIGMAS * np.count_nonzero(shares)
+            for shares, each in found
+        ]
+        return found[np.argmax(scores)] if found else (thinning, Estimate(0.0, 1.0))
+
+    def with_overlooked(self, grain: Grain) -> "Evidence":
+        """With the rows past the end that no one pass showed clearly, but that all do together."""
+        shares, found = self.overlooked(grain)
+        added = np.where(shares * found.rows > self.floor, shares * found.rows, 0)
+        if found.rows <= thresholds.SUPPORT_SIGMAS * found.sigma or not added.any():
+            return self
+        return replace(self, histogram=replace(self.histogram, rows=self.histogram.rows + added)).with_overlooked(grain)
+
+    def without_faint_scatter(self, grain: Grain) -> "Evidence":
+        """Faint cells past an empty one stay only if the counts bear out their whole stretch, the empty cells too.
+
+        Where a column stops inside a wide cell, the rest of it has many single values, and noise alone keeps some.
+        """
+        histogram, smooth = self.histogram, self.smooth()
+        values, places = grain.counts(histogram.lows, histogram.highs), np.arange(len(histogram.rows))
+        is_sure = (histogram.rows > thresholds.CLEAR_SIGMAS * self.noise) | (smooth.rows < histogram.rows)
+        past = places > np.flatnonzero(is_sure).max(initial=np.argmax(histogram.rows))
+        past &= np.cumsum(past & (histogram.rows == 0) & (values > 0)) > 0
+        emptied = replace(self, histogram=replace(histogram, rows=np.where(past, 0, histogram.rows)))
+        left = emptied.unexplained()
+
+        def is_shown(cells: Flags, sigmas: float) -> bool:
+            amounts = np.where(cells, values + 1e-9, 0)
+            found = _rows_in(left, self._covered(left, amounts) / amounts.sum())
+            return found.rows > sigmas * found.sigma
+
+        for last in np.flatnonzero(past & (histogram.rows > 0))[::-1]:
+            if is_shown(past & (places <= last), thresholds.SCATTER_SIGMAS) or is_shown(
+                places == last, thresholds.OCCUPIED_SIGMAS
+            ):
+                return replace(self, histogram=replace(histogram, rows=np.where(places > last, 0, histogram.rows)))
+        return emptied
+
     def unexplained(self) -> Counts:
         """The counts, less the rows that the first estimate has in them."""
         smooth, counts = self.smooth(), self.counts.without(self.spikes, self.spike_rows, self.sigma**2)

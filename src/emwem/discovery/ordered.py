@@ -23,12 +23,14 @@ from emwem.discovery.column import (
     sum_by_code,
 )
 from emwem.discovery.evidence import Evidence
+from emwem.discovery.grain import Grain
 from emwem.discovery.histograms import Histogram, is_serial
 from emwem.discovery.outliers import Island
 from emwem.discovery.ranges import AnchorCandidate, Cells, RangeEstimate, find_range, tail_notes
+from emwem.discovery.shared_tails import counted_again
 from emwem.discovery.support import Support, find_support
 from emwem.discovery.tail_fit import Counts
-from emwem.discovery.tails import Tails, tail_edges, with_tails
+from emwem.discovery.tails import Tails, tail_edges, with_tails, with_tested_ends
 from emwem.discovery.zoom import heavy_end_edges
 from emwem.rules.cells import cuts_for
 
@@ -113,7 +115,7 @@ def _as_codes(discovery: ColumnDiscovery, estimate: RangeEstimate, support: Supp
 def _measure(
     discovery: ColumnDiscovery, estimate: RangeEstimate, support: Support
 ) -> RequestGenerator[_Measured | LeftOut]:
-    """Spends all that is left on the fine histogram."""
+    """Spends all that is left on the fine histogram, and then joins the shared count of tails."""
     spec, quantity, scale, outliers = discovery.spec, estimate.quantity, estimate.quantity.scale, support.outliers
     kept: list[int] = []
     cuts: list[int] = []
@@ -149,16 +151,14 @@ def _measure(
     }
     smooth = Counts.of(replace(histogram, rows=cells.within(fine)), max(fine.sigma, discovery.min_count) ** 2)
     grain = support.grain.allowing(smooth.where(~np.isin(histogram.highs, [*kept, *spikes])))
-    tails = Tails(body, [], 0.0)
+    tails = _with_apart(Tails(body, [], 0.0), apart)
     if support.counts:
         heights = {point: float(body.rows[np.searchsorted(body.highs, point)]) for point in [*kept, *spikes]} | apart
         evidence = _evidence(discovery, estimate, body, [*support.counts, cells.raw_counts(fine)], fine.sigma, heights)
-        gap = thresholds.LONG_TAIL_OUTPOST_GAP if estimate.leverage else thresholds.OUTPOST_GAP
-        evidence = evidence.without_faint_outposts(gap).mirrored().without_faint_outposts(gap).mirrored()
-        tails = with_tails(evidence.with_holes_filled(grain))
-    rows = tails.histogram.rows.copy()
-    rows[np.searchsorted(tails.histogram.highs, list(apart))] = list(apart.values())
-    tails = tails._replace(histogram=replace(tails.histogram, rows=rows))
+        tails = _with_apart(_fitted(evidence, estimate, grain), apart)
+        if more := (yield from counted_again(discovery, quantity, evidence, tails, grain)):
+            evidence = replace(evidence, counts=Counts.joined([evidence.counts, *more]))
+            tails = _with_apart(_fitted(evidence, estimate, grain), apart)
     unseen = thresholds.LONG_TAIL_SUPPORT_SIGMAS * fine.sigma
     if not tails.details and unseen > discovery.min_count:
         tails = tails._replace(doubt=unseen * estimate.leverage)  # Too few rows for a fit.
@@ -173,6 +173,17 @@ def _measure(
         weights = np.where(vote.counts > thresholds.HOUR_SIGMAS * vote.sigma, vote.counts, 0.0)
         bins = bins.model_copy(update={"hours": tuple(weights.tolist()) if weights.any() else ()})
     return _Measured(cells, fine, tails, bins)
+
+
+def _fitted(evidence: Evidence, estimate: RangeEstimate, grain: Grain) -> Tails:
+    gap = thresholds.LONG_TAIL_OUTPOST_GAP if estimate.leverage else thresholds.OUTPOST_GAP
+    return with_tails(with_tested_ends(evidence, gap, grain).with_holes_filled(grain))
+
+
+def _with_apart(tails: Tails, apart: Mapping[int, float]) -> Tails:
+    rows = tails.histogram.rows.copy()
+    rows[np.searchsorted(tails.histogram.highs, list(apart))] = list(apart.values())
+    return tails._replace(histogram=replace(tails.histogram, rows=rows))
 
 
 def _fine_cells(

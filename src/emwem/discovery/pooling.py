@@ -5,15 +5,15 @@ stray?", serves every column at the price of one. A stray behind another goes un
 limits. They decide what a column holds, and are never its measurements.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from emwem.coding.requests import FirstStray, FirstStrayLabel, Strays
-from emwem.coding.text import Floats
+from emwem.coding.requests import EveryStray, FirstStray, FirstStrayLabel, Strays
+from emwem.coding.text import Floats, Integers
 from emwem.curator import Curator, HistogramRequest, LabelSearch, NoisyHistogram, NoisyLabels
 from emwem.discovery import thresholds
 
@@ -35,6 +35,34 @@ class CountOffer(Offer):
 
 class SearchOffer(Offer):
     """Answered with `NoisyLabels`, or None."""
+
+
+class Expected(NamedTuple):
+    """The rows in a tail's bands, by its column's own counts."""
+
+    rows: Floats
+    variances: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class TailOffer(Offer):
+    """Answered with `TailCounts`, or None. A row counts in all its tails, but for less: see `shared_tails`."""
+
+    tails: tuple[Expected, ...] = ()
+
+
+class TailCounts(NamedTuple):
+    """Of every column's tails."""
+
+    expected: list[Expected]
+    counts: list[Floats]
+    sigma: float
+    own: Integers
+    """Which are this column's."""
+
+
+class Pause(Offer):
+    """Answered with whether any column has asked for something else. It lets all make their next offer at once."""
 
 
 class StrayCounts(NamedTuple):
@@ -66,7 +94,21 @@ def ask(curator: Curator, requests: Sequence[Request]) -> list[Any]:
     for places, reply in zip(joint, replies[len(plain) :], strict=True):
         shares = _labels(reply, len(places)) if isinstance(reply, NoisyLabels) else _counts(reply, [*places.values()])
         answers |= zip(places, shares, strict=True)
+    answers |= _tails(curator, {at: each for at, each in enumerate(requests) if isinstance(each, TailOffer)})
+    is_busy = not all(isinstance(each, Pause) for each in requests)
+    answers |= {at: is_busy for at, each in enumerate(requests) if isinstance(each, Pause)}
     return [answers.get(at) for at in range(len(requests))]
+
+
+def _tails(curator: Curator, offers: Mapping[int, TailOffer]) -> dict[int, TailCounts]:
+    if not (rho := sum((each.rho for each in offers.values()), Fraction(0))):
+        return {}
+    parts = tuple(each.strays for each in offers.values() if each.strays is not None)
+    joint, sigma = curator.strays("all columns: tails", EveryStray(parts), rho)
+    tails = [tail for each in offers.values() for tail in each.tails]
+    counts = np.split(joint, np.cumsum([len(tail.rows) for tail in tails])[:-1])
+    owners = np.repeat(list(offers), [len(each.tails) for each in offers.values()])
+    return {at: TailCounts(tails, counts, sigma, np.flatnonzero(owners == at)) for at in offers}
 
 
 def _counts(joint: NoisyHistogram, parts: Sequence[Strays]) -> list[StrayCounts]:

@@ -73,6 +73,7 @@ def discover_all(
         budget.delta,
         rho_in_all=budget.rho,
         earlier=earlier,
+        for_tails=budget.rho * thresholds.SHARED_TAILS_SHARE * (1 - set_aside) * (budget.pure_epsilon is None),
     )
 
 
@@ -84,10 +85,11 @@ def discover(
     *,
     rho_in_all: Fraction,
     earlier: Mapping[str, Kept] | None = None,
+    for_tails: Fraction = Fraction(0),
 ) -> Discovery:
     """Complete `schema`, which `for_table` has fitted to the table, for at most `rho` and `delta`.
 
-    The `earlier` columns keep their codes, as far as the counts allow.
+    The `earlier` columns keep their codes, as far as the counts allow. Tails in doubt may share `for_tails` of `rho`.
     """
     earlier = earlier or {}
     if not schema.columns:
@@ -106,7 +108,7 @@ def discover(
         for name, inferred in typed.items()
         if inferred.kind in ORDERED_KINDS
     }
-    reserve = reserve_of(schema, rho, delta)
+    reserve = reserve_of(schema, rho, delta, for_tails)
     anchors = {name: each for name, each in _anchor_candidates(rules, scales).items() if not schema.columns[name].edges}
 
     generators = {}
@@ -152,6 +154,12 @@ def _infer_types(
     asked = [*requests.values(), *counting]
     answers = [answer for answer in (curator.ask(asked) if asked else []) if isinstance(answer, NoisyHistogram)]
     noisy = dict(zip(requests, answers, strict=False))
+    undeclared = [name for name in noisy if schema.columns[name].kind is None]
+    if doubted := [name for name in undeclared if type_inference.hangs_on_faint_form(name, noisy[name], curator)]:
+        for name, again in zip(doubted, curator.ask([requests[name] for name in doubted]), strict=True):
+            mean = (noisy[name].counts + again.counts) // 2
+            noisy[name] = NoisyHistogram(mean, thresholds.TWO_VOTES_NOISE * again.sigma)
+            allowances[name] -= requests[name].rho
     votes = type_inference.votes_of_table(noisy, curator)
     mark = type_inference.usual_mark(votes)
     types = {

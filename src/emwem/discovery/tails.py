@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emwem.coding.limits import MAX_UNITS
 from emwem.coding.ordered import Bins
 from emwem.coding.text import Floats, Integers
 from emwem.discovery import thresholds
 from emwem.discovery.evidence import Evidence
+from emwem.discovery.grain import Grain
 from emwem.discovery.histograms import ROUND_STEPS, Histogram
 from emwem.discovery.tail_fit import Counts, TailFit, fit_tail
 
@@ -60,6 +62,19 @@ def with_tails(evidence: Evidence) -> Tails:
     return Tails(histogram, details, math.hypot(lower.doubt, upper.doubt), ends)
 
 
+def with_tested_ends(evidence: Evidence, gap: float, grain: Grain) -> Evidence:
+    """Each end, as the counts of all passes bear it out. `gap` is as in `without_faint_outposts`."""
+    for _ in range(2 if evidence.histogram.rows.any() else 0):
+        # A scale that runs on is better served by a fit, which it would not get once those rows were in place.
+        if not (is_scale(evidence) and evidence.runs_on()):
+            evidence = evidence.with_overlooked(grain)
+        evidence = evidence.without_faint_outposts(gap)
+        if is_scale(evidence) and not evidence.runs_on():
+            evidence = evidence.without_faint_scatter(grain)
+        evidence = evidence.mirrored()
+    return evidence
+
+
 def _wide_end(histogram: Histogram, spreads: float) -> list[Histogram]:
     """A shape for the last cell with rows, if it is so many `spreads` wide. They likely lie near its inner edge."""
     live = np.flatnonzero(histogram.rows)
@@ -82,7 +97,7 @@ def _fitted(evidence: Evidence, after: int) -> tuple[TailFit, Counts] | None:
     """The fit of the upper tail, which starts no sooner than `after`, and the counts behind it. None if it has none."""
     smooth, noise = evidence.smooth(), evidence.noise
     total, outer = smooth.rows.sum(), np.cumsum(smooth.rows[::-1])[::-1]
-    if total < thresholds.MIN_TAIL_SIGMAS * noise or not _has_tail(evidence, smooth):
+    if total < thresholds.MIN_TAIL_SIGMAS * noise or (is_scale(evidence) and not evidence.runs_on()):
         return None
     # Among heaped values the spikes are part of the curve, so a tail starts beyond them if enough rows lie there.
     ample = outer >= min(thresholds.TAIL_ROWS_SIGMAS * noise, thresholds.MAX_TAIL_SHARE * total)
@@ -109,20 +124,21 @@ def _fitted(evidence: Evidence, after: int) -> tuple[TailFit, Counts] | None:
     return fit_tail(tail, counts, reach, body.rows.sum(), skew, cut_chance), counts
 
 
-def _has_tail(evidence: Evidence, smooth: Histogram) -> bool:
-    """A value beyond a short scale is probably impossible, unless it is seen, or a count dwindles towards it."""
+def is_scale(evidence: Evidence) -> bool:
+    """Whether there are few values, that do not dwindle like a count. One beyond them is probably impossible."""
+    smooth = evidence.smooth()
     values = smooth.widths[smooth.rows > thresholds.LIKELY_SIGMAS * evidence.noise].sum()
-    if values > thresholds.CELL_PER_VALUE or evidence.runs_on():
-        return True
+    if values > thresholds.CELL_PER_VALUE:
+        return False
     low, middle, high = evidence.histogram.quantiles([0.05, 0.5, 0.95])
-    return bool(values > thresholds.MAX_SCALE_VALUES and low > -1 and high - middle > 2 * (middle - low))
+    return not (values > thresholds.MAX_SCALE_VALUES and low > -1 and high - middle > 2 * (middle - low))
 
 
 def _limit(evidence: Evidence) -> int:
     """The greatest value that a tail may reach. It takes no sign that the column lacks, and passes no top code."""
     histogram = evidence.histogram
     last = int(histogram.highs[histogram.rows > 0][-1])
-    limit = evidence.bounds[1]
+    limit = min(evidence.bounds[1], _reach_in_vast_cell(histogram))
     if last <= 0 and not evidence.is_calendar:
         limit = min(limit, -1 if last < 0 else 0)
     found = evidence.spike_rows > evidence.noise
@@ -134,6 +150,13 @@ def _limit(evidence: Evidence) -> int:
     dwindling = ((rows > rows[top]) & (spikes[top] - spikes < histogram.spread() / 2)).any()
     beyond = histogram.rows[histogram.lows > spikes[top]].sum()
     return limit if dwindling or beyond > thresholds.SUPPORT_SIGMAS * evidence.noise else min(limit, int(spikes[top]))
+
+
+def _reach_in_vast_cell(histogram: Histogram) -> int:
+    """If the last cell with rows is vast, or the next is, no count says how far into it they go."""
+    one_more = replace(histogram, rows=histogram.rows + np.append(False, histogram.rows[:-1] > 0) * 1e-9)
+    guesses = _wide_end(histogram, thresholds.VAST_END) or _wide_end(one_more, thresholds.VAST_END)
+    return int(guesses[0].highs[-1]) if guesses else MAX_UNITS
 
 
 def _upper_edges(evidence: Evidence, sigma: float) -> Integers:
@@ -217,8 +240,9 @@ def _with_upper_tail(evidence: Evidence, after: int) -> Tails:
     rows = histogram.rows.copy()
     rows[chosen] = _corrected(Counts.of(histogram, 0.0).where(chosen), expected[chosen], counts, evidence.floor)
     rows[is_gap & (rows < evidence.noise)] = 0
-    # The fit says nothing of the shape within a cell whose rows it did not foresee.
+    # The fit says nothing of the shape within a cell whose rows it did not foresee, or whose next cell's.
     foreseen = expected > thresholds.MIN_FORESEEN_SHARE * rows
+    foreseen[:-1] &= foreseen[1:] | (rows[1:] < evidence.noise) | ~chosen[1:]
     detail = replace(detail, rows=np.where(foreseen[owners], detail.rows, 0))
 
     histogram = replace(histogram, rows=rows)

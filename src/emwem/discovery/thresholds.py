@@ -105,6 +105,8 @@ GRAIN_ROUGHNESS = 0.05  # The share by which a count may stray from its pattern.
 
 FORM_SIGMAS = sigmas(INVENTION, 5)  # The forms of numbers.
 NON_NUMERIC_FORM_SIGMAS = sigmas(RUIN, 3)  # Text, truth words and codes.
+SURE_FORM_SIGMAS = 5.5  # If a fainter form would make numbers or dates a category, the vote is taken again.
+TWO_VOTES_NOISE = 0.85  # Of one vote's. Their mean has less, but the first was repeated because it was high.
 WORDS_SIGMAS = 8.5  # Under 1 in 10^16, as a false alarm could show that one person kept a frame's column as text.
 DATE_FORM_SIGMAS = sigmas(RUIN, 320)  # The forms of dates, times and codes.
 DECIMAL_MARK_SIGMAS = sigmas(RUIN, 100)  # In any column. A false alarm makes another's 1,234 a thousand times off.
@@ -197,6 +199,10 @@ LONG_TAIL_VARIATION = 0.9  # The least ratio of standard deviation to mean in a 
 MIN_CLEAR_COUNT = 2.5  # In judging a tail's length, cells of two rows or fewer are passed over.
 RUN_ON_CELLS = 1, 3, 9  # Rows past a scale's end are sought as if they fell by a factor of e over so many cells.
 RUN_ON_SIGMAS = sigmas(INVENTION, len(RUN_ON_CELLS))
+MAX_OVERLOOKED_CELLS = 10  # Past an end, so many are tested by the counts of all passes, singly and together.
+OVERLOOKED_DECAY = 0.7  # From each of them to the next.
+OVERLOOKED_CELL_SIGMAS = 0.3  # What each must add to the test, to be among those that get rows.
+SCATTER_SIGMAS = sigmas(INVENTION, 4)  # For the stretch from a scale's end to one of the faint cells beyond it.
 MIN_NOTED_SHARE = 0.05  # Of the rows, or of the column's total: a smaller doubt about a tail gets no note.
 
 # ---- The fit of a tail
@@ -229,6 +235,18 @@ MIN_FORESEEN_SHARE = 0.5  # Of a cell's rows. If the fit foresaw fewer, it does 
 LEDGE_SIGMAS = sigmas(MARK, 2)  # For the next few cells beyond the fit's end together.
 MAX_LEDGE_CELLS, MAX_LEDGE_LENGTH = 6, 3  # The length is a multiple of the fitted stretch's.
 FITTED_BIN_VARIANCE = 0.7  # Of one fine count's. The model takes a fitted bin's rows to be this sure.
+
+# ---- The shared count of tails. A tail's doubt is how far so many sigmas of rows would move its outer percentile.
+
+SHARED_TAILS_SHARE = Fraction(3, 100)  # Of the run's rho, out of the reserve. What it takes is lost to the model.
+DOUBT_SIGMAS = 1.5
+MIN_PAYING_DOUBT, MIN_SHARED_DOUBT = 0.15, 0.05  # Of the range: for it to be taken, and for a tail then to join it.
+HINTED_SIGMAS = sigmas(HINT, 4)  # A tail also joins it if the counts hint so strongly at rows past its end.
+MAX_SHARED_NOISE = 1.2  # A column joins only if it is at most so many times as noisy as the column's own last count.
+SHARED_TAIL_SIGMAS, SHARED_TAIL_SHARES = 12, (0.025, 0.15)  # The most rows in a tail. With more, more lie in several.
+SHARED_BAND_SIGMAS, MAX_FAINT_BANDS = 1.5, 3  # A band's rows, and the bands past the last that is expected to show.
+UNRELATED_TAIL_CHANCE, MIN_SHARED_WEIGHT = 0.5, 0.3  # The prior on a row's mean weight in a tail.
+SHARED_PRIOR_TAILS = 1.5  # It counts as so many of the table's own tails.
 
 # ---- Bins
 

@@ -81,6 +81,13 @@ def votes_of_table(noisy: Mapping[str, NoisyHistogram], curator: Curator) -> dic
     return votes
 
 
+def hangs_on_faint_form(name: str, vote: NoisyHistogram, curator: Curator) -> bool:
+    """Whether a column of plain numbers or dates is a category only for a form that noise may have made."""
+    votes = significant_votes(vote, curator)
+    sure = np.where(votes > curator.equivalent_sigmas(thresholds.SURE_FORM_SIGMAS) * vote.sigma, votes, 0)
+    return infer_kind(votes, name) == "category" != infer_kind(sure, name)
+
+
 def has_words(vote: NoisyHistogram, curator: Curator) -> bool:
     """Whether several people surely wrote words, so that the column is text in every neighbouring frame too."""
     words = vote.counts[[Form.TEXT, Form.TOKEN, Detail.LETTERED, Detail.LIST]].max()

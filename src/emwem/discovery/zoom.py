@@ -92,7 +92,10 @@ class Zoom:
             if found[solid].sum() > max(enough, 0) and solid.mean() < thresholds.MAX_HUDDLE_FILL:
                 rows[inside], vacated[inside] = found, found == 0
         closer = replace(expected, rows=rows).trimmed(*self.cells.estimate.fixed)
-        if closer.span <= thresholds.CELL_PER_VALUE:
+        # A few values may be only the middle of a column, unless they account for all its rows.
+        sure = rows[rows > thresholds.SOLID_SIGMAS * sigma]
+        is_whole = self.before.rows.sum() - sure.sum() < thresholds.LIKELY_SIGMAS * sigma * np.sqrt(1 + len(sure))
+        if closer.span <= thresholds.CELL_PER_VALUE and is_whole:
             return closer
         # A cluster's thin tails may yet show in the rest of its cells, so each such stretch stays as one faint cell.
         ends = ~(vacated & np.append(vacated[1:], False))
