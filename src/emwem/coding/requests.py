@@ -32,7 +32,7 @@ from emwem.coding.ordered import Anchor, Bins, Columns, Modelled, OrderedColumn
 from emwem.coding.regions import Region
 from emwem.coding.residuals import UNITS, Losses, Predictor, Pulls, Spreads
 from emwem.coding.respelling import Respelling
-from emwem.coding.rowwise import Grouping, RowQuery
+from emwem.coding.rowwise import Grouping, RowQuery, distinct_texts
 from emwem.coding.scale import Scale
 from emwem.coding.sums import SumsByCode, Tallies, TallyOf
 from emwem.coding.text import Floats, Integers, is_blank, positions, scalar, strings, take, tidy, to_arrow, to_numpy
@@ -453,11 +453,8 @@ class EveryStray(_OfStrays):
     def sums(self, batch: pa.RecordBatch, respell: bool = False) -> Integers:
         found = []
         for part in self.parts:
-            cells = batch.column(part.cells.column)
-            entries = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
-            text = entries.dictionary.cast(pa.string())
-            places = part.place_of(_respelling_of_strays(part)(text) if respell else text)
-            found.append(places[to_numpy(entries.indices)])
+            text, of_rows = distinct_texts(batch.column(part.cells.column))
+            found.append(part.place_of(_respelling_of_strays(part)(text) if respell else text)[of_rows])
         by_count = np.array([math.isqrt(UNITS**2 // max(1, count)) for count in range(len(found) + 1)])
         weights = by_count[sum(places >= 0 for places in found)]
         sums = [np.zeros(part.size, np.int64) for part in self.parts]

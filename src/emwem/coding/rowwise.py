@@ -114,11 +114,16 @@ def point_box(column: Modelled, rows: Drawn) -> Box:
     return Box(values, values, rows.blank)
 
 
-def distinct_cells(column: Modelled, cells: pa.Array, respell: bool) -> tuple[pa.Array, Integers]:
+def distinct_texts(cells: pa.Array) -> tuple[pa.Array, Integers]:
     """Each distinct text, so that it is read once, and each row's place among them."""
     cells = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
-    text = cells.dictionary.cast(pa.string())
-    return Respelling.of(column)(text) if respell else text, to_numpy(cells.indices)
+    return cells.dictionary.cast(pa.string()), to_numpy(cells.indices)
+
+
+def distinct_cells(column: Modelled, cells: pa.Array, respell: bool) -> tuple[pa.Array, Integers]:
+    """As `distinct_texts`, respelled if they are a frame's."""
+    text, of_rows = distinct_texts(cells)
+    return Respelling.of(column)(text) if respell else text, of_rows
 
 
 def exact(column: Modelled, cells: pa.Array, respelled: bool) -> Drawn:
