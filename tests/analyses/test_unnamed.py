@@ -11,7 +11,7 @@ from support.noise import seeded_noise
 
 import emwem
 from emwem.analyses.unnamed import of_moments
-from emwem.synthesis.moments import _Fit
+from emwem.synthesis.moment_fit import MomentFit
 
 BOUNDS = {"min": -4, "max": 4, "decimals": 2, "missing": False}
 SCHEMA = {"columns": {"x": BOUNDS, "y": BOUNDS, "wide": BOUNDS | {"max": 999}, "free": {}, "g": {}, "ill": {}}}
@@ -72,10 +72,13 @@ def test_what_nothing_supports_has_an_estimate_and_a_reason(formula, reason):
     assert np.isfinite(entry["estimate"])
 
 
-def test_the_floats_sum_to_what_the_kernel_does():
+def test_the_floats_sum_to_what_the_kernel_does(monkeypatch):
+    monkeypatch.setattr("emwem.synthesis.tuning.MIN_WAVE_CORRELATION", 0)
     contents, rng = released()._contents, np.random.default_rng(0)
-    fit = _Fit(contents.codebook, rows := contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
+    fit = MomentFit(contents.codebook, rows := contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
+    fit.add_waves(noise=0)
     whitening = fit._whitening(with_curves=True)[0]
+    assert len(whitening.curved) > len(whitening.factor)
     text = contents.codebook.format(contents.codebook.typed(rows, 2000)).to_batches()[0]
     fit._last, fit._sums = [whitening], (whitening.sums(fit._encoding.encode(text)), (1, 1))
     found = of_moments(fit.last_sums(), fit.transport(), contents.codebook, rows)

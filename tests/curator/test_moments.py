@@ -24,8 +24,9 @@ def whitening_of(rng, d, groups, limit, radius, cross_radius, curved=True):
     weights = rng.integers(1, moments.MAX_WEIGHT + 1, count)
     [other] = rng.spawn(1)
     centres = np.append(0, other.integers(weights[1:] + 1))
-    curves = other.integers(-moments.MAX_WEIGHT, moments.MAX_WEIGHT + 1, scores.size if curved else 0)
-    return Whitening(table, starts, values(count, d), factor, weights, centres, curves, radius, cross_radius)
+    owners = other.integers(d, size=2 * d * curved)
+    curves = other.integers(-moments.MAX_WEIGHT, moments.MAX_WEIGHT + 1, CODES * len(owners))
+    return Whitening(table, starts, values(count, d), factor, weights, centres, owners, curves, radius, cross_radius)
 
 
 @st.composite
@@ -68,7 +69,7 @@ def test_the_property_finds_a_length_that_is_rounded_down(monkeypatch):
 
 def test_the_sums_are_those_of_floats():
     rng, d = np.random.default_rng(0), 3
-    whitening = whitening_of(rng, d, 2, SCORE_UNIT, radius=300, cross_radius=90_000)
+    whitening = whitening_of(rng, d, 2, SCORE_UNIT, radius=300, cross_radius=120_000)
     whitening.factor[np.diag_indices(d)] = SCORE_UNIT
     codes = rng.integers(CODES, size=(d + 2, 200))
     products, crosses, clipped = np.zeros((d, d)), np.zeros((whitening.features, d)), []
@@ -78,7 +79,10 @@ def test_the_sums_are_those_of_floats():
         residuals = scores - whitening.effects[own].sum(axis=0)
         w[known] = RESIDUAL_UNIT * np.linalg.solve(whitening.factor[np.ix_(known, known)], residuals[known])
         length = max(np.linalg.norm(w), 1)
-        features = np.append(-whitening.centres, whitening.curves[whitening.starts[:d] + row[:d]])
+        heights = [
+            curve[row[at]] for curve, at in zip(whitening.curves.reshape(-1, CODES), whitening.curved, strict=True)
+        ]
+        features = np.append(-whitening.centres, heights)
         features[own] += whitening.weights[own]
         products += np.outer(w, w) * min(1, whitening.radius / length) ** 2
         crosses += np.outer(features, w) * min(1, whitening.cross_radius / length / np.linalg.norm(features))
@@ -104,6 +108,10 @@ def test_the_sums_are_those_of_floats():
         lambda w: {"centres": w.weights},  # The intercept is never centred.
         lambda w: {"centres": w.centres[1:]},
         lambda w: {"centres": -w.centres},
+        lambda w: {"curved": w.curved + 2},  # That is a category.
+        lambda w: {"curved": w.curved - 2},
+        lambda w: {"curved": w.curved[1:]},
+        lambda w: {"curved": np.tile(w.curved, 33), "curves": np.tile(w.curves, 33)},
         lambda w: {"curves": w.curves[1:]},
         lambda w: {"curves": w.curves + 3 * moments.MAX_WEIGHT},
         lambda w: {"radius": 2 * moments.MAX_RADIUS},

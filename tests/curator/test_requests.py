@@ -63,7 +63,7 @@ from emwem.schema import Codebook, ColumnSpec
 from emwem.schema.outline import outline
 from emwem.sql import tree
 from emwem.sql.formula import Call
-from emwem.synthesis.moments import _Fit
+from emwem.synthesis.moment_fit import MomentFit
 
 PIECES = [
     *("0", "00", "1", "12", "31", "234", "2021", "9999", "9" * 20, "e308", "E-999", "inf", "nan", "NA", "true", "yes"),
@@ -262,7 +262,7 @@ def test_an_encoding_reads_each_row_alone(rows, at, as_dictionary):
 @functools.cache
 def fitted_moments():
     contents, rng = released()._contents, np.random.default_rng(0)
-    fit = _Fit(contents.codebook, contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
+    fit = MomentFit(contents.codebook, contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
     return Moments(fit._encoding, fit._whitening(with_curves=True)[0])
 
 

@@ -208,7 +208,7 @@ def test_a_flipped_byte_is_refused_or_changes_nothing(saved, tmp_path):
     assert refused >= 40
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_each_version_opens_whole(tmp_path, version):
     stored = shutil.copytree(FIXTURES / f"version-{version}", tmp_path / "stored")
     release = emwem.load(stored)
@@ -232,6 +232,24 @@ def test_version_4_keeps_its_total_and_its_ties():
     rows = emwem.load(FIXTURES / "version-4").sample(2000, seed=0).to_pandas()
     assert (rows.cost - 120 * rows.stay - rows.fee).abs().quantile(0.9) < 100
     assert (rows.stay == rows.followup).groupby(rows.died).mean().tolist() == pytest.approx([0, 1], abs=0.05)
+
+
+def test_version_5_keeps_its_waves():
+    rows = emwem.load(FIXTURES / "version-5").sample(4000, seed=0).to_pandas()
+    assert np.polyfit(np.cos(rows.day * np.pi / 60), rows.fee - 3 * rows.age, 1)[0] == pytest.approx(30, abs=4)
+
+
+@pytest.mark.parametrize("change", [{"place": 9}, {"heights": [0.0]}, {"knots": list(range(65, 0, -1))}])
+@pytest.mark.parametrize("member", ["transport", "analyses"])
+def test_a_damaged_wave_is_refused(tmp_path, member, change):
+    def damaged(text):
+        stored = json.loads(text)
+        stored.get("moments", stored)["curves"][-1] |= change
+        return json.dumps(stored)
+
+    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-5" / "model.emwem", **{member: damaged}))
+    with pytest.raises(emwem.RefusedError, match="damaged"):
+        emwem.load(tmp_path / "model.emwem")
 
 
 def test_version_3_keeps_its_weights_and_totals(tmp_path):

@@ -11,7 +11,8 @@ from support.survey import released
 
 import emwem
 from emwem.discovery import thresholds
-from emwem.synthesis import moments, tuning
+from emwem.synthesis import tuning
+from emwem.synthesis.moment_fit import Marginals, MomentFit
 
 ROWS = 20_000
 NUMBER = {"type": "number", "min": -8, "max": 8, "decimals": 3, "missing": False}
@@ -121,6 +122,27 @@ def test_a_slight_curve_is_kept_in_published_and_in_fresh_rows(monkeypatch, with
         assert (curve == pytest.approx(0.05, abs=0.015)) == with_curves, curve
 
 
+@pytest.mark.parametrize("with_waves", [True, False])
+def test_a_rise_and_fall_is_kept_in_published_and_in_reloaded_rows(monkeypatch, tmp_path, with_waves):
+    if not with_waves:
+        monkeypatch.setattr(tuning, "MAX_WAVES", 0)
+    rng = np.random.default_rng(1)
+    x, z = rng.normal(size=ROWS), rng.uniform(-3, 3, ROWS)
+    y = x + 0.6 * np.cos(np.pi * z) + 0.3 * rng.normal(size=ROWS)
+    with seeded_noise(0):
+        table = pa.table({"x": x.round(3), "y": y.round(3), "z": z.round(3), "g": confounded()["g"]})
+        emwem.release(table, epsilon=1, schema=SCHEMA).save(tmp_path)
+    loaded = emwem.load(tmp_path)
+    for rows in (loaded.synthetic(), loaded.sample(ROWS, seed=0)):
+        x, y, z = (rows[name].to_numpy() for name in "xyz")
+        height = np.linalg.lstsq(np.column_stack([np.cos(np.pi * z), x, np.ones(len(x))]), y)[0][0]
+        assert 0.45 < height < 0.65 if with_waves else height < 0.2
+
+
+def test_straight_relationships_get_no_waves():
+    assert {len(release_of(seed)._contents.analyses.moments.curves) for seed in range(10)} == {3}
+
+
 @pytest.mark.parametrize(("gain", "rounds"), [(0, 1), (4, 2)])
 def test_a_huge_table_gets_a_second_round_only_for_a_direction_that_bins_hide(monkeypatch, gain, rounds):
     monkeypatch.setattr(tuning, "HUGE_TABLE_ROWS", ROWS / 2)
@@ -173,9 +195,9 @@ def test_a_move_that_would_blur_a_sharp_relationship_is_dropped(monkeypatch, tem
         self._mixing = np.array([[1, 0.5], [0.5, 1]])
         self._latent = self._start @ self._mixing
 
-    monkeypatch.setattr("emwem.synthesis.moments._Fit._match", blur)
+    monkeypatch.setattr(MomentFit, "_match", blur)
     if not tempered:
-        monkeypatch.setattr("emwem.synthesis.moments._Fit.temper", lambda *_: None)
+        monkeypatch.setattr(MomentFit, "temper", lambda *_: None)
     year, score = np.random.default_rng(0).integers(12, size=(2, ROWS))
     table = pa.table({"year": year, "score": score, "school": np.where(year < 6, "primary", "secondary")})
     rows = emwem.release(table, epsilon=1).synthetic().to_pandas()
@@ -187,13 +209,13 @@ def test_the_other_columns_make_up_for_one_that_stays(monkeypatch, fitted_again)
     def judge(self, names, versions):
         return lambda choices: 1e12 * choices[names.index("x")]
 
-    def match(self, *arguments, match=moments._Fit._match):
+    def match(self, *arguments, match=MomentFit._match):
         if fitted_again or not self._fixed.any():
             match(self, *arguments)
 
     monkeypatch.setattr(thresholds, "MAX_BINS", 6)
-    monkeypatch.setattr(moments._Marginals, "judge", judge)
-    monkeypatch.setattr(moments._Fit, "_match", match)
+    monkeypatch.setattr(Marginals, "judge", judge)
+    monkeypatch.setattr(MomentFit, "_match", match)
     with seeded_noise(0):
         release = emwem.release(confounded(), epsilon=3, schema=SCHEMA)
     transport = release._contents.transport

@@ -10,7 +10,7 @@ from emwem.coding.scale import Frozen
 from emwem.queries.sums import CertifiedSums
 from emwem.queries.tallies import Tally
 from emwem.queries.totals import PublishedTotal
-from emwem.transport import Curve, Transport
+from emwem.transport import Curves, Transport, suit_scores
 
 Matrix = tuple[tuple[FiniteFloat, ...], ...]
 
@@ -79,7 +79,7 @@ class MomentSums(Frozen):
     factor: Matrix
     weights: tuple[FiniteFloat, ...]
     centres: tuple[FiniteFloat, ...]
-    curves: tuple[Curve, ...]
+    curves: Curves
     curve_weight: FiniteFloat
     radius: PositiveInt
     cross_radius: PositiveInt
@@ -95,7 +95,7 @@ class MomentSums(Frozen):
             list(map(len, (*self.effects, *self.factor))) == [d] * (count + d)
             and len(self.effects) == len(self.weights) == len(self.centres) == count
             and all(row[at] > 0 for at, row in enumerate(self.factor))
-            and len(self.curves) in (0, d)
+            and suit_scores(self.curves, d)
             and len(self.values) == d * (d + 1) // 2 + (count + len(self.curves)) * d
         )
 

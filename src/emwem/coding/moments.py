@@ -8,7 +8,7 @@ public lower-triangular factor whitens that to w, with 0 where a cell is blank. 
 - to `crosses`, z[i] v for each of its *features* z[i], where v is w cut so that |z| |v| is at most `cross_radius`.
 
 Indicator i gives the feature weight[i] - centre[i] if the row has it, and -centre[i] if not. Centring shortens z, and
-so lessens the noise. Each ordered column may give one more feature, its *curve*, which is looked up like its score.
+so lessens the noise. An ordered column may give more features, its *curves*, which are looked up like its score.
 
 Sensitivity in L2. As 7^2 < 2 * 5^2, the squared length of the first is at most 25 (sum of u[j]^2)^2, so its length is
 at most 5 radius^2. The length of the second is |z| |v|, and the kernel's sum for |z|^2 is right because a row's
@@ -37,7 +37,7 @@ DIAGONAL, OFF_DIAGONAL = 5, 7
 MAX_SCORED, MAX_RADIUS, MAX_WEIGHT = 64, 2**13, 2**8
 MAX_VALUE = 2**20
 """With these limits no step of a row overflows, and nor do the sums of 20 billion rows."""
-_MAX_GROUPS = 1_001
+_MAX_GROUPS, _MAX_CURVES = 1_001, 2 * MAX_SCORED
 _ROWS_AT_ONCE = 2**15
 
 
@@ -54,8 +54,10 @@ class Whitening(NamedTuple):
     weights: Integers
     centres: Integers
     """One of each for each indicator."""
+    curved: Integers
+    """For each curve, its ordered column. It is empty if no curves are measured."""
     curves: Integers
-    """For each ordered column's codes in turn. It is empty if no curves are measured."""
+    """For each curve in turn, its height at each of that column's codes."""
     radius: int
     cross_radius: int
 
@@ -67,7 +69,7 @@ class Whitening(NamedTuple):
     @property
     def features(self) -> int:
         """The indicators, and then any curves."""
-        return len(self.weights) + (len(self.factor) if len(self.curves) else 0)
+        return len(self.weights) + len(self.curved)
 
     @property
     def size(self) -> int:
@@ -79,7 +81,7 @@ class Whitening(NamedTuple):
         scores, groups = self.table[: self.starts[d]], np.split(self.table, self.starts[d:])[1:-1]
         indicators = np.concatenate([[0], *map(np.unique, groups)])
         if not (
-            all(each.dtype == np.int64 for each in self[:7])
+            all(each.dtype == np.int64 for each in self[:8])
             and np.array_equal(self.starts, np.cumsum([0, *sizes]))
             and (len(self.table), self.effects.shape, self.factor.shape) == (self.starts[-1], (count, d), (d, d))
             and d <= MAX_SCORED
@@ -95,7 +97,10 @@ class Whitening(NamedTuple):
             and self.centres.shape == (count,)
             and self.centres[0] == 0
             and ((self.centres >= 0) & (self.centres <= self.weights)).all()
-            and self.curves.shape in ((0,), scores.shape)
+            and self.curved.ndim == 1
+            and len(self.curved) <= _MAX_CURVES
+            and ((self.curved >= 0) & (self.curved < d)).all()
+            and self.curves.shape == (np.diff(self.starts)[self.curved].sum(),)
             and (abs(self.curves.astype(float)) <= MAX_WEIGHT).all()
             and 0 < self.radius <= MAX_RADIUS
             and 0 < self.cross_radius <= MAX_RADIUS * MAX_WEIGHT
@@ -143,6 +148,7 @@ def _add_rows(
     factor: Integers,
     weights: Integers,
     centres: Integers,
+    curved: Integers,
     curves: Integers,
     radius: int,
     cross_radius: int,
@@ -151,7 +157,7 @@ def _add_rows(
     d, u = len(factor), np.uint64  # Unsigned indices spare Numba's check for negative ones.
     fine, w, cut = np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, np.int64)
     indicators = np.zeros(len(codes) - d + 1, np.int64)
-    bent, total = np.zeros(d if len(curves) else 0, np.int64), np.zeros(d, np.int64)
+    bent, total = np.zeros(len(curved), np.int64), np.zeros(d, np.int64)
     crosses, base_square = sums[d * (d + 1) // 2 :], weights[0] ** 2
     for centre in centres:  # An array method would make Numba import its compiler to load this kernel.
         base_square += centre * centre
@@ -160,8 +166,11 @@ def _add_rows(
         for group in range(1, len(indicators)):
             indicators[group] = own = table[starts[d + group - 1] + codes[d + group - 1, row]]
             feature_square += (weights[own] - centres[own]) ** 2 - centres[own] ** 2
+        start = 0
         for k in range(len(bent)):
-            bent[k] = curves[starts[k] + codes[k, row]]
+            column = u(curved[k])
+            bent[k] = curves[u(start + codes[column, row])]
+            start += starts[column + u(1)] - starts[column]
             feature_square += bent[k] ** 2
         square = 0
         for j in range(d):

@@ -197,4 +197,4 @@ def load_kernels() -> None:
     add_lines(np.zeros(1, np.int64), np.ones((1, 1), np.int16), np.zeros((1, 1), np.int64))
     text_hashes(strings(["a"]))
     one = np.ones((1, 1), np.int64)
-    Whitening(one[0], np.arange(2), one, one, one[0], 0 * one[0], one[0], 1, 1).sums(codes)
+    Whitening(one[0], np.arange(2), one, one, one[0], 0 * one[0], 0 * one[0], one[0], 1, 1).sums(codes)

@@ -28,8 +28,9 @@ from emwem.rules.groups import blanked
 from emwem.schema import Codebook, ColumnSpec, Schema
 from emwem.synthesis import default, dualquery, mwem, tuning
 from emwem.synthesis.classic import QueryFunction, QueryLike, checked_queries, tabulate
-from emwem.synthesis.moments import rho_for_moments, scored_columns, smooth_part, with_moments
+from emwem.synthesis.moments import rho_for_moments, smooth_part, with_moments
 from emwem.synthesis.named import split, with_formulas
+from emwem.synthesis.scores import scored_columns
 from emwem.synthesis.sums import SumsPlan, plan_sums, with_certified_sums
 from emwem.synthesis.tables import Tables
 from emwem.synthesis.task import MAX_ROWS_KEPT, Outcome, Progress, Start, Steering, Task

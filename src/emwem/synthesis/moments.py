@@ -1,58 +1,37 @@
-"""Measures how numbers vary together and with labels, and fits the transport that makes the synthetic rows agree.
-
-Each round whitens by the synthetic rows as they then stand. That spends the noise evenly on wide directions and on thin
-ones, where regression coefficients live. The same clipped sums are then taken of the private and the synthetic rows, so
-clipping biases neither against the other. Their difference is shrunk to what noise cannot explain, and the transport
-is changed until it is gone. The next round sees thinner directions.
+"""The budget and the rounds of moments, which measure how numbers vary together and with labels.
 
 The last round adds each column's curve. That mends bent relationships, and also those among raw values where the scores
-are logarithms, or the reverse.
+are logarithms, or the reverse. It also adds waves, where the rows show a column rising and falling along another.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from emwem.analyses.results import MomentSums
-from emwem.analyses.unnamed import MAX_SUMS
 from emwem.coding import moments as fixed_point
 from emwem.coding.columns import Drawn
-from emwem.coding.moments import Whitening
-from emwem.coding.requests import Encoding, Moments
-from emwem.coding.text import Flags, Floats, Integers
 from emwem.curator import Curator, PrivacyUnit
-from emwem.marginals import Codes, Measurement, count
 from emwem.privacy import Budget
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.followers import Followed, fitted_follower, followed
+from emwem.synthesis.moment_fit import Marginals, MomentFit
 from emwem.synthesis.scores import (
-    alignment_for,
-    fill_for,
-    in_fixed_point,
-    indicator_numbers,
-    movement_beside,
-    score_for,
-    shrunk,
-    stepped,
-    winsorizer_for,
+    scored_columns,
 )
 from emwem.synthesis.task import Outcome
 from emwem.synthesis.ties import Compared, compared, fitted_tie
-from emwem.transport import Curve, Indicators, Mover, Quantities, Spread, Transport, by_rank, curved, filled
+from emwem.transport import (
+    Mover,
+)
 from emwem.transport.relations import Follower, Tie
 
 _MAX_ROWS_FITTED = 200_000
 _MAX_CELLS_FITTED = 4_000_000
-_MAX_MARGINALS_JUDGED = 200
-_MAX_TEMPERED_SINGLY = 16
-_WEIGHT_UNIT = 16
 
 
 def rho_for_moments(
@@ -69,14 +48,6 @@ def rho_for_moments(
 def _noise(scored: int, rows: float, sigma: float) -> float:
     """A forecast of the noise on a correlation, from a budget that would put `sigma` on a count."""
     return tuning.TYPICAL_SQUARED_RADIUS * scored * sigma / max(1.0, rows)
-
-
-def scored_columns(codebook: Codebook) -> list[str]:
-    """The ordered columns that can vary, as far as there is room, with the most finely binned first."""
-    columns = codebook.ordered_columns
-    names = [name for name, column in columns.items() if column.ordered and column.bins.lows[0] < column.bins.highs[-1]]
-    names = [name for name in names if columns[name].by is None]  # Its values have no common scale.
-    return sorted(names, key=lambda name: -columns[name].ordered)[: fixed_point.MAX_SCORED]
 
 
 def smooth_part(codebook: Codebook) -> Fraction:
@@ -102,7 +73,7 @@ def with_moments(
     pairs = compared(curator, codebook, scored_columns(codebook), fitted, model.total, rho * tuning.MOST_FOR_TIES)
     rho -= left - curator.rho_left
     noise = _noise(len(scored_columns(codebook)), model.total, curator.sigma(rho))
-    fit = _Fit(codebook, fitted, tuning.unclipped_share(noise), rng)
+    fit = MomentFit(codebook, fitted, tuning.unclipped_share(noise), rng)
     measure = functools.partial(fit.measure_and_match, curator, model.total)
     followers: list[Followed] = []
 
@@ -121,8 +92,9 @@ def with_moments(
     else:
         for share in tuning.MOMENT_ROUNDS[:-1]:
             measure(rho * share, tuning.MATCHING_STEPS, with_curves=False)
+        fit.add_waves(noise)
         measure(follow(rho * tuning.MOMENT_ROUNDS[-1]), tuning.last_steps(noise, model.total), with_curves=True)
-    marginals = _Marginals(codebook, fitted, outcome.measurements, model.total)
+    marginals = Marginals(codebook, fitted, outcome.measurements, model.total)
     fit.temper(marginals, tuning.marginals_weight(noise, model.total))
     transport = fit.transport()
     if pairs or followers:
@@ -156,329 +128,3 @@ def _relations(
             found.append(made)
             rows = mover.related([made], rows, rng)
     return tuple(found)
-
-
-class _Means(NamedTuple):
-    """Over the rows, of the whitened residuals' clipped products with each other and with the features."""
-
-    products: Floats
-    crosses: Floats
-
-    @classmethod
-    def of(cls, sums: NDArray[Any], whitening: Whitening, rows: float) -> "_Means":
-        d = len(whitening.factor)
-        upper = np.zeros((d, d))
-        upper[np.triu_indices(d)] = sums[: whitening.products] / (rows * _product_units(d))
-        crosses = sums[whitening.products :].reshape(-1, d) / (rows * _cross_units(whitening))
-        return cls(upper + np.triu(upper, 1).T, crosses)
-
-
-def _product_units(d: int) -> Floats:
-    first, second = np.triu_indices(d)
-    return np.where(first == second, fixed_point.DIAGONAL, fixed_point.OFF_DIAGONAL) * float(
-        fixed_point.RESIDUAL_UNIT**2
-    )
-
-
-def _cross_units(whitening: Whitening) -> Floats:
-    of_curves = np.full(whitening.features - len(whitening.weights), _WEIGHT_UNIT * tuning.CURVE_WEIGHT)
-    return np.append(whitening.weights, of_curves)[:, None] * fixed_point.RESIDUAL_UNIT
-
-
-class _Marginals:
-    """The noisy marginals, as a judge of rows whose numbers have been moved."""
-
-    def __init__(self, codebook: Codebook, rows: DrawnRows, measured: Sequence[Measurement], total: float) -> None:
-        self._codebook, self._domain, self._codes = codebook, codebook.domain, codebook.codes_of(rows)
-        moved = {self._domain.names.index(name) for name in scored_columns(codebook)}
-        measured = [each for each in measured if len(each.columns) > 1 and not moved.isdisjoint(each.columns)]
-        self._stride = 1 + len(measured) // _MAX_MARGINALS_JUDGED
-        self._measured, self._scale = measured[:: self._stride], total / self._codes.shape[1]
-
-    def judge(self, names: Sequence[str], versions: Sequence[Quantities]) -> Callable[[Sequence[int]], float]:
-        """The chi-square, as a function of which of the `versions` each of the named columns takes."""
-        places = [self._domain.names.index(name) for name in names]
-        bins = [version.bins(self._codebook, names) for version in versions]
-        by_version = [
-            [
-                np.where(blank, self._codes[at], each)
-                for at, each, blank in zip(places, own, version.blank.T, strict=True)
-            ]
-            for own, version in zip(bins, versions, strict=True)
-        ]
-        # A marginal is counted once for each choice among its own columns.
-        known: dict[tuple[int, ...], float] = {}
-
-        def chi_square(choices: Sequence[int]) -> float:
-            chosen, codes = dict(zip(places, choices, strict=True)), self._codes.copy()
-            codes[places] = [by_version[choice][at] for at, choice in enumerate(choices)]
-            keys = [(at, *(chosen.get(k, 0) for k in each.columns)) for at, each in enumerate(self._measured)]
-            new = {key: self._measured[key[0]] for key in keys if key not in known}
-            counted = count(codes, self._domain, [each.columns for each in new.values()]) if new else []
-            for (key, each), counts in zip(new.items(), counted, strict=True):
-                # Changes within sampling error mislead nobody. Rows in a cell that should be empty do.
-                variance = each.variance + max(1.0, self._scale) * np.maximum(each.counts, self._scale)
-                known[key] = float(((self._scale * counts - each.counts) ** 2 / variance).sum())
-            return self._stride * sum(known[key] for key in keys)
-
-        return chi_square
-
-
-class _Fit:
-    """Synthetic rows under a transport that is being fitted. Only `measure_and_match` meets the curator."""
-
-    def __init__(self, codebook: Codebook, rows: DrawnRows, unclipped: float, rng: np.random.Generator) -> None:
-        self._unclipped = unclipped
-        # A blank takes the score that the columns before it predict, so those with most blanks come last.
-        names = sorted(scored_columns(codebook), key=lambda name: Quantities.of(codebook, [name], rows).blank.mean())
-        old = Quantities.of(codebook, names, rows)
-        values, d = old.sorted(), len(names)
-        self._scores = tuple(map(score_for, (codebook.ordered_columns[name] for name in names), values))
-        self._numbers = indicator_numbers(codebook, rows)
-        self._indicators, self._blank = Indicators(self._numbers, rows), old.blank
-        gram = self._indicators.gram()
-        self._gram, self._inverse = gram, np.linalg.pinv(gram, rcond=1e-9, hermitian=True)
-
-        fine, tables = zip(
-            *(stepped(codebook.ordered_columns[each.column], each) for each in self._scores), strict=True
-        )
-        self._encoding = Encoding((*fine, *(codebook.modelled[name] for name in self._numbers)))
-        self._tables = [*tables, *(np.array(each, np.int64) for each in self._numbers.values())]
-        self._old, self._values = old, values
-        self._curves = tuple(Curve.fitted(score.of(each)) for score, each in zip(self._scores, values, strict=True))
-        self._sorted_codes = [column.bins.find(each.astype(float)) for column, each in zip(fine, values, strict=True)]
-        self._spreads, self._tilts = list(map(Spread.of, self._scores, values)), np.zeros((d, 2))
-        self._tilting = np.linalg.inv([each.response() + tuning.TILT_RIDGE * np.eye(2) for each in self._spreads])
-        blanks = [np.full(self._indicators.rows, column.value_codes) for column in fine]
-        self._codes = np.array([*blanks, *(rows[name].units for name in self._numbers)], np.uint16)
-
-        spread = old.spread_scores(self._scores, values, rng)
-        bins = old.bins(codebook, names)
-        self._alignment = alignment_for(
-            spread, old.blank, bins, [codebook.ordered_columns[name].ordered for name in names]
-        )
-        spread = self._alignment.of(spread, bins, old.blank)
-        self._fill = fill_for(spread, old.blank, self._indicators, gram)
-        start = filled(spread, old.blank, self._indicators, self._fill)
-        effects, _, covariance = self._regressed(start)
-        self._winsorizer = winsorizer_for(effects, covariance)
-        self._start = self._winsorizer.of(start, self._indicators)
-        self._mixing, self._shifts = np.eye(d), np.zeros((self._indicators.count, d))
-        self._bends, self._latent, self._fixed = np.zeros((d, d)), self._start, np.zeros(d, bool)
-        self._codes = self._coded(self._ranks(self._latent, self._tilts))
-
-    def transport(self) -> Transport:
-        return Transport(
-            scores=self._scores,
-            alignment=self._alignment,
-            indicators=self._numbers,
-            winsorizer=self._winsorizer,
-            mixing=self._mixing.tolist(),
-            shifts=self._shifts.tolist(),
-            tilts=self._tilts.tolist(),
-            fill=self._fill.tolist(),
-            curves=self._curves if self._bends.any() else (),
-            bends=self._bends.tolist() if self._bends.any() else (),
-        )
-
-    def last_sums(self) -> MomentSums | None:
-        """For the limits of formulas that are not named, unless they are too many to work with."""
-        whitening, (values, sigmas) = self._last[0], self._sums
-        if whitening.size > MAX_SUMS:
-            return None
-        return MomentSums(
-            **{name: getattr(whitening, name).tolist() for name in ("effects", "factor", "weights", "centres")},
-            curves=self._curves if len(whitening.curves) else (),
-            curve_weight=_WEIGHT_UNIT * tuning.CURVE_WEIGHT,
-            radius=whitening.radius,
-            cross_radius=whitening.cross_radius,
-            values=values.tolist(),
-            sigmas=sigmas,
-        )
-
-    def measure_and_match(self, curator: Curator, total: float, rho: Fraction, steps: int, with_curves: bool) -> float:
-        """Returns the least share of its variance that the round has left to any direction."""
-        whitening, factor = self._whitening(with_curves)
-        for_crosses = rho * (tuning.CROSSES_SHARE if whitening.features > 1 else tuning.MEANS_SHARE)
-        products, crosses = curator.moments(Moments(self._encoding, whitening), rho - for_crosses, for_crosses)
-        now = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
-        seen = _Means.of(np.append(products.values, crosses.values), whitening, total)
-        # Noise is the same along any axes. Along those nearest the columns' own, most true gaps are near zero.
-        left, _, right = np.linalg.svd(factor)
-        turn, d = left @ right, len(factor)
-        gaps, upper = turn @ (seen.products - now.products) @ turn.T, np.triu_indices(d)
-        gaps[upper] = shrunk(gaps[upper], products.sigma / (total * _product_units(d)))
-        gaps = np.triu(gaps) + np.triu(gaps, 1).T
-        by_feature, sigma = (seen.crosses - now.crosses) @ turn.T, crosses.sigma / (total * _cross_units(whitening))
-        for kind in (slice(self._indicators.count), slice(self._indicators.count, None))[: 1 + with_curves]:
-            by_feature[kind] = shrunk(by_feature[kind], sigma[kind])
-        target = _Means(now.products + turn.T @ gaps @ turn, now.crosses + by_feature @ turn)
-        # A variance below the noise may be that of any thinner direction, and the next round will look again.
-        least = max(tuning.MIN_VARIANCE_RATIO, products.sigma / (total * _product_units(1)[0]))
-        values, vectors = np.linalg.eigh(target.products)
-        floors = np.minimum(least, np.einsum("ji,jk,ki->i", vectors, now.products, vectors))
-        target = target._replace(products=(vectors * np.maximum(values, floors)) @ vectors.T)
-        self._match(target, now, whitening, factor, steps)
-        sigmas = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
-        self._sums = np.append(products.values, crosses.values), (products.sigma, crosses.sigma)
-        self._last = whitening, factor, target, _Means.of(sigmas, whitening, total)
-        return float(values[0] / max(np.linalg.eigvalsh(now.products)[0], least))
-
-    def temper(self, marginals: _Marginals, weight: float) -> None:
-        """Drop the move of each column whose marginals lose more by it than the moments gain, in chi-square.
-
-        A linear map suits few relationships exactly. Where the bins hold a sharp one, as a child's age and schooling, a
-        move that mends a mean would blur it.
-        """
-        (whitening, factor, target, sigmas), d = self._last, len(self._scores)
-        ranks = self._ranks(self._start, np.zeros((d, 2))), self._ranks(self._latent, self._tilts)
-        unmoved, moved = map(self._coded, ranks)
-        versions = [Quantities(self._at(each, self._values, self._old.units.T).T, self._blank) for each in ranks]
-        chi_square = marginals.judge([score.column for score in self._scores], versions)
-
-        def cost(moves: Flags) -> float:
-            codes = unmoved.copy()
-            codes[:d][moves] = moved[:d][moves]
-            means = _Means.of(whitening.sums(codes), whitening, self._indicators.rows)
-            products, crosses = ((a - b) / sigma for a, b, sigma in zip(means, target, sigmas, strict=True))
-            of_moments = (np.triu(products) ** 2).sum() + (crosses**2).sum()
-            return float(of_moments + weight * chi_square(moves.astype(int).tolist()))
-
-        # A column moves fully or not at all. Part of a move would leave part of the bias in every slope.
-        least, all_move = min((cost(np.full(d, each)), each) for each in (False, True))
-        best = np.full(d, all_move)
-        for at in range(d if d <= _MAX_TEMPERED_SINGLY else 0):
-            tried = np.where(np.arange(d) == at, ~best, best)
-            if (lower := cost(tried)) < least:
-                least, best = lower, tried
-        self._mixing = np.where(best, self._mixing, np.eye(d))
-        self._shifts, self._bends = np.where(best, self._shifts, 0), np.where(best, self._bends, 0)
-        self._tilts, self._fixed = np.where(best[:, None], self._tilts, 0), ~best
-        if best.any() and not best.all():
-            # The others' moves were fitted beside those that are now dropped.
-            self._latent = np.where(best, self._latent, self._start)
-            self._codes = self._coded(self._ranks(self._latent, self._tilts))
-            now = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
-            self._match(target, now, whitening, factor, tuning.MATCHING_STEPS)
-
-    def _ranks(self, latent: Floats, tilts: Floats) -> Integers:
-        """For each column and row, the position among the column's sorted values of the one that the row gets."""
-        ranks = np.zeros(latent.shape[::-1], np.int64)
-        by_rank(latent, self._blank, list(map(Spread.tilted, self._spreads, tilts)), ranks.T)
-        return ranks
-
-    def _at(self, ranks: Integers, ascending: Sequence[Integers], others: NDArray[Any]) -> NDArray[Any]:
-        """A copy of `others`, with the ordered columns' cells that are not blank taken from `ascending`."""
-        cells = others.copy()
-        for at, values in enumerate(ascending):
-            if len(values):
-                cells[at] = np.where(self._blank[:, at], cells[at], values[ranks[at]])
-        return cells
-
-    def _coded(self, ranks: Integers) -> Codes:
-        return self._at(ranks, self._sorted_codes, self._codes)
-
-    def _whitening(self, with_curves: bool) -> tuple[Whitening, Floats]:
-        """The request that whitens the rows as they stand, and its factor as floats."""
-        d, unit = len(self._scores), fixed_point.SCORE_UNIT
-        looked_up = np.column_stack([table[codes] for table, codes in zip(self._tables[:d], self._codes, strict=False)])
-        scores = np.where(self._blank, self._latent, looked_up / unit)
-        effects, residuals, covariance = self._regressed(scores)
-        factor = np.linalg.cholesky(covariance)
-        lengths = np.linalg.norm(np.where(self._blank, 0, residuals @ np.linalg.inv(factor).T), axis=1)
-
-        shares = np.diag(self._gram)
-        weights = np.rint(_WEIGHT_UNIT * tuning.indicator_weights(shares)).astype(np.int64)
-        centres = np.append(0, np.rint(weights * shares)[1:]).astype(np.int64)
-        own_squares = np.asarray((weights - centres) ** 2 - centres**2, np.float64)
-        squares = self._indicators.times(own_squares[:, None])[:, 0] + centres @ centres
-        curves = self._curve_tables() if with_curves else []
-        for table, codes in zip(curves, self._codes, strict=False):
-            squares += table[codes] ** 2
-        heights = np.sqrt(squares)
-        radius = np.quantile(lengths, self._unclipped)
-        cross_radius = np.quantile(lengths * heights, self._unclipped)
-        # Where nearly all residuals are zero, the few that differ must still count.
-        radius, cross_radius = max(radius, 1.0), max(cross_radius, float(heights.mean()))
-        whitening = Whitening(
-            np.concatenate(self._tables),
-            np.cumsum([0, *map(len, self._tables)]),
-            in_fixed_point(effects),
-            in_fixed_point(factor),
-            weights,
-            centres,
-            np.concatenate([np.empty(0, np.int64), *curves]),
-            min(round(radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS),
-            min(round(cross_radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS * fixed_point.MAX_WEIGHT),
-        )
-        return whitening, np.asarray(factor, np.float64)
-
-    def _curve_tables(self) -> list[Integers]:
-        """For each ordered column, the curve at each of its codes, in the units of the weights."""
-        tables, limit = [], fixed_point.MAX_WEIGHT
-        for curve, scores in zip(self._curves, self._tables, strict=False):
-            values = np.rint(_WEIGHT_UNIT * tuning.CURVE_WEIGHT * curve.of(scores / fixed_point.SCORE_UNIT))
-            tables.append(np.where(scores == fixed_point.NO_SCORE, 0, np.clip(values, -limit, limit)).astype(np.int64))
-        return tables
-
-    def _match(self, target: _Means, now: _Means, whitening: Whitening, factor: Floats, steps: int) -> None:
-        """Newton's steps, as if scores were Gaussian and nothing were clipped. One that does harm is halved."""
-        labels, identity = self._indicators.count, np.eye(len(factor))
-        with_curves = whitening.features > labels
-        inverse = self._inverse_with_curves() if with_curves else self._inverse
-        own_axes = factor / np.linalg.norm(factor, axis=1, keepdims=True)
-
-        def cross_gaps(means: _Means) -> Floats:
-            """With the indicators no longer centred, and without a curve's gap in its own column, which ranks undo."""
-            gaps = target.crosses - means.crosses
-            gaps[:labels] += np.outer(whitening.centres / whitening.weights, gaps[0])
-            if with_curves:
-                gaps[labels:] -= (gaps[labels:] * own_axes).sum(axis=1, keepdims=True) * own_axes
-            return gaps
-
-        def misfit(means: _Means) -> float:
-            gaps = cross_gaps(means)
-            return float(((means.products - target.products) ** 2).sum() + 2 * (gaps * (inverse @ gaps)).sum())
-
-        rate, deviations = 1.0, np.maximum(self._start.std(axis=0), 1e-12)  # A column may be blank in every row.
-        for _ in range(steps):
-            have, want = (
-                factor @ (each.products + tuning.MATCHING_RIDGE * identity) @ factor.T for each in (now, target)
-            )
-            matrix, passing = movement_beside(have, want, self._fixed)
-            stretch, pushes = rate * (matrix - identity), rate * inverse @ cross_gaps(now) @ factor.T @ passing
-            effects = self._inverse @ self._indicators.means(self._latent)
-            mixing = self._mixing + self._mixing @ stretch
-            shifts = self._shifts + (self._shifts - effects) @ stretch + pushes[:labels]
-            bends = self._bends + self._bends @ stretch + (pushes[labels:] if with_curves else 0)
-            linear = self._start @ mixing + self._indicators.times(shifts)
-            # Ranks ignore a column's centre and scale, so the tilts take over those changes.
-            centre, scale = linear.mean(axis=0), deviations / np.maximum(linear.std(axis=0), 1e-12)
-            shifts[0] -= centre
-            latent = (linear - centre) * scale
-            if with_curves:
-                latent += curved(latent, self._blank, self._curves) @ (bends * scale)
-            means, variances = latent.mean(axis=0) / scale + centre, latent.var(axis=0) / scale**2
-            wanted = [means - self._latent.mean(axis=0), variances + means**2 - (self._latent**2).mean(axis=0)]
-            tilts = self._tilts + np.einsum("jab,bj->ja", self._tilting, wanted) * ~self._fixed[:, None]
-            codes = self._coded(self._ranks(latent, tilts))
-            then = _Means.of(whitening.sums(codes), whitening, self._indicators.rows)
-            if misfit(then) >= misfit(now):
-                rate /= 2
-                continue
-            self._mixing, self._shifts, self._bends = mixing * scale, shifts * scale, bends * scale
-            self._latent, self._codes, self._tilts, now = latent, codes, tilts, then
-
-    def _inverse_with_curves(self) -> Floats:
-        """The pseudo-inverse of the mean products of the indicators and the curves."""
-        curves = curved(self._latent, self._blank, self._curves)
-        crosses = self._indicators.means(curves)
-        own = curves.T @ curves / len(curves) + tuning.CURVE_RIDGE * np.eye(len(self._curves))
-        return np.linalg.pinv(np.block([[self._gram, crosses], [crosses.T, own]]), rcond=1e-9, hermitian=True)
-
-    def _regressed(self, scores: Floats) -> tuple[Floats, Floats, Floats]:
-        """The indicators' effects, the residuals, and their covariance."""
-        effects = self._inverse @ self._indicators.means(scores)
-        residuals = scores - self._indicators.times(effects)
-        ridge = tuning.MIN_DEVIATION**2 * np.eye(scores.shape[1])
-        return effects, residuals, residuals.T @ residuals / len(residuals) + ridge

@@ -16,12 +16,22 @@ from emwem.transport import (
     Alignment,
     Indicators,
     Score,
+    Wave,
     Winsorizer,
 )
 
 _SCORE_STEPS = 2048
 """A private value's score is looked up in a table of at most this many steps."""
 _MAX_INDICATORS = 400
+_WAVE_KNOTS = 65
+
+
+def scored_columns(codebook: Codebook) -> list[str]:
+    """The ordered columns that can vary, as far as there is room, with the most finely binned first."""
+    columns = codebook.ordered_columns
+    names = [name for name, column in columns.items() if column.ordered and column.bins.lows[0] < column.bins.highs[-1]]
+    names = [name for name in names if columns[name].by is None]  # Its values have no common scale.
+    return sorted(names, key=lambda name: -columns[name].ordered)[: fixed_point.MAX_SCORED]
 
 
 def score_for(column: OrderedColumn, ascending: Integers) -> Score:
@@ -113,6 +123,40 @@ def fill_for(scores: Floats, blank: Flags, indicators: Indicators, gram: Floats)
         ridge = moments[np.ix_(others, others)] + tuning.MIN_DEVIATION * np.eye(len(moments) - 1)
         fill[others, at] = np.linalg.solve(ridge, moments[others, at])
     return fill
+
+
+def waves_for(scores: Floats, blank: Flags, residuals: Floats, covariance: Floats, noise: float) -> tuple[Wave, ...]:
+    """The waves with which some other column already goes, given all the rest, by well over the `noise`.
+
+    Noisy counts show such a pattern faintly and in the wrong detail, but they say along which column to look.
+    """
+    precision = np.linalg.inv(covariance)
+    partial = np.where(blank, 0, residuals @ precision / np.sqrt(np.diag(precision)))
+    found = []
+    for at, (column, known) in enumerate(zip(scores.T, ~blank.T, strict=True)):
+        own, others = column[known], np.delete(partial[known], at, axis=1)
+        if len(np.unique(own)) > tuning.MAX_PLAIN_VALUES and others.size:
+            found += [(np.abs(each.of(own) @ others).max() / len(scores), each) for each in _waves(at, own)]
+    found.sort(key=lambda each: -each[0])
+    least = max(tuning.MIN_WAVE_CORRELATION, tuning.MIN_WAVE_SIGMAS * noise)
+    return tuple(each for strength, each in found[: tuning.MAX_WAVES] if strength > least)
+
+
+def _waves(place: int, scores: Floats) -> list[Wave]:
+    """Cosines of a row's rank, each standardised and less the part that the score, its square and slower ones hold."""
+    shares = np.linspace(0, 1, _WAVE_KNOTS)
+    knots = np.quantile(scores, shares)
+    ties = np.unique(knots, return_inverse=True)[1]
+    ranks = (np.bincount(ties, shares) / np.bincount(ties))[ties]
+    basis = np.vander(knots, 3)
+    found = []
+    for turns in tuning.WAVE_TURNS:
+        heights = np.cos(np.pi * turns * ranks)
+        heights -= basis @ np.linalg.lstsq(basis, heights)[0]
+        if heights.std() > tuning.MIN_NEW_IN_WAVE:
+            basis = np.column_stack([basis, heights / heights.std()])
+            found.append(Wave(place=place, knots=knots.tolist(), heights=basis[:, -1].tolist()))
+    return found
 
 
 def winsorizer_for(effects: Floats, covariance: Floats) -> Winsorizer:

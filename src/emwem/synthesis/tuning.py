@@ -214,15 +214,15 @@ MAX_NOISE_FOR_DETAIL = 0.03
 HUGE_TABLE_ROWS, HUGE_TABLE_NOISE, HUGE_TABLE_THINNING = 1_000_000, 0.0005, 0.25
 """Each round is a pass over the rows. On so many, with so little noise, a second follows only if the first has cut some
 direction's variance to this share."""
-MOMENT_ROUNDS = Fraction(3, 20), Fraction(5, 20), Fraction(12, 20)
-"""Each round's share otherwise. The early ones find the thin directions."""
+MOMENT_ROUNDS = Fraction(1, 8), Fraction(7, 8)
+"""Each round's share otherwise. The first only finds the thin directions, so that the last can see along them."""
 CROSSES_SHARE, MEANS_SHARE = Fraction(1, 2), Fraction(1, 10)
 """Of a round, for sums by label; and for the plain sums, where there are no labels."""
 
 
 def unclipped_share(noise: float) -> float:
     """The share of synthetic rows within the clipping radii. More adds noise, and less hides the far rows."""
-    return 1 - min(0.4, 12 * noise)
+    return 1 - min(0.5, 18 * noise)
 
 
 MIN_LABEL_SHARE, MIN_LABEL_ROWS = 0.002, 50
@@ -246,9 +246,15 @@ MATCHING_STEPS, MATCHING_RIDGE = 3, 0.01
 """Steps towards each round's moments; and what is added to both covariances, so that a flat direction stays finite."""
 FEW_ROUNDS_STEPS = 6
 """The steps if there are fewer rounds, each with farther to go."""
-CURVE_WEIGHT, CURVE_RIDGE = 1.0, 0.5
+CURVE_WEIGHT, CURVE_RIDGE = 0.5, 1.0
 """A curve's weight among the features, where the intercept has 1; and what keeps like curves from large, opposed
 bends."""
+WAVE_TURNS, MAX_WAVES = range(3, 9), 8
+"""The half periods that a wave may have along a column, and the most waves. Each adds to the noise on all features."""
+MIN_WAVE_CORRELATION, MIN_WAVE_SIGMAS = 0.08, 6
+"""A wave is measured if it has this partial correlation with some column in the synthetic rows, and so many sigmas."""
+MIN_NEW_IN_WAVE = 0.25
+"""The deviation that a cosine must have beside slower curves. With less, a few heaped values would make all of it."""
 SCORE_TRIM = 0.0005
 """The share of values at each end that score alike, so that a stray one does not set the scale."""
 MAX_PLAIN_VALUES = 20

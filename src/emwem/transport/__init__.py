@@ -1,7 +1,7 @@
 """A map that moves each synthetic row's numbers, so that they depend on each other and on labels as the real ones do.
 
 The model knows bins alone, and no round selects an effect that shows only with other columns held fixed. So numbers are
-put on a scale where relationships are nearly linear, and a linear map of those scores, their squares and the row's
+put on a scale where relationships are nearly linear, and a linear map of those scores, their curves and the row's
 labels gives new ones. Each column's values, slightly reweighted, are then handed back out by the rank of the new
 scores. That keeps its shape, with its spikes, decimals and bounds. Labels and blanks stay as they are, and so does a
 row's part that would break a rule. `synthesis.moments` fits the map. Last come the relations that no such map can hold:
@@ -19,19 +19,23 @@ from emwem.transport.mover import (
     by_rank,
     filled,
 )
-from emwem.transport.scores import Curve, Score, curved
+from emwem.transport.scores import Curve, Curves, Score, Wave, curved, places_of, suit_scores
 
 __all__ = [
     "Alignment",
     "Curve",
+    "Curves",
     "Indicators",
     "Mover",
     "Quantities",
     "Score",
     "Spread",
     "Transport",
+    "Wave",
     "Winsorizer",
     "by_rank",
     "curved",
     "filled",
+    "places_of",
+    "suit_scores",
 ]

@@ -17,7 +17,7 @@ from emwem.marginals import Codes
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.transport.relations import Follower, Tie
-from emwem.transport.scores import Curve, Finite, Score, curved
+from emwem.transport.scores import Curves, Finite, Score, curved, suit_scores
 
 _REFERENCE_ROWS = 100_000
 """The fewest rows among which a fresh sample's scores are ranked."""
@@ -88,7 +88,7 @@ class Transport(Finite):
     """For each column, the argument of `Spread.tilted`."""
     fill: tuple[tuple[float, ...], ...]
     """Gives a blank the score that the row's other scores, and then its indicators, lead one to expect."""
-    curves: tuple[Curve, ...] = ()
+    curves: Curves = ()
     bends: tuple[tuple[float, ...], ...] = ()
     relations: tuple[Follower | Tie, ...] = ()
     """They are applied in order, once the values are handed out."""
@@ -108,7 +108,7 @@ class Transport(Finite):
             )
             and count > 0
             and all(each.suits(codebook, names) for each in self.relations)
-            and len(self.curves) in (0, d)
+            and suit_scores(self.curves, d)
             and all(
                 name in codebook.modelled.keys() - codebook.ordered_columns.keys()
                 and len(numbers) == codebook.modelled[name].size

@@ -1,6 +1,5 @@
-"""The scale on which a column's relationships are nearly linear, and its curve."""
+"""The scale on which a column's relationships are nearly linear, and the curves that bend them."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -65,5 +64,42 @@ class Curve(Finite):
         return np.asarray(self.factor * (scores * (scores - self.slope) - self.intercept))
 
 
-def curved(scores: Floats, blank: Flags, curves: Sequence[Curve]) -> Floats:
-    return np.where(blank, 0, np.column_stack([curve.of(each) for curve, each in zip(curves, scores.T, strict=True)]))
+class Wave(Finite):
+    """A curve that rises and falls several times along a score, as prices do along a coast."""
+
+    place: int
+    """Of its column among the scores."""
+    knots: Annotated[tuple[float, ...], Field(min_length=2)]
+    heights: tuple[float, ...]
+
+    def suits(self, d: int) -> bool:
+        return 0 <= self.place < d and len(self.knots) == len(self.heights) and sorted(self.knots) == list(self.knots)
+
+    def along(self, scores: Floats) -> "Wave":
+        """With its knots at evenly spaced quantiles of these scores."""
+        knots = np.quantile(scores, np.linspace(0, 1, len(self.heights)))
+        return self.model_copy(update={"knots": tuple(knots.tolist())})
+
+    def of(self, scores: Floats) -> Floats:
+        return np.asarray(np.interp(scores, self.knots, self.heights))
+
+
+Curves = tuple[Curve | Wave, ...]
+"""None, or a `Curve` for each score and then any waves."""
+
+
+def places_of(curves: Curves) -> list[int]:
+    return [each.place if isinstance(each, Wave) else at for at, each in enumerate(curves)]
+
+
+def suit_scores(curves: Curves, d: int) -> bool:
+    return not curves or (
+        [type(each) for each in curves[:d]] == [Curve] * d
+        and all(isinstance(each, Wave) and each.suits(d) for each in curves[d:])
+    )
+
+
+def curved(scores: Floats, blank: Flags, curves: Curves) -> Floats:
+    places = places_of(curves)
+    heights = [curve.of(scores[:, at]) for curve, at in zip(curves, places, strict=True)]
+    return np.where(blank[:, places], 0, np.column_stack(heights))
