@@ -234,3 +234,6 @@ def test_moments_are_bought_only_where_they_can_help():
     assert share(labels, epsilon=1) == 0
     assert share(confounded().slice(0, 300), epsilon=1, schema=SCHEMA, force=True) == 0
     assert share(confounded(), epsilon=1, schema=SCHEMA) == pytest.approx(0.25, rel=0.001)
+    assert share(confounded(), epsilon=0.15, schema=SCHEMA) == pytest.approx(
+        0.375, rel=0.001
+    )  # Noise rules the slopes.

@@ -186,7 +186,7 @@ class _Request:
             name: self.kept[name].column.kind if name in self.kept else fitted.columns[name].kind for name in columns
         }
         ordered = (sum(kind in ORDERED_KINDS for kind in kinds.values()) - by) * (not is_weighted)
-        matching = rho_for_moments(budget, unit, ordered, len(columns), rows, left / at_hand)
+        matching = rho_for_moments(budget, unit, ordered, len(columns), rows, left / at_hand, left)
         for_sums = min(budget.rho * tuning.SUMS_SHARE, left / 10) * bool(ordered)
         weighting = rho_for_weights(budget, share, left) * is_weighted
         left -= matching + for_sums + weighting

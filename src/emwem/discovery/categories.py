@@ -183,12 +183,7 @@ def _strays(discovery: ColumnDiscovery, search: NoisyLabels, labels: tuple[str, 
     )
     (more,) = yield [replace(offer, expected=unexplained)]
     found = () if more is None else more.labels[: MAX_LABELS - len(labels)]
-    if (
-        guess is not None
-        and "guessed" in joint
-        and joint["guessed"].rows > discovery.threshold(answer.sigma, thresholds.HINT)
-    ):
-        discovery.use_reserve(thresholds.CONSTANT_RESERVE_SHARE)
+    discovery.use_reserve_for(joint.get("guessed"))
     return _Strays(
         min(search.threshold, more.threshold) if found else search.threshold,
         found,

@@ -163,6 +163,13 @@ class ColumnDiscovery:
         rho = self.reserve.rho * Fraction(share).limit_denominator(1000)
         self.left, self.reserve.rho = self.left + rho, self.reserve.rho - rho
 
+    def use_reserve_for(self, other: Estimate | None) -> None:
+        """Draws on it if a constant column's `other` value is hinted at, and not yet beyond doubt."""
+        if other is None or other.rows > thresholds.SURE_VALUE_SIGMAS * other.sigma:
+            return
+        if other.rows > self.threshold(other.sigma, thresholds.HINT):
+            self.use_reserve(thresholds.CONSTANT_RESERVE_SHARE)
+
     def take(self, share: float | None) -> Fraction:
         """Deducts and returns a share of the rho that is left, or all of it."""
         rho = self.left if share is None else self.left * Fraction(share).limit_denominator(1000)

@@ -9,7 +9,7 @@ from emwem.coding.ordered import Anchor, Bins, OrderedColumn
 from emwem.coding.requests import BLANK, UNANCHORED, BinOf, HourOf, Quantity
 from emwem.coding.scale import Scale
 from emwem.curator import NoisyHistogram, NoisyLabels
-from emwem.discovery import categories, thresholds
+from emwem.discovery import categories, flags, thresholds
 from emwem.discovery.binning import bin_count, binned
 from emwem.discovery.column import (
     ColumnDiscovery,
@@ -70,6 +70,12 @@ def ordered(
     if codes := _as_codes(discovery, estimate, support):
         found = yield from categories.unlisted(discovery, codes)
         return replace(found, notes=(*found.notes, _AS_CODES)) if isinstance(found, DiscoveredColumn) else found
+    if (values := flags.flag_values(discovery, estimate, support)) is not None:
+        cells = Cells(replace(estimate, fixed=(True, True)), values)
+        (answer,) = yield [cells.request(discovery, "counts", flags.counting_share(discovery, estimate))]
+        bins = binned(values, len(values.rows), [], values.highs.tolist(), [], support.grain, [])
+        found = _column(discovery, support, _Measured(cells, answer, Tails(values, [], 0.0), bins), None, text)
+        return flags.with_coarse_counts(found, values.rows, estimate.sigma)
     if estimate.leverage * discovery.sigma() > thresholds.MAX_TAIL_NOISE:
         discovery.use_spare()
     measured = yield from _measure(discovery, estimate, support)
@@ -123,9 +129,7 @@ def _measure(
         kept = np.clip([scale.units_of(spike) for spike in spec.spikes], *spec.bounds(scale)).astype(int).tolist()
         known = (int(scale.rounded(value)) for value in discovery.known_cuts)
         cuts = sorted({*cuts_for(discovery.rules, discovery.name, scale), *spec.cuts(scale), *known})
-    other = None if outliers.partner is None else outliers.likely[outliers.partner]
-    if other and other.rows > discovery.threshold(other.sigma, thresholds.HINT):
-        discovery.use_reserve(thresholds.CONSTANT_RESERVE_SHARE)
+    discovery.use_reserve_for(None if outliers.partner is None else outliers.likely[outliers.partner])
     # An island stands in for a spike, so that no tail is fitted to it.
     apart = support.apart | {each.high: each.rows for each in support.unplaced}
     spikes = support.spikes | apart

@@ -80,6 +80,8 @@ class Outliers:
     """For a column that shows only 0 or only 1, the other. It is among the `likely`, however few its rows."""
     unusual: frozenset[int] = frozenset()
     """Guesses such as 7777 and 9996. Few tables use them, so they need more proof."""
+    is_quiet: bool = False
+    """Whether the joint count was taken, and does not even hint at blanks or at a small number outside the body."""
 
     @property
     def values(self) -> dict[int, float]:
@@ -183,7 +185,8 @@ class Outskirts:
             if self.outside.size and estimate.coarse
             else 0
         )
-        return CountOffer(strays, discovery.take(share) if pays else discovery.take(0), seen)
+        is_flag = estimate.coarse is not None and estimate.coarse.shows_flag
+        return CountOffer(strays, discovery.take(share if pays else 0), -np.inf if is_flag else seen)
 
     def counted(self, answer: StrayCounts | None) -> Outliers:
         """What the coarse counts show, together with any answer to `count_offer`."""
@@ -224,7 +227,9 @@ class Outskirts:
             )
         inside = frozenset(self.guesses[is_value & (ordinary > 0)].tolist())
         unusual = frozenset(self.guesses[np.isin(sizes, _REPEATED + _NEARLY_NINES) & ~is_nines].tolist())
-        return Outliers(closer, blanks, masking, {}, values, inside, islands, partner, unusual)
+        usual = np.append(guessed[sizes <= _NINES[0]], counts[-1])
+        is_quiet = answer is not None and usual.max() < discovery.threshold(answer.sigma, thresholds.HINT, len(usual))
+        return Outliers(closer, blanks, masking, {}, values, inside, islands, partner, unusual, is_quiet)
 
     def _islands(self, counts: list[Estimate]) -> tuple[Island, ...]:
         """Where the body is one value, such as zero, the other rows are the column's real amounts, and no outliers."""

@@ -25,7 +25,10 @@ class Offer:
     strays: Strays | None
     rho: Fraction = Fraction(0)
     expected: float = 0.0
-    """About how many rows are strays. Columns with more go later, so that they mask fewer of the others'."""
+    """About how many rows are strays. Columns with more go later, so that they mask fewer of the others'.
+
+    It is negative for a column that seems to have none, and will spend less if the count confirms that.
+    """
     delta: Fraction = Fraction(0)
 
 

@@ -51,6 +51,12 @@ class CoarseHistogram:
             thresholds.OCCUPIED_SIGMAS * np.sqrt(self.variances), thresholds.MIN_CLEAR_COUNT
         )
 
+    @property
+    def shows_flag(self) -> bool:
+        """Whether those cells are several, each of one value, and side by side."""
+        clear = np.flatnonzero(self.clear)
+        return len(clear) > 1 and bool(self.cells.highs[clear[-1]] - self.cells.lows[clear[0]] < len(clear))
+
     def support(self, histogram: Histogram, counts: Floats, sigma: float, floor: float) -> Presence:
         """Which cells of the fine `histogram` hold rows, given its noisy `counts` and this histogram's.
 

@@ -53,6 +53,7 @@ TYPE_VOTE_SHARE = Fraction(1, 7)  # A wrong type ruins the column, and a minorit
 SPELLING_VOTE_SHARE = Fraction(1, 20)  # The type is declared, so the vote has less to settle.
 TRUTH_VOTE_SHARE = 0.3  # How a boolean is spelled.
 LABEL_SEARCH_SHARE = 0.8  # A category's labels. The search counts them too, so little is lost.
+FLAG_COUNTS_SHARE = 0.12  # A flag whose coarse histogram has found all its values. The rest is not spent.
 KEPT_COUNT_SHARE = 0.35  # The counts of a column from an earlier release. The rest is for a search, if it has changed.
 MIXED_SEARCH_SHARE = 0.5  # The labels of a column of values and text, which may yet need a range and bins.
 OPEN_RANGE_SHARE = 0.3  # The coarse histogram, where it must find a bound.
@@ -129,6 +130,9 @@ MAX_STRAY_TEXT_SHARE, STRAY_TEXT_SIGMAS = 0.05, 2
 # ---- Categories
 
 AGREEMENT_SIGMAS = sigmas(INVENTION, 4)  # Two counts of the same rows are averaged if they are this close.
+BESIDE_FLAG_SIGMAS = sigmas(HINT, 2)  # With more rows in a coarse cell beside its values, a column may be no flag.
+SURE_VALUE_SIGMAS = 5  # With so many rows, a flag's rare value will pass its last test without the reserve.
+FLAG_BLANKS_SIGMAS = 7  # A flag's blanks stand so far clear of the noise on its last count.
 
 # ---- The coarse histogram
 

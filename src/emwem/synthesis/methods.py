@@ -200,7 +200,7 @@ def synthesize(
     rho = curator.rho_beside(reserve) - for_queries - for_formulas
     # Named analyses take their share from the moments and the rounds alike.
     part = rho / curator.rho_beside(reserve) * smooth_part(found.codebook)
-    for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows, part)
+    for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows, part, rho)
     sums = plan_sums(curator, found.codebook, found.rows, rho) if is_plain else SumsPlan()
     rho -= for_moments + sums.rho
     weighting = None

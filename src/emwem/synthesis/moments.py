@@ -20,14 +20,10 @@ from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.followers import Followed, fitted_follower, followed
 from emwem.synthesis.moment_fit import Marginals, MomentFit
-from emwem.synthesis.scores import (
-    scored_columns,
-)
+from emwem.synthesis.scores import scored_columns
 from emwem.synthesis.task import Outcome
 from emwem.synthesis.ties import Compared, compared, fitted_tie
-from emwem.transport import (
-    Mover,
-)
+from emwem.transport import Mover
 from emwem.transport.relations import Follower, Tie
 
 _MAX_ROWS_FITTED = 200_000
@@ -35,14 +31,20 @@ _MAX_CELLS_FITTED = 4_000_000
 
 
 def rho_for_moments(
-    budget: Budget, unit: PrivacyUnit, ordered: int, columns: int, rows: float, part: Fraction = Fraction(1)
+    budget: Budget, unit: PrivacyUnit, ordered: int, columns: int, rows: float, part: Fraction, at_hand: Fraction
 ) -> Fraction:
-    """What to keep for moments, if so many of the columns are ordered. It is zero where noise would drown them."""
+    """What to keep for moments of the rho `at_hand`, if so many of the columns are ordered.
+
+    It is this `part` of their usual share, or more where noise rules the slopes, or zero where it would drown them.
+    """
     scored = min(ordered, fixed_point.MAX_SCORED)
     if not scored or columns < 2 or budget.pure_epsilon is not None:
         return Fraction(0)
-    rho = budget.rho * Fraction(part * tuning.moments_share(scored / columns)).limit_denominator(100)
-    return rho if rho and _noise(scored, rows, unit.sigma(budget, rho)) <= tuning.MAX_MOMENT_NOISE else Fraction(0)
+    usual = budget.rho * Fraction(part * tuning.moments_share(scored / columns)).limit_denominator(100)
+    if not usual or (noise := _noise(scored, rows, unit.sigma(budget, usual))) > tuning.MAX_MOMENT_NOISE:
+        return Fraction(0)
+    wanted = usual * Fraction(tuning.moments_factor(noise, rows)).limit_denominator(20)
+    return max(usual, min(wanted, at_hand * tuning.MOST_FOR_MOMENTS))
 
 
 def _noise(scored: int, rows: float, sigma: float) -> float:

@@ -201,6 +201,13 @@ def moments_share(ordered_share: float) -> float:
     return min(0.25, 0.36 * ordered_share)
 
 
+def moments_factor(noise: float, rows: float) -> float:
+    """On that share, which would leave this noise on a correlation. More helps if that is past sampling error."""
+    return min(1.5, max(1.0, noise * math.sqrt(max(rows, 0)) / 1.5))
+
+
+MOST_FOR_MOMENTS = Fraction(3, 4)
+"""Of what discovery leaves. That factor takes them no farther, as the rounds must still find which bins go together."""
 CLUSTERED_PART = Fraction(1, 4)
 """What a column in clusters counts for in that share. Less lets the rounds keep clusters apart, and blurs slopes."""
 TYPICAL_SQUARED_RADIUS = 1.7
