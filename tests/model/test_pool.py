@@ -105,3 +105,40 @@ def test_links_join_codes_that_behave_alike():
     assert links[0].runs.tolist() == [[0, 1, 9]]
     assert len(links[2].runs) >= 4
     assert all((a - b) % 2 == 0 for a, b, _ in links[2].runs)
+
+
+def rare_group_share(seed, is_last):
+    """The chance by theta that a group of 20 rows has the code that all of them have."""
+    rng, domain = np.random.default_rng(seed), domain_of(2, 4)
+    table = np.array([[5000.0] * 4, [0, 0, 20, 0]])
+    pool = Pool(domain, [measured(table, (c,), 0.25, rng) for c in (0, 1)], 28_000, rng, (0, 0))
+    pool.update(measured(table, (0, 1), 0.25, rng))
+    for _ in range(6):
+        pool.fit(6)
+        pool.refresh()
+    pool.rows[1, pool.rows[0] == 1] = 2  # As a sweep may leave them.
+    pool.fit(6, is_last=is_last)
+    model = pool.model(100)
+    odds = np.exp(model.terms.table(model.theta, (0, 1))[1] + model.terms.table(model.theta, (1,)))
+    return odds[2] / odds.sum()
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+def test_the_last_fit_keeps_a_rare_groups_empty_cells_down_although_it_sees_no_row_in_them(is_last):
+    assert (np.median([rare_group_share(seed, is_last) for seed in range(7)]) > 0.65) == is_last
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+def test_the_last_rows_match_the_fit_where_two_columns_must_change_together(is_last):
+    table, misses = np.diag([1000.0, 500.0]), []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        pool = Pool(domain_of(2, 2), [measured(table, (c,), 0.1, rng) for c in (0, 1)], 20_000, rng, (0, 0))
+        pool.update(measured(table, (0, 1), 0.1, rng))
+        pool.fit(6)
+        pool.refresh()
+        pool.rows = rng.permutation(pool.rows, axis=1)
+        pool.fit(6, 5_000, is_last)
+        model = pool.model(100)
+        misses.append(np.abs(pool.estimate((0, 1)) - model.terms.table(model.counts, (0, 1))).max())
+    assert (max(misses) < 0.5) == is_last

@@ -14,7 +14,7 @@ import emwem
 from emwem.marginals import Domain, Measurement
 from emwem.model import Pool
 from emwem.releases.report import report_html
-from emwem.synthesis import public
+from emwem.synthesis import default, public
 from emwem.synthesis.task import Task, error_before
 
 REAL, DOMAIN = related_codes(20_000, np.random.default_rng(0))
@@ -186,3 +186,20 @@ def test_a_top_up_is_compared_with_counts_that_do_not_include_it(monkeypatch):
     for first, again, step in zip(discovered, top_ups, contents.receipt.rounds, strict=False):
         assert step.error == pytest.approx(error_before(again, np.maximum(first.counts, 0), 6000), rel=0.01, abs=1e-6)
     assert max(step.error for step in contents.receipt.rounds[:4]) > 0
+
+
+@pytest.mark.parametrize(("epsilon", "widths"), [(100, [1, 2, 1, 1]), (0.1, [1, 1])])
+def test_a_marginal_that_is_chosen_again_gives_way_to_a_wider_one_if_its_noise_is_negligible(
+    monkeypatch, epsilon, widths
+):
+    def first_column(*arguments, real=default._select):
+        real(*arguments)
+        return (0,)
+
+    monkeypatch.setattr(default, "_select", first_column)
+    rng = np.random.default_rng(0)
+    table = pa.table({"a": rng.choice(["x", "y"], 4_000), "b": rng.choice(["p", "q"], 4_000)})
+    schema = {"columns": {"a": {"values": ["x", "y"]}, "b": {"values": ["p", "q"]}}}
+    steps = emwem.release(table, epsilon=epsilon, schema=schema).receipt["steps"]
+    measured = [then["what"] for step, then in itertools.pairwise(steps) if step["what"] == "select a marginal"]
+    assert [1 + what.endswith(" b") for what in measured] == widths

@@ -66,7 +66,7 @@ def learn(
         else:
             offers[edge].recount(rows)
         offer, norm = offers[edge], typical * rows.shape[1] / pool.size if edge is None else caps[edge] ** 0.5
-        scale, allowance = pool.total / pool.size, tuning.ALLOWANCE_SIGMAS * sigma * norm
+        scale, allowance = pool.total / pool.size, schedule.allowance_sigmas * sigma * norm
         marginal = choosers[edge].select(
             offer.layout, offer.counts, scale, offer.weights, allowance, schedule.selecting, view.given
         )
@@ -92,7 +92,7 @@ def schedule_of(features: int, signal: float, rho: Fraction) -> Schedule:
     rounds = tuning.rounds(signal, features)
     selecting = rho / rounds * tuning.SELECTION_SHARE
     measuring, per_fit = rho / rounds - selecting, -(-rounds // tuning.FITS)
-    return Schedule({}, Fraction(0), Fraction(0), rounds, selecting, measuring, per_fit, 0)
+    return Schedule({}, Fraction(0), Fraction(0), rounds, selecting, measuring, tuning.ALLOWANCE_SIGMAS, per_fit, 0)
 
 
 def _sharpened(matches: Measurement) -> Measurement:

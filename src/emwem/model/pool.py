@@ -97,18 +97,27 @@ class Pool:
         if self._distinct_share < tuning.MIN_DISTINCT_SHARE:
             self._sweep()
 
-    def fit(self, steps: int, size: int | None = None) -> None:
-        """Move towards the theta that best explains all measurements together, and resample to `size` rows."""
+    def fit(self, steps: int, size: int | None = None, is_last: bool = False) -> None:
+        """Move towards the theta that best explains all measurements together, and resample to `size` rows.
+
+        No fit follows the last to push a flooded cell back down, so it raises no emptied one. It also resamples with
+        more care, as rounding cannot mend columns that must change together.
+        """
         steps = tuning.fit_steps(steps, len(self._terms.domain))
         centre = self._centre + self._terms.extended(self._trends.offsets)
         prior = Prior(self._terms, centre, self._links, self._scales * np.float32(self._prior_strength))
         rows = IndexedRows(self.rows, self._terms)
         point, self._information = self._optimiser.run(rows, self._theta, self._observations, prior, steps)
-        self._theta, self._counts = point.theta - self._unseen_rise(point), point.counts
+        depth, limit = (0, 0) if is_last else (tuning.EMPTIED_DEPTH, tuning.MAX_UNSEEN_RISE)
+        excess = self._unseen_rise(point, depth, limit)
+        self._theta, self._counts = point.theta - excess, point.counts
         self.effective_share_since_fit = 1.0
         self._rescale(point, centre)
         self._trends.refit(self._terms, point, self._information)
-        self._resample(point.weights, size)
+        if is_last:
+            self.rows = stratified(self.rows, point.weights, self._terms.domain.sizes, size or self.size, self._rng)
+        else:
+            self._resample(point.weights, size)
 
     def refresh(self) -> None:
         """Make the rows distinct again by a Gibbs sweep, and rake them back to the marginals of the last fit."""
@@ -198,8 +207,8 @@ class Pool:
     def _resample(self, weights: Weights, size: int | None = None) -> None:
         self.rows = resampled(self.rows, weights, size or self.size, self._rng)
 
-    def _unseen_rise(self, point: Point) -> Flat:
-        """How far beyond their limit a fit has raised the cells that hold no row.
+    def _unseen_rise(self, point: Point, depth: float, limit: float) -> Flat:
+        """How far beyond the `limit` a fit has raised the cells that hold no row, and lay `depth` below the mean.
 
         The loss cannot see those cells, so the prior would lift them freely, and the next sweep would flood them.
         """
@@ -211,11 +220,9 @@ class Pool:
             totals -= np.repeat(np.add.reduceat(totals * point.counts, starts) / np.float32(self.total), cells)
             return totals
 
-        emptied = (point.counts == 0) & (above_mean(self._theta - self._centre) < -tuning.EMPTIED_DEPTH)
+        emptied = (point.counts == 0) & (above_mean(self._theta - self._centre) < -depth)
         emptied &= np.repeat(np.isin(np.arange(len(starts)), terms.maximal_terms), cells)
-        excess: Flat = (
-            np.maximum(above_mean(point.theta - self._theta) - np.float32(tuning.MAX_UNSEEN_RISE), 0) * emptied
-        )
+        excess: Flat = np.maximum(above_mean(point.theta - self._theta) - np.float32(limit), 0) * emptied
         return excess
 
     def _rescale(self, point: Point, centre: Flat) -> None:

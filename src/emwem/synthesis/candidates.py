@@ -54,8 +54,16 @@ class Candidates:
         for column in measured:
             self._partners[column].update(other for other in measured if other != column)
 
+    def in_place_of_repeat(self, chosen: Marginal) -> Marginal:
+        """If it was measured before, the smallest candidate that holds it and was not, where there is one.
+
+        Once every error is within chance, a light marginal has the least negative score, and would win every round.
+        """
+        new = (each for each in self.layout.marginals if not self._times_measured[each] and set(chosen) <= set(each))
+        return min(new, key=lambda each: (len(each), self._domain.cells(each)), default=chosen)
+
     def recount_near(self, measured: Marginal, rows: Codes) -> None:
-        """Bring up to date what a measurement changes limit: the candidates that share two columns with it."""
+        """Bring up to date what a measurement changes most: the candidates that share two columns with it."""
         shared = (np.isin(self.layout.columns, measured) & (self.layout.strides > 0)).sum(axis=1)
         near = np.flatnonzero(shared >= min(2, len(measured))).tolist()
         layout = Layout.of(self._domain, [self.layout.marginals[k] for k in near])

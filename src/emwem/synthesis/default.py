@@ -137,10 +137,13 @@ def run_rounds(
 ) -> Iterator[tuple[Measurement, float]]:
     """The main loop. Yields each round's measurement, and the model's error on it just before."""
     candidates = Candidates(workload, schedule.rounds, pool.rows, rng)
-    allowance = tuning.ALLOWANCE_SIGMAS * oracle.sigma(schedule.measuring)
+    sigma = oracle.sigma(schedule.measuring)
     fits = 0
     for done in range(1, schedule.rounds + 1):
-        marginal = _select(oracle, candidates, pool, allowance, schedule.selecting)
+        marginal = _select(oracle, candidates, pool, schedule.allowance_sigmas * sigma, schedule.selecting)
+        # A repeat adds nothing if its noise is far below the pool's own chance in a typical cell.
+        if sigma**2 * workload.domain.cells(marginal) < tuning.NEEDLESS_REPEAT_SHARE * pool.total**2 / pool.size:
+            marginal = candidates.in_place_of_repeat(marginal)
         measurement = oracle.measure(marginal, schedule.measuring)
         yield update(pool, measurement)
 
@@ -231,7 +234,7 @@ def finish(pool: Pool, task: Task, corrections: Sequence[Measurement]) -> tuple[
         task.progress("Fitting", 0.8 + 0.1 * done / tuning.AVERAGED_POOLS)
         if done:
             pool.refresh()
-        pool.fit(tuning.STEPS_BETWEEN_POOLS)
+        pool.fit(tuning.STEPS_BETWEEN_POOLS, is_last=done == tuning.AVERAGED_POOLS - 1)
         targets += pool.fitted_counts(layout)
     targets /= tuning.AVERAGED_POOLS
     tables = dict(zip(layout.marginals, layout.split(targets), strict=True))

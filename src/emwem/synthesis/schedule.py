@@ -24,6 +24,8 @@ class Schedule:
     """The rho of each round's selection."""
     measuring: Fraction
     """The rho of each round's measurement."""
+    allowance_sigmas: float
+    """The error in a cell that selection ignores, as a multiple of that measurement's noise."""
     rounds_per_fit: int
     pool_size: int
 
@@ -54,8 +56,9 @@ class Schedule:
             keeping=keeping,
             measure_all=measure_all,
             rounds=rounds,
-            selecting=per_round * tuning.SELECTION_SHARE,
-            measuring=per_round * (1 - tuning.SELECTION_SHARE),
+            selecting=per_round * tuning.selection_share(signal),
+            measuring=per_round * (1 - tuning.selection_share(signal)),
+            allowance_sigmas=tuning.allowance_sigmas(signal),
             rounds_per_fit=math.ceil(rounds / tuning.SCHEDULED_FITS),
             pool_size=tuning.pool_size(sum(sizes), rows),
         )

@@ -15,8 +15,6 @@ from numpy.typing import NDArray
 
 # The default method's budget and rounds (schedule.py)
 
-SELECTION_SHARE = Fraction(6, 100)
-"""The part of a round's budget that selects. More chooses better marginals, and measures them with more noise."""
 KEEP_SHARE = Fraction(1, 4)
 """The part of the budget for all kept marginals together, at the other marginals' expense. A single one gets half."""
 MEASURE_ALL_SHARE = Fraction(1, 3)
@@ -25,6 +23,14 @@ MEASURE_ALL_SIGNAL = 1_800
 """The rows for each unit of those measurements' noise, above which they do better than more budget for the rounds."""
 MAX_ROUNDS_PER_COLUMN, MAX_ROUNDS = 8, 600
 """Bound the time of a run, which grows with the rounds and the terms that they add."""
+
+
+def selection_share(signal: float) -> Fraction:
+    """The part of a round's budget that selects. More chooses better marginals, and measures them with more noise.
+
+    On a small table the errors are few rows, so a cheap choice among them is nearly blind.
+    """
+    return Fraction(round(min(14, max(6, 4200 / signal))), 100)
 
 
 def rounds_per_column(signal: float) -> float:
@@ -70,15 +76,22 @@ FIRST_RELINK, FITS_PER_RELINK = 2, 6
 
 # Selection (candidates.py, default.py)
 
-ALLOWANCE_SIGMAS = 0.3
-"""The error in a cell that selection ignores. It is well below one sigma, as the fit sees past noise by pooling cells.
-More favours small marginals."""
+NEEDLESS_REPEAT_SHARE = 0.05
+"""Of the pool's sampling variance in a cell. A marginal with less noise gives way to a wider one when chosen again."""
 CELL_BUDGET, CELL_BUDGET_PER_ROUND = 800_000, 5_000
 """The cells of all the marginals that a run should measure. The fit's time and memory grow with them."""
 MIN_CELLS_PER_ROUND = 500
 """A round's share of those cells never falls below this, so that small marginals always stay on offer."""
 SHARES_FOR_A_CANDIDATE = {2: 20, 3: 2}
 """How many rounds' shares of cells a pair and a triple may take. Most rounds choose something far smaller."""
+
+
+def allowance_sigmas(signal: float) -> float:
+    """The error in a cell that selection ignores. More favours small marginals.
+
+    It is well below one sigma, as the fit sees past noise by pooling cells. A small table has little else to go on.
+    """
+    return min(0.3, max(0.15, signal / 2000))
 
 
 def repeat_weight(times_measured: int) -> int:
@@ -139,9 +152,9 @@ def public_sigma(rows: int) -> float:
 # Classic MWEM (mwem.py). Work is counted in weights updated, and its limits keep the largest domains to minutes.
 
 MWEM_SELECTION_SHARE = Fraction(1, 5)
-"""As SELECTION_SHARE, when whole marginals are measured."""
+"""As `selection_share`, when whole marginals are measured."""
 MWEM_ALLOWANCE_SIGMAS = 0.5
-"""As ALLOWANCE_SIGMAS."""
+"""As `allowance_sigmas`."""
 MWEM_NOISE_SHARE = 0.03
 """Rounds are added while the noise in a typical marginal stays below this share of the rows."""
 MWEM_MAX_ROUNDS_PER_COLUMN = 4
@@ -393,6 +406,8 @@ MAX_SHARE_PAST_KNEE = 0.08
 """Of the weight. If more lies there, it cannot be guessed, and whole weights are measured."""
 EACH_COLUMN_SHARE, WEIGHT_SELECTION_SHARE, EXCESS_SHARE = Fraction(5, 100), Fraction(5, 100), Fraction(1, 100)
 """Of the weights' part: for limits on every column, for selection, and for all that lies past the knee."""
+WEIGHT_ALLOWANCE_SIGMAS = 0.3
+"""As `allowance_sigmas`."""
 PAST_KNEE_PART = Fraction(1, 20)
 """Of a round. It buys little accuracy, but limits need it."""
 MAX_WEIGHT_CANDIDATES, MAX_WEIGHTED_CELLS, FIRST_WIDE_ROUND = 300, 5_000, 4

@@ -175,7 +175,7 @@ class _Fit:
     def select(self, offered: Sequence[Marginal], sigmas: Floats, rho: Fraction) -> int:
         """`sigmas` are the noise that each would get in the end, if whole weights were measured."""
         cells = np.array([self.domain.cells(each) for each in offered])
-        allowances = cells * tuning.ALLOWANCE_SIGMAS * sigmas * self._knee / self._last
+        allowances = cells * tuning.WEIGHT_ALLOWANCE_SIGMAS * sigmas * self._knee / self._last
         estimates = list(map(self._estimate, offered))
         return self._curator.select_weighted(offered, self.bands, self._knee, estimates, allowances.tolist(), rho)
 
