@@ -1,5 +1,6 @@
 """Regressions and correlations on synthetic rows, wherever those come from."""
 
+import collections
 import functools
 
 import numpy as np
@@ -95,17 +96,19 @@ def test_a_live_session_keeps_them():
 
 
 def test_rows_that_a_session_adds_keep_their_bins_and_are_placed_inside_them():
-    contents, rng = release_of(0, 10)._contents, np.random.default_rng(0)
-    codebook, codes = contents.codebook, contents.rows[:, :3000]
-    with emwem.live(release_of(0, 10), confounded(), epsilon=1, force=True) as session:
-        added = codebook.typed(session._model._draw(codes, session._rng), 3000)
-    assert np.array_equal(codebook.encode(codebook.format(added).combine_chunks().to_batches()[0]), codes)
-
     def blur(rows):
         return np.std(rows["z"].to_numpy() - rows["x"].to_numpy())
 
-    assert blur(added) == pytest.approx(0.3, rel=0.08)
-    assert blur(codebook.decode(codes, rng)) != pytest.approx(0.3, rel=0.08)
+    def blurs(release):
+        codebook, codes = release._contents.codebook, release._contents.rows[:, :3000]
+        with emwem.live(release, confounded(), epsilon=1, force=True) as session:
+            added = codebook.typed(session._model._draw(codes, session._rng), 3000)
+        assert np.array_equal(codebook.encode(codebook.format(added).combine_chunks().to_batches()[0]), codes)
+        return blur(added), blur(codebook.decode(codes, np.random.default_rng(0)))
+
+    placed, plain = np.mean([blurs(release_of(seed, 10)) for seed in range(3)], axis=0)
+    assert placed == pytest.approx(0.3, rel=0.08)
+    assert plain != pytest.approx(0.3, rel=0.08)
 
 
 @pytest.mark.parametrize("with_curves", [True, False])
@@ -224,16 +227,23 @@ def test_the_other_columns_make_up_for_one_that_stays(monkeypatch, fitted_again)
     assert (np.abs(errors(release.synthetic())).max() < 2) == fitted_again
 
 
-def test_moments_are_bought_only_where_they_can_help():
-    def share(table, **options):
-        receipt = emwem.release(table, **options).receipt
-        later = [step for step in receipt["steps"] if step["what"] != "select a marginal"]
-        return sum(step["rho"] for step in later if step["purpose"] in ("moments", "selection")) / receipt["rho"]
+def shares(table, **options):
+    """Of the budget, by purpose. Choosing what moments to measure counts as moments."""
+    receipt, found = emwem.release(table, **options).receipt, collections.Counter()
+    for step in receipt["steps"]:
+        is_for_moments = step["purpose"] == "selection" and step["what"] != "select a marginal"
+        found["moments" if is_for_moments else step["purpose"]] += step["rho"] / receipt["rho"]
+    return found
 
+
+def test_moments_are_bought_only_where_they_can_help():
     labels = pa.table({"g": confounded()["g"], "h": confounded()["g"]})
-    assert share(labels, epsilon=1) == 0
-    assert share(confounded().slice(0, 300), epsilon=1, schema=SCHEMA, force=True) == 0
-    assert share(confounded(), epsilon=1, schema=SCHEMA) == pytest.approx(0.25, rel=0.001)
-    assert share(confounded(), epsilon=0.15, schema=SCHEMA) == pytest.approx(
-        0.375, rel=0.001
-    )  # Noise rules the slopes.
+    assert shares(labels, epsilon=1)["moments"] == 0
+    assert shares(confounded().slice(0, 300), epsilon=1, schema=SCHEMA, force=True)["moments"] == 0
+    assert shares(confounded(), epsilon=1, schema=SCHEMA)["moments"] == pytest.approx(0.25, rel=0.001)
+
+
+def test_where_noise_rules_the_slopes_moments_get_half_as_much_again_but_leave_a_quarter_of_what_is_at_hand():
+    found = shares(confounded(), epsilon=0.15, schema=SCHEMA)
+    at_hand = 1 - found["discovery"] - found["certificate"]
+    assert found["moments"] == pytest.approx(min(0.375, 0.75 * at_hand), rel=0.001)

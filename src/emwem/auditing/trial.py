@@ -66,6 +66,8 @@ class Trial:
         if not self.scenario.is_variant:
             near["with one person fewer"] = neighbours.without_one(table, self.scenario.by_person, rng)
             far["with no rows"] = []
+            # In a wide marginal, even an empty table's errors can be within the noise.
+            far["with far more people"] = self.scenario.table(5 * _ROWS, rng)
         faults = (
             f"{name}, {fault}" for name, rows in (near | far).items() for fault in self._compared(rows, name in near)
         )
