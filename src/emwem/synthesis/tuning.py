@@ -302,7 +302,7 @@ def marginals_weight(noise: float, rows: float) -> float:
 
     Moments that are surer than sampling error show real bias in slopes, which misleads more than blurred counts do.
     """
-    return min(0.75, max(0.25, noise * math.sqrt(rows)))
+    return min(0.75, max(0.5, noise * math.sqrt(rows)))
 
 
 # Ties (ties.py)
