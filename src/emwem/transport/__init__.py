@@ -4,8 +4,8 @@ The model knows bins alone, and no round selects an effect that shows only with 
 put on a scale where relationships are nearly linear, and a linear map of those scores, their curves and the row's
 labels gives new ones. Each column's values, slightly reweighted, are then handed back out by the rank of the new
 scores. That keeps its shape, with its spikes, decimals and bounds. Labels and blanks stay as they are, and so does a
-row's part that would break a rule. `synthesis.moments` fits the map. Last come the relations that no such map can hold:
-a total that follows from its parts, and numbers that are often equal.
+row's part that would break a rule. `synthesis.moment_fit` fits the map. Last come the relations that no such map can
+hold: a total that follows from its parts, and numbers that are often equal.
 """
 
 from emwem.transport.mover import (
