@@ -44,6 +44,11 @@ def at(owner, name, action, times=1):
 def send(number):
     return lambda: signal.raise_signal(number)
 
+# A suite started by nohup, or in the background, inherits these as ignored.
+if os.name == "posix":
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
 {fault}
 main()
 """
@@ -147,6 +152,13 @@ def test_a_signal_after_the_debit_waits_for_the_result(home, number, times, stat
 def test_a_signal_before_the_debit_costs_nothing(home):
     done = run(words("release", "new/out"), "at(spending, 'allotment', send(signal.SIGHUP))")
     assert (done.returncode, debits(), Path("new").exists()) == (130, 0, False)
+
+
+@posix
+def test_a_signal_that_the_caller_ignores_stays_ignored(home):
+    fault = "signal.signal(signal.SIGHUP, signal.SIG_IGN); at(spending, 'allotment', send(signal.SIGHUP))"
+    assert (run(words("release"), fault).returncode, debits()) == (0, 1)
+    assert_whole("release", "out")
 
 
 @posix
