@@ -8,10 +8,17 @@ import pyarrow as pa
 import pytest
 from support.discovery import EPSILON_ONE, NO_NOISE, run, text_table
 
-from emwem.coding.fine_forms import FINE_FORMS
+from emwem.coding.fine_forms import FINE_FORMS, OF_CLOCKS, Detail
 from emwem.coding.forms import Form
 from emwem.curator import Curator, NoisyHistogram, PrivacyUnit
-from emwem.discovery.type_inference import infer_decimal_mark, infer_kind, significant_votes, usual_mark, votes_of_table
+from emwem.discovery.type_inference import (
+    clock_spelling,
+    infer_decimal_mark,
+    infer_kind,
+    significant_votes,
+    usual_mark,
+    votes_of_table,
+)
 from emwem.privacy import Accountant, Budget
 
 
@@ -247,6 +254,17 @@ def test_a_faint_sign_of_leading_zeros_makes_codes_of_whole_numbers_only(form, k
     counts[[form, Form.CODE]] = 20_000, 200
     curator = Curator(text_table({"x": ["1"]}), Accountant(Budget(EPSILON_ONE)), PrivacyUnit(None))
     assert infer_kind(significant_votes(NoisyHistogram(counts, 50.0), curator)) == kind
+
+
+@pytest.mark.parametrize("fraction", [Form.POINT, Form.UNSURE_POINT, Detail.ONE_PLACE])
+@pytest.mark.parametrize(
+    ("usual", "rows", "decimals"), [(OF_CLOCKS.start + 2, 180, 0), (OF_CLOCKS.start + 2, 400, 6), (Form.WHOLE, 180, 6)]
+)
+def test_a_faint_sign_of_a_fraction_gives_no_microseconds_to_clocks(fraction, usual, rows, decimals):
+    counts = np.zeros(FINE_FORMS, np.int64)
+    counts[[usual, fraction]] = 20_000, rows
+    curator = Curator(text_table({"x": ["1"]}), Accountant(Budget(EPSILON_ONE)), PrivacyUnit(None))
+    assert clock_spelling("duration", significant_votes(NoisyHistogram(counts, 50.0), curator))["decimals"] == decimals
 
 
 @pytest.mark.parametrize("column", ["amount", "other"])

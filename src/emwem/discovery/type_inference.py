@@ -66,6 +66,9 @@ def significant_votes(vote: NoisyHistogram, curator: Curator) -> Floats:
     forms = coarse(vote.counts.astype(np.float64))
     if forms[[*_FRACTIONS, Form.COMMA]].sum() > thresholds.MEASURES_SHARE * forms.sum():
         sigmas[Form.CODE] = sigmas[Detail.LETTERED]
+    # Nor are plain numbers found among clocks, where a fraction would give every duration microseconds.
+    if vote.counts[OF_CLOCKS].max() > max(forms[_NUMBERS].max(), sigmas[Detail.LETTERED] * vote.sigma):
+        sigmas[[*_NUMBERS, Detail.ONE_PLACE, Detail.NEAR_DATE]] = sigmas[Detail.LETTERED]
     return np.where(vote.counts > np.maximum(sigmas * vote.sigma, min_count(curator)), vote.counts, 0.0)
 
 
