@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import logging
 import os
@@ -10,7 +11,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 import pytest
 from hypothesis import HealthCheck, settings
 from support.files import Desk
-from support.noise import seeded_noise
+from support.noise import seeded_run
 
 # A first example may have to wait for kernels to compile.
 settings.register_profile(
@@ -30,9 +31,16 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef):
+    """A shared fixture is made before `seeded` starts, so it needs a stream of its own."""
+    with contextlib.nullcontext() if fixturedef.scope == "function" else seeded_run():
+        return (yield)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
-    with seeded_noise(0):
+    with seeded_run():
         yield
 
 

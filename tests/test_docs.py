@@ -6,9 +6,13 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import surface
 from support.command import emwem
+
+from emwem.learning import draws
+from emwem.online import query_release
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "examples" / "README.md"]
@@ -22,6 +26,8 @@ def blocks(page, language):
 def scratch(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    for theory in (draws, query_release):  # These take no noise from a run's accountant.
+        monkeypatch.setattr(theory, "_bits", np.random.default_rng(0).bytes)
 
 
 def run_examples(page):

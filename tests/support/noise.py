@@ -1,6 +1,8 @@
 """Seeded privacy noise, which only tests may have."""
 
 import contextlib
+import random
+from unittest import mock
 
 import numpy as np
 
@@ -17,3 +19,10 @@ def seeded_noise(seed):
         yield
     finally:
         make_accountant.reset(token)
+
+
+@contextlib.contextmanager
+def seeded_run():
+    """Seeds the noise, and also the generators that NumPy would seed from the system, as for `sample()`."""
+    with seeded_noise(0), mock.patch("numpy.random.bit_generator.randbits", random.Random(0).getrandbits):
+        yield
