@@ -162,6 +162,13 @@ def published(values, seed, rho=ONE_OF_TWELVE):
     return np.array(bins.lows), np.array(bins.highs), np.array(bins.weights)
 
 
+@pytest.mark.parametrize(("beyond", "is_kept"), [([0, 0, 0, 0, 0, 1], False), ([0, *[120] * 5], True)])
+def test_a_faint_value_past_a_scale_stays_only_if_the_stretch_to_it_holds_rows(beyond, is_kept):
+    true, kept = np.append([900] * 6, beyond), (np.arange(12) < 6) | (np.arange(12) == 11)
+    evidence = evidence_of(true, kept, np.random.default_rng(0))
+    assert (evidence.without_faint_scatter(Grain()).histogram.rows[-1] > 0) == is_kept
+
+
 def test_ages_that_stop_inside_a_wide_cell_gain_no_older_people(monkeypatch):
     ages = 26 + (34 * np.random.default_rng(0).beta(1.3, 1.3, 20_000)).astype(int)
 
@@ -169,7 +176,8 @@ def test_ages_that_stop_inside_a_wide_cell_gain_no_older_people(monkeypatch):
         return sum(rows[lows > 64].sum() > 40 for lows, _, rows in (published(ages, seed) for seed in range(15)))
 
     assert runs_with_elders() <= 1
-    monkeypatch.setattr(Evidence, "without_faint_scatter", lambda self, _: self)
+    for guard in ("without_faint_scatter", "without_faint_outposts", "with_towering_spikes"):
+        monkeypatch.setattr(Evidence, guard, lambda self, *_: self)
     assert runs_with_elders() >= 5
 
 

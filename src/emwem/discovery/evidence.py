@@ -62,6 +62,20 @@ class Evidence:
         rows[cells[histogram.widths[cells] == 1]] = 0
         return replace(histogram, rows=rows)
 
+    def with_towering_spikes(self, grain: Grain) -> "Evidence":
+        """With only the spikes that tower over their neighbours.
+
+        A search also finds the ordinary values of a dense column, such as years. A tail cannot be judged without them.
+        """
+        histogram, total = self.histogram, self.histogram.rows.sum()
+        values = grain.counts(histogram.lows, histogram.highs)
+        cells = np.flatnonzero((values > 0) | np.isin(histogram.highs, self.spikes))
+        density = np.pad(histogram.rows[cells] / np.maximum(values[cells], 1), 1)
+        at = np.searchsorted(histogram.highs[cells], self.spikes)
+        beside = np.maximum(density[at], density[np.minimum(at + 2, len(cells) + 1)])
+        towers = self.spike_rows >= np.minimum(thresholds.TOWER_FACTOR * beside, thresholds.MAX_HEAP_SHARE * total)
+        return replace(self, spikes=self.spikes[towers], spike_rows=self.spike_rows[towers])
+
     def runs_on(self) -> bool:
         """Whether the counts show rows just beyond the last cell that has any."""
         live = np.flatnonzero(self.histogram.rows)
@@ -100,7 +114,7 @@ class Evidence:
                 rows += np.where(filling > self.floor, filling, 0)
         return replace(self, histogram=replace(self.histogram, rows=rows))
 
-    def without_faint_outposts(self, gap: float) -> "Evidence":
+    def without_faint_outposts(self, gap: float, sigmas: float = thresholds.LONE_SUPPORT_SIGMAS) -> "Evidence":
         """Rows above an empty stretch of `gap` spreads need ample proof, as a few false ones flatten every slope."""
         histogram, smooth = self.histogram, self.smooth()
         if not (live := np.flatnonzero(histogram.rows)).size:
@@ -114,8 +128,8 @@ class Evidence:
             emptied = replace(self, histogram=replace(histogram, rows=np.where(beyond > 0, 0, histogram.rows)))
             left = emptied.unexplained()
             found = _rows_in(left, self._covered(left, beyond) / beyond.sum())
-            is_proved = found.rows > thresholds.LONE_SUPPORT_SIGMAS * found.sigma
-            return self if is_proved else emptied.without_faint_outposts(gap)
+            is_proved = found.rows > sigmas * found.sigma
+            return self if is_proved else emptied.without_faint_outposts(gap, sigmas)
         return self
 
     def overlooked(self, grain: Grain) -> tuple[Floats, Estimate]:
@@ -177,6 +191,25 @@ class Evidence:
                 return replace(self, histogram=replace(histogram, rows=np.where(places > last, 0, histogram.rows)))
         return emptied
 
+    def vast_ends(self) -> list[Histogram]:
+        """Shapes for the cells before empty ones that reach many times as far from the median as they start.
+
+        Such is the stretch on the way to a sentinel or a generous bound. It catches a tail that was too thin to show
+        before. Now that those rows are known to exist, the earlier counts inside it can say how far out they lie.
+        """
+        if not self.histogram.rows.any():
+            return []
+        smooth, [middle] = self.smooth(), self.histogram.quantiles([0.5])
+        distances, shapes = np.maximum(1, smooth.lows - middle), []
+        is_end = (smooth.rows > 0) & (np.append(smooth.rows[1:], 0) == 0) & (smooth.lows >= middle)
+        for at in np.flatnonzero(is_end & (smooth.widths >= thresholds.VAST_END * distances)):
+            low, high = int(smooth.lows[at]), int(smooth.highs[at])
+            inside = self.counts.where((self.counts.starts >= low - 1) & (self.counts.ends <= high))
+            if (inside.ends - inside.starts <= high - low).any():
+                inside = inside._replace(variances=np.maximum(inside.variances, self.floor**2))
+                shapes.append(_located(low, high, smooth.rows[at], distances[at], inside))
+        return shapes
+
     def unexplained(self) -> Counts:
         """The counts, less the rows that the first estimate has in them."""
         smooth, counts = self.smooth(), self.counts.without(self.spikes, self.spike_rows, self.sigma**2)
@@ -193,3 +226,21 @@ def _rows_in(counts: Counts, shares: Floats) -> Estimate:
     """By weighted least squares, the rows of a stretch of which each count covers this share."""
     precision = float(shares**2 @ (1 / counts.variances)) + 1e-30
     return Estimate(float(shares @ (counts.rows / counts.variances)) / precision, 1 / precision)
+
+
+def _located(low: int, high: int, rows: float, near: float, counts: Counts) -> Histogram:
+    """The shape of `rows` in a cell, as a log-logistic law of the distance from its start.
+
+    Its scale may be any from about `near` up. The posterior's median is taken, as the mean would follow the wildest.
+    """
+    width = high - low + 1
+    scales = thresholds.END_DECAY * near * 2.0 ** np.arange(math.log2(width / near) + 1)[:, None]
+
+    def below(edges: Integers) -> Floats:
+        return np.asarray((1 + (scales / width) ** 2) / (1 + (scales / np.maximum(edges - low + 1, 1e-9)) ** 2))
+
+    misfits = (counts.rows - rows * (below(counts.ends) - below(counts.starts))) ** 2 @ (1 / counts.variances)
+    chances = np.cumsum(thresholds.FARTHER_ODDS ** np.arange(len(scales)) * np.exp((misfits.min() - misfits) / 2))
+    chosen = int(np.searchsorted(chances, chances[-1] / 2))
+    edges = low - 1 + np.unique(np.minimum(np.ceil(scales[chosen] * 2.0 ** np.arange(-2, 4)), width)).astype(np.int64)
+    return Histogram(low, edges, np.diff(below(edges)[chosen], prepend=0))

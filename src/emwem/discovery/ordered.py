@@ -28,7 +28,7 @@ from emwem.discovery.histograms import Histogram, is_serial
 from emwem.discovery.outliers import Island
 from emwem.discovery.ranges import AnchorCandidate, Cells, RangeEstimate, find_range, tail_notes
 from emwem.discovery.shared_tails import counted_again
-from emwem.discovery.support import Support, find_support
+from emwem.discovery.support import Support, declared_spikes, find_support
 from emwem.discovery.tail_fit import Counts
 from emwem.discovery.tails import Tails, tail_edges, with_tails, with_tested_ends
 from emwem.discovery.zoom import heavy_end_edges
@@ -45,6 +45,8 @@ class _Measured:
     answer: NoisyHistogram
     tails: Tails
     bins: Bins
+    refuted: tuple[Island, ...] = ()
+    """The unplaced islands that it shows were noise."""
 
 
 def ordered(
@@ -88,7 +90,7 @@ def ordered(
         if not isinstance(first := outcomes[anchor], DiscoveredColumn) or not isinstance(first.column, OrderedColumn):
             return without_anchor(anchor)
         start = first.column
-    return _column(discovery, support, measured, start, text)
+    return _column(discovery, support.without(measured.refuted), measured, start, text)
 
 
 def without_anchor(anchor: str) -> LeftOut:
@@ -126,7 +128,7 @@ def _measure(
     kept: list[int] = []
     cuts: list[int] = []
     if quantity.anchor is None:
-        kept = np.clip([scale.units_of(spike) for spike in spec.spikes], *spec.bounds(scale)).astype(int).tolist()
+        kept = declared_spikes(spec, scale)
         known = (int(scale.rounded(value)) for value in discovery.known_cuts)
         cuts = sorted({*cuts_for(discovery.rules, discovery.name, scale), *spec.cuts(scale), *known})
     discovery.use_reserve_for(None if outliers.partner is None else outliers.likely[outliers.partner])
@@ -159,6 +161,7 @@ def _measure(
     if support.counts:
         heights = {point: float(body.rows[np.searchsorted(body.highs, point)]) for point in [*kept, *spikes]} | apart
         evidence = _evidence(discovery, estimate, body, [*support.counts, cells.raw_counts(fine)], fine.sigma, heights)
+        evidence = evidence.with_towering_spikes(grain)
         tails = _with_apart(_fitted(evidence, estimate, grain), apart)
         if more := (yield from counted_again(discovery, quantity, evidence, tails, grain)):
             evidence = replace(evidence, counts=Counts.joined([evidence.counts, *more]))
@@ -169,19 +172,24 @@ def _measure(
 
     shape = tails.histogram if kept else tails.histogram.trimmed(*estimate.fixed)
     cuts += shape.gaps(discovery.threshold(fine.sigma))
-    cuts += [edge for each in support.unplaced for edge in (each.low - 1, each.high) if shape.has_rows_around(edge)]
+    unplaced = [each for each in support.unplaced if apart[each.high]]
+    # An island's bin starts where the rows before it end, as a bin of nothing between them would be filled by noise.
+    ends = [
+        int(shape.highs[(shape.rows > 0) & (shape.highs < each.low)].max(initial=shape.low - 1)) for each in unplaced
+    ]
+    cuts += [edge for edge in (*ends, *(each.high for each in unplaced)) if shape.has_rows_around(edge)]
     alone = [*kept, *(value for value, rows in apart.items() if rows)]
     count = bin_count(fine.counts[:BLANK].sum(), discovery.sigma_in_all)
     bins = binned(shape, count, cuts, alone, [*kept, *spikes], grain, [*tails.details, *tails.guesses])
     if hours and (vote := hours[0]).counts.std() > thresholds.UNEVEN_HOURS_SIGMAS * vote.sigma:
         weights = np.where(vote.counts > thresholds.HOUR_SIGMAS * vote.sigma, vote.counts, 0.0)
         bins = bins.model_copy(update={"hours": tuple(weights.tolist()) if weights.any() else ()})
-    return _Measured(cells, fine, tails, bins)
+    return _Measured(cells, fine, tails, bins, tuple(each for each in support.unplaced if each not in unplaced))
 
 
 def _fitted(evidence: Evidence, estimate: RangeEstimate, grain: Grain) -> Tails:
     gap = thresholds.LONG_TAIL_OUTPOST_GAP if estimate.leverage else thresholds.OUTPOST_GAP
-    return with_tails(with_tested_ends(evidence, gap, grain).with_holes_filled(grain))
+    return with_tails(with_tested_ends(evidence, gap, grain).with_holes_filled(grain), gap)
 
 
 def _with_apart(tails: Tails, apart: Mapping[int, float]) -> Tails:
@@ -288,15 +296,19 @@ def _words(
 
 
 def _has_vague_end(measured: _Measured) -> bool:
-    """Whether many rows are put at or past the last wide cell that surely has any, at an end that is not declared."""
-    cells, sigma = measured.cells, measured.answer.sigma
+    """Whether, at an end that is not declared, many rows are put past the last proof of any, or a few far past it."""
+    cells, sigma, bins = measured.cells, measured.answer.sigma, measured.bins
     counted = replace(cells.histogram, rows=cells.within(measured.answer))
-    sides = [(counted.mirrored(), measured.tails.histogram.mirrored()), (counted, measured.tails.histogram)]
+    edges = np.union1d(bins.highs, np.array(bins.lows[1:], np.int64) - 1)
+    drawn = Histogram(bins.lows[0], edges, np.bincount(np.searchsorted(edges, bins.highs), bins.weights).astype(float))
+    far = thresholds.FAR_GUESS * np.ptp(drawn.quantiles([0.01, 0.99]))
+    sides = [(counted.mirrored(), drawn.mirrored()), (counted, drawn)]
     for (raw, shape), is_fixed in zip(sides, cells.estimate.fixed, strict=True):
-        last = np.flatnonzero(raw.rows > thresholds.SOLID_SIGMAS * sigma).max(initial=0)
-        vague = shape.rows[shape.highs > raw.lows[last]].sum()
-        at_zero = shape.highs[shape.rows > 0][-1] in (-1, 0)
-        if not is_fixed and not at_zero and vague > thresholds.MIN_VAGUE_SHARE * shape.rows.sum():
+        proved = int(raw.lows[np.flatnonzero(raw.rows > thresholds.SOLID_SIGMAS * sigma).max(initial=0)])
+        vague, total = shape.rows[shape.highs > proved].sum(), shape.rows.sum()
+        wild = shape.rows_within(proved + int(far) + 1, max(proved, shape.highs[-1]))
+        is_blurred = vague > thresholds.MIN_VAGUE_SHARE * total and shape.highs[-1] not in (-1, 0)
+        if not is_fixed and (is_blurred or wild > thresholds.MIN_FAR_GUESSES * total):
             return True
     return False
 

@@ -94,8 +94,12 @@ class Outliers:
 
     def confirmed(self, discovery: ColumnDiscovery, value: int, fine: Estimate, seen: float) -> float:
         """The rows with a value that lies apart, or 0 unless its `fine` count and the earlier ones prove it."""
-        if value in self.named or value not in self.likely:
+        if value in self.named:
             return max(fine.rows, seen / 2)
+        if value not in self.likely:
+            islands = (fine.combined(each.count, self.masking) for each in self.islands if each.high == value)
+            is_refuted = any(both.rows < discovery.threshold(both.sigma, thresholds.RUIN) for both in islands)
+            return 0.0 if is_refuted else max(fine.rows, seen / 2)
         both = fine.combined(self.likely[value], self.masking)
         # One false value far out would swamp the column's mean.
         rate = thresholds.FAR_RUIN if value in self.unusual else thresholds.RUIN

@@ -40,7 +40,7 @@ from emwem.sql import Condition, parse_condition
 _DOUBTS = {
     Doubt.RARE: f"Noise could hide blanks or rare labels in over {thresholds.MIN_HIDDEN_SHARE:.0%} of rows in {{}}. "
     "They would count as the commonest value, and limits allow for that; declare `missing` and `values` to settle it.",
-    Doubt.ENDS: "Noise blurs where the values of {} stop, so the outermost few percent may lie past the real ends, and "
+    Doubt.ENDS: "Noise blurs where the values of {} stop, so the outermost ones may lie past the real ends, and "
     "a rare outlying value is clamped; declare `min`, `max` and `spikes` to settle it.",
 }
 

@@ -1,12 +1,14 @@
 """An ordered column's support: which values within its range can occur, and what else stands in its cells."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from emwem.coding.limits import MAX_SPIKES
 from emwem.coding.requests import TOKEN, DayOf, RoundnessOf, ValueLabel
+from emwem.coding.scale import Scale
 from emwem.coding.text import fold, looks_blank, strings
 from emwem.curator import NoisyLabels
 from emwem.discovery import thresholds
@@ -18,7 +20,7 @@ from emwem.discovery.pooling import Request
 from emwem.discovery.ranges import RangeEstimate
 from emwem.discovery.tail_fit import Counts
 from emwem.discovery.zoom import Zoom
-from emwem.schema.spec import FEW_VALUES
+from emwem.schema.spec import FEW_VALUES, ColumnSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,14 @@ class Support:
             word = spellings.setdefault(key, text)
             words[word] = Estimate(*np.add(words.get(word, (0, 0)), self.texts[text]))
         return words
+
+    def without(self, islands: Collection[Island]) -> "Support":
+        outliers = replace(self.outliers, islands=tuple(each for each in self.outliers.islands if each not in islands))
+        return replace(self, outliers=outliers, unplaced=[each for each in self.unplaced if each not in islands])
+
+
+def declared_spikes(spec: ColumnSpec, scale: Scale) -> list[int]:
+    return [int(each) for each in np.clip([scale.units_of(spike) for spike in spec.spikes], *spec.bounds(scale))]
 
 
 def find_support(
@@ -111,6 +121,9 @@ def find_support(
     histogram, unplaced = outliers.settled(
         histogram, spikes, threshold, thresholds.PLACEABLE_SIGMAS * discovery.sigma()
     )
+    # An island that holds a declared spike is most likely that spike, which will be counted by itself.
+    declared = declared_spikes(discovery.spec, quantity.scale)
+    unplaced = [each for each in unplaced if not any(map(each.holds, declared))]
     # A value that the column's own search found needs no more proof.
     outliers = replace(
         outliers, named=outliers.named | {value: spikes[value] for value in outliers.likely if value in spikes}

@@ -52,14 +52,19 @@ def tail_edges(evidence: Evidence, sigma: float) -> Integers:
     return edges[(edges >= evidence.bounds[0]) & (edges < evidence.bounds[1])]
 
 
-def with_tails(evidence: Evidence) -> Tails:
+def with_tails(evidence: Evidence, gap: float = thresholds.OUTPOST_GAP) -> Tails:
     upper = _with_upper_tail(evidence, evidence.bounds[0] - 1)
     taken = upper.details[0].low if upper.details else evidence.bounds[1] + 1
     lower = _with_upper_tail(replace(evidence, histogram=upper.histogram).mirrored(), -taken)
     details = [*(each.mirrored() for each in lower.details), *upper.details]
-    histogram, wide = lower.histogram.mirrored(), thresholds.WIDE_END
-    ends = [*(each.mirrored() for each in _wide_end(lower.histogram, wide)), *_wide_end(histogram, wide)]
-    return Tails(histogram, details, math.hypot(lower.doubt, upper.doubt), ends)
+    evidence, guesses = replace(evidence, histogram=lower.histogram.mirrored()), []
+    for _ in range(2):
+        # The fits may have emptied the faint cells that joined some far rows to the rest.
+        evidence = evidence.without_faint_outposts(gap)
+        evidence = evidence.without_faint_outposts(thresholds.NEAR_OUTPOST_SHARE * gap, thresholds.SUPPORT_SIGMAS)
+        guesses += evidence.vast_ends() or _wide_end(evidence.histogram, thresholds.WIDE_END)
+        evidence, guesses = evidence.mirrored(), [each.mirrored() for each in guesses]
+    return Tails(evidence.histogram, details, math.hypot(lower.doubt, upper.doubt), guesses)
 
 
 def with_tested_ends(evidence: Evidence, gap: float, grain: Grain) -> Evidence:
@@ -102,9 +107,14 @@ def _fitted(evidence: Evidence, after: int) -> tuple[TailFit, Counts] | None:
     # Among heaped values the spikes are part of the curve, so a tail starts beyond them if enough rows lie there.
     ample = outer >= min(thresholds.TAIL_ROWS_SIGMAS * noise, thresholds.MAX_TAIL_SHARE * total)
     heaped = np.isin(smooth.lows - 1, evidence.spikes) & (outer >= thresholds.MIN_TAIL_SIGMAS * noise)
-    first = max(np.flatnonzero(ample | heaped)[-1], np.count_nonzero(smooth.lows <= after))
+    # Where most values are spikes, the last rows beside them may be those of the other tail.
+    body = evidence.body()
+    low, middle, high = body.quantiles([0.1, 0.5, 0.9])
+    first = max(np.flatnonzero(ample | heaped)[-1], np.count_nonzero((smooth.lows <= after) | (smooth.highs < middle)))
     if first == len(outer) or outer[first] < thresholds.MIN_TAIL_SIGMAS * noise / 2:
         return None
+    if not body.rows[:first].any() and smooth.highs[first] < evidence.histogram.quantiles([0.5])[0]:
+        return None  # Beside a large spike, the body may be no more than the other tail.
     tail = Histogram(int(smooth.lows[first]), smooth.highs[first:], smooth.rows[first:])
 
     counts = evidence.counts.without(evidence.spikes, evidence.spike_rows, evidence.sigma**2)
@@ -115,8 +125,6 @@ def _fitted(evidence: Evidence, after: int) -> tuple[TailFit, Counts] | None:
     counts = counts.where((counts.starts >= tail.low - 1) & (counts.starts < reach))
     if not counts.rows.size:
         return None
-    body = evidence.body()
-    low, middle, high = body.quantiles([0.1, 0.5, 0.9])
     skew = math.log((high - middle + 0.5) / (middle - low + 0.5)) / 1.28  # The normal score of 0.9.
     cut_chance = thresholds.LONG_TAIL_CUT_CHANCE if skew > thresholds.LONG_TAIL_SKEW else thresholds.CUT_CHANCE
     if evidence.is_calendar:
@@ -138,7 +146,7 @@ def _limit(evidence: Evidence) -> int:
     """The greatest value that a tail may reach. It takes no sign that the column lacks, and passes no top code."""
     histogram = evidence.histogram
     last = int(histogram.highs[histogram.rows > 0][-1])
-    limit = min(evidence.bounds[1], _reach_in_vast_cell(histogram))
+    limit = min(evidence.bounds[1], _reach_in_vast_cell(evidence))
     if last <= 0 and not evidence.is_calendar:
         limit = min(limit, -1 if last < 0 else 0)
     found = evidence.spike_rows > evidence.noise
@@ -152,10 +160,13 @@ def _limit(evidence: Evidence) -> int:
     return limit if dwindling or beyond > thresholds.SUPPORT_SIGMAS * evidence.noise else min(limit, int(spikes[top]))
 
 
-def _reach_in_vast_cell(histogram: Histogram) -> int:
-    """If the last cell with rows is vast, or the next is, no count says how far into it they go."""
+def _reach_in_vast_cell(evidence: Evidence) -> int:
+    """If the last cell with rows is vast, or the next is, its own count does not say how far into it they go."""
+    histogram = evidence.histogram
     one_more = replace(histogram, rows=histogram.rows + np.append(False, histogram.rows[:-1] > 0) * 1e-9)
-    guesses = _wide_end(histogram, thresholds.VAST_END) or _wide_end(one_more, thresholds.VAST_END)
+    last = evidence.smooth().trimmed(False, False).lows[-1]
+    guesses = [each for each in evidence.vast_ends() if each.low == last]
+    guesses = guesses or _wide_end(histogram, thresholds.VAST_END) or _wide_end(one_more, thresholds.VAST_END)
     return int(guesses[0].highs[-1]) if guesses else MAX_UNITS
 
 

@@ -77,6 +77,7 @@ TYPICAL_COLUMNS = 10  # Blanks are tested as so many cells, so that the rate is 
 UPPER_LIMIT_SIGMAS = sigmas(0.025)  # For the rows that a count may hide, as in 95% limits.
 NEGLIGIBLE_SHARE = 0.0005  # Of the rows. A column in which no more can hide does not pay for the joint count.
 MIN_HIDDEN_SHARE, MIN_VAGUE_SHARE = 0.01, 0.03  # Of the rows: more hidden cells, or more in a vague end, get a note.
+FAR_GUESS, MIN_FAR_GUESSES = 0.1, 0.002  # An end is also vague if, so much of the range out, this share are guesses.
 
 # ---- Outliers, codes and grain
 
@@ -199,6 +200,7 @@ LONG_TAIL_SUPPORT_SIGMAS = sigmas(MARK, 6)  # A long tail is likely to go on, an
 LONE_SUPPORT_SIGMAS = sigmas(FAR_RUIN, 160)  # For a stretch that lies apart from the rest.
 OUTPOST_GAP = 2  # So does one past an empty stretch this many times the spread, and the way there from the median.
 LONG_TAIL_OUTPOST_GAP = 10  # A long tail often ends in a top code some way out, which holds much of the total.
+NEAR_OUTPOST_SHARE = 0.125  # Of either gap. Rows past so much need the support that any stretch does.
 LONG_TAIL_VARIATION = 0.9  # The least ratio of standard deviation to mean in a long tail. An exponential law has 1.
 MIN_CLEAR_COUNT = 2.5  # In judging a tail's length, cells of two rows or fewer are passed over.
 RUN_ON_CELLS = 1, 3, 9  # Rows past a scale's end are sought as if they fell by a factor of e over so many cells.
@@ -216,6 +218,7 @@ TAIL_ROWS_SIGMAS, MAX_TAIL_SHARE = 40, 0.2
 MIN_TAIL_SIGMAS = 8  # A column with fewer rows, beside its spikes, gets no fit.
 MAX_SCALE_VALUES = 11  # A scale of so few values, such as 0 to 10, gets no fit even if it dwindles like a count.
 MAX_HEAP_SHARE = 0.15  # Of the rows. A larger spike is set aside in judging a column's skew.
+TOWER_FACTOR = 2  # A spike with fewer rows than so many values beside it is part of the curve.
 MAX_TAIL_REACH = 100  # No tail runs on for more than this many times the length that the counts show.
 # For the Pareto, lognormal and Weibull families: the prior chance, and the likeliest shape as a + b * skew.
 TAIL_FAMILIES = ((0.15, 0.0, 0.25), (0.45, 0.15, 0.7), (0.4, 0.5, 0.75))
@@ -231,6 +234,7 @@ CLAMPED_SIGMAS = 0.15  # A tail ends where so many rows would remain. Fewer lose
 MAX_UNSEEN_REACH = 3  # Nor is it more than this many times as long as the part that has a sigma of rows beyond it.
 WIDE_END, END_DECAY = 1, 0.5  # In an end cell so many spreads wide, rows that no fit shapes thin out on this scale.
 VAST_END = 5  # One so many spreads wide is counted again in parts, which grow from its inner edge.
+FARTHER_ODDS = 0.7  # The prior odds that such a cell's rows lie twice as far out.
 NEAR_BOUND_FACTOR = 4  # A declared bound is near if it lies within this many lengths of the fitted stretch.
 TAIL_CELL_SPREAD = 0.15  # The least share by which a cell may stray from the fit. More follows the counts' noise.
 TAIL_SPREAD_GROWTH = 0.1  # Added to that each time the rows beyond fall by a factor of e.
