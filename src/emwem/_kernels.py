@@ -119,14 +119,16 @@ def blocks(length: int, size: int) -> list[tuple[int, int]]:
     return [(start, min(start + size, length)) for start in range(0, length, size)]
 
 
-def overlapped(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+def overlapped(
+    work: Callable[[Task], Result], tasks: Iterable[Task], most: int = _MAX_READING_THREADS
+) -> Iterator[Result]:
     """Like `map`, but a few tasks ahead and on threads of its own, so `work` may use `in_parallel`."""
     tasks = iter(tasks)
     first = list(itertools.islice(tasks, 2))
     if len(first) < 2:  # Not worth a thread.
         yield from map(work, first)
         return
-    threads = min(thread_count(), _MAX_READING_THREADS)
+    threads = min(thread_count(), most)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads, thread_name_prefix="emwem-table") as pool:
         while first:  # Emptied, so that no task is held for the whole pass.

@@ -15,6 +15,7 @@ import emwem
 from emwem.marginals import Domain, Forbidden
 from emwem.model import Model, Terms
 from emwem.model.model import conditioned
+from emwem.releases.contents import Sample
 
 
 def one(table, expression, condition="TRUE"):
@@ -136,6 +137,16 @@ def test_rows_are_streamed_in_chunks(monkeypatch):
     lines = file.getvalue().decode().splitlines()[1:]
     assert [line.split(",")[0] for line in lines] == [f"syn-{number}" for number in range(1, 1002)]
     assert len({line.partition(",")[2] for line in lines}) == 1001
+
+
+def test_chunks_made_side_by_side_and_moved_in_blocks_are_those_made_one_by_one(monkeypatch):
+    monkeypatch.setattr("emwem.releases.contents._MAX_ROWS_AT_ONCE", 400)
+    sample = Sample.fresh(released()._contents, 2001, seed=5)
+    assert sample.mover is not None
+    one_by_one = [sample.chunk(number) for number in range(sample.chunks)]
+    monkeypatch.setattr("emwem.transport.mover._ROWS_AT_ONCE", 150)
+    monkeypatch.setattr("emwem.transport.mover._LONG_ARRAY", np.inf)
+    assert list(sample) == one_by_one
 
 
 def test_a_seed_gives_the_same_rows_in_another_process_with_other_threads(tmp_path):

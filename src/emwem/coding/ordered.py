@@ -101,7 +101,8 @@ class Bins(Frozen):
             owner = np.searchsorted(edges, live, side="right") - 1
             shares = weights[live] / np.bincount(owner, weights[live])[owner]
             at = np.searchsorted(np.cumsum(shares), bins + rng.random(count), side="right")
-            cells = live[np.clip(at, np.searchsorted(owner, bins), np.searchsorted(owner, bins, side="right") - 1)]
+            firsts = np.searchsorted(owner, np.arange(len(edges) + 1))
+            cells = live[np.clip(at, firsts.take(bins, mode="clip"), firsts[1:].take(bins, mode="clip") - 1)]
         return self.between(np.array(self.lows)[cells], np.array(self.highs)[cells], rng, day)
 
     def between(self, low: Integers, high: Integers, rng: np.random.Generator, day: int) -> Integers:

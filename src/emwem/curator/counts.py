@@ -23,7 +23,7 @@ Recode = Callable[[Callable[[Codes], Codes], Domain], CodedTable]
 
 _MAX_CELLS_SCANNED = 2**15
 _MAX_CELLS_LISTED = 2**22
-_MAX_BANDED_CELLS_KEPT = 2**10
+_MAX_BANDED_CELLS_KEPT = 2**22
 _CELLS_A_PASS = 2**23
 _MAX_CODES_HELD = 2**27
 _SLOT_BITS = 20
@@ -132,13 +132,15 @@ class PairedCounts:
         # A pass over rows in memory costs nothing in itself, and small groups stay in the processor's cache.
         at_once = _CELLS_A_PASS if self._held is None else 8 * _MAX_CELLS_SCANNED
         groups = np.cumsum([self._domain.cells(marginal) for marginal in marginals], dtype=np.int64) // at_once
+        room = _MAX_BANDED_CELLS_KEPT
         for number in np.unique(groups):
             group = [marginals[k] for k in np.flatnonzero(groups == number)]
             missing = [marginal for marginal in group if marginal not in self._counts]
             fresh = dict(zip(missing, self._table.count(missing), strict=True)) if missing else {}
             for marginal, synthetic in zip(group, count(self._synthetic, self._domain, group), strict=True):
                 true = fresh[marginal] if marginal in fresh else self._counts.of(marginal)
-                if self._banding is not None and self._banding.domain.cells(marginal) <= _MAX_BANDED_CELLS_KEPT:
+                if self._banding is not None and (size := self._banding.domain.cells(marginal)) <= room:
+                    room -= size
                     self._folded[marginal] = self._banding.folded(marginal, true, synthetic)
                 yield true, synthetic
 

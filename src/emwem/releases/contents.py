@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from emwem._checks import whole_number
+from emwem._kernels import overlapped
 from emwem.analyses.agreement import Draw, Sieve, fresh_rows, joined, size_of, taken
 from emwem.analyses.exchange import Tilt
 from emwem.analyses.results import Results
@@ -24,6 +25,8 @@ from emwem.transport import Mover, Transport
 MAX_SYNTHETIC_ROWS = 10**10
 _MAX_ROWS_AT_ONCE = 250_000
 _MAX_CELLS_AT_ONCE = 5_000_000
+_CHUNKS_AT_ONCE = 2
+"""Each takes about 150 MB while it is made."""
 _SYNTHETIC_TABLE = 1
 """Keeps the published table's random stream apart from that of every `seed`."""
 
@@ -149,7 +152,7 @@ class Sample:
         return self.mover.move(rows, rng) if self.mover and codes.size else rows
 
     def __iter__(self) -> Iterator[pa.Table]:
-        return map(self.chunk, range(self.chunks))
+        return overlapped(self.chunk, range(self.chunks), _CHUNKS_AT_ONCE)
 
     def table(self) -> pa.Table:
         return pa.concat_tables(self)

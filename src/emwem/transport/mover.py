@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from emwem._kernels import blocks
 from emwem.coding.columns import Drawn
 from emwem.coding.ordered import with_anchors
 from emwem.coding.text import Flags, Floats, Integers
@@ -21,6 +22,9 @@ from emwem.transport.scores import Curves, Finite, Score, curved, suit_scores
 
 _REFERENCE_ROWS = 100_000
 """The fewest rows among which a fresh sample's scores are ranked."""
+_ROWS_AT_ONCE = 2**14
+"""The steps of the map make many copies, which so stay in cache."""
+_LONG_ARRAY = 1000
 _DRAWS_INSIDE_BINS = 8
 _SLACK = 0.1
 """Beyond a winsorizer's limit, distances grow as a logarithm on this scale, so that rows keep their order."""
@@ -177,9 +181,18 @@ class Quantities(NamedTuple):
         for at, (score, values) in enumerate(zip(scores, among, strict=True)):
             own, levels = score.of(self.units[:, at]), np.unique(score.of(values))
             gaps = np.pad(np.diff(levels), 1, mode="edge") if len(levels) > 1 else np.zeros(2)
-            nearest = np.minimum(np.searchsorted(levels, own), len(gaps) - 2)
+            nearest = np.minimum(_places(levels, own), len(gaps) - 2)
             spread[:, at] = own - gaps[nearest] / 2 + (gaps[nearest] + gaps[nearest + 1]) / 2 * rng.random(len(own))
         return np.where(self.blank, 0, spread)
+
+
+def _places(ascending: Floats, values: Floats) -> Integers:
+    """As `np.searchsorted`, which in a long array is several times as quick on values that are in order."""
+    if len(ascending) < _LONG_ARRAY:
+        return np.searchsorted(ascending, values)
+    order, places = np.argsort(values), np.empty(len(values), np.int64)
+    places[order] = np.searchsorted(ascending, values[order])
+    return places
 
 
 def filled(scores: Floats, blank: Flags, indicators: Indicators, fill: Floats) -> Floats:
@@ -251,7 +264,7 @@ class Mover:
         scores, units = self._new_scores(rows, old, values, rng), old.units.copy()
         for at, (ascending, among) in enumerate(zip(tilted, ranked, strict=True)):
             if len(ascending):
-                units[:, at] = ascending[np.minimum(np.searchsorted(among, scores[:, at]), len(ascending) - 1)]
+                units[:, at] = ascending[np.minimum(_places(among, scores[:, at]), len(ascending) - 1)]
         return self.related(self.transport.relations, self._rebuilt(rows, Quantities(units, old.blank)), rng)
 
     def draw_inside_bins(self, codes: Codes, rng: np.random.Generator) -> DrawnRows:
@@ -284,13 +297,13 @@ class Mover:
 
     @functools.cached_property
     def _reference(self) -> tuple[list[Floats], list[Integers], list[Integers]]:
-        """For each column, the new scores, old values and new values of many rows of the model, each sorted."""
+        """For each column, the new scores, distinct old values and new values of many drawn rows, each sorted."""
         rng = np.random.default_rng(0)
         rows = self.codebook.draw(np.tile(self.pool, -(-_REFERENCE_ROWS // self.pool.shape[1])), rng)
         old = Quantities.of(self.codebook, self.names, rows)
         scores = self._new_scores(rows, old, values := old.sorted(), rng)
         ranked = [np.sort(each[~blank]) for each, blank in zip(scores.T, old.blank.T, strict=True)]
-        return ranked, values, self._tilted(values)
+        return ranked, [np.unique(each) for each in values], self._tilted(values)
 
     def _tilted(self, values: Sequence[Integers]) -> list[Integers]:
         return [
@@ -301,8 +314,14 @@ class Mover:
     def _new_scores(
         self, rows: DrawnRows, old: Quantities, among: Sequence[Integers], rng: np.random.Generator
     ) -> Floats:
+        scores = old.spread_scores(self.transport.scores, among, rng)
+        for start, stop in blocks(len(scores), _ROWS_AT_ONCE):
+            part = {name: Drawn(units[start:stop], blank[start:stop]) for name, (units, blank) in rows.items()}
+            scores[start:stop] = self._mapped(part, Quantities(*(each[start:stop] for each in old)), scores[start:stop])
+        return scores
+
+    def _mapped(self, rows: DrawnRows, old: Quantities, scores: Floats) -> Floats:
         transport, indicators = self.transport, Indicators(self.transport.indicators, rows)
-        scores = old.spread_scores(transport.scores, among, rng)
         scores = transport.alignment.of(scores, old.bins(self.codebook, self.names), old.blank)
         scores = transport.winsorizer.of(filled(scores, old.blank, indicators, np.array(transport.fill)), indicators)
         scores = scores @ np.array(transport.mixing) + indicators.times(np.array(transport.shifts))
