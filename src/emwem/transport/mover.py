@@ -317,7 +317,8 @@ class Mover:
         scores = old.spread_scores(self.transport.scores, among, rng)
         for start, stop in blocks(len(scores), _ROWS_AT_ONCE):
             part = {name: Drawn(units[start:stop], blank[start:stop]) for name, (units, blank) in rows.items()}
-            scores[start:stop] = self._mapped(part, Quantities(*(each[start:stop] for each in old)), scores[start:stop])
+            own = Quantities(old.units[start:stop], old.blank[start:stop])
+            scores[start:stop] = self._mapped(part, own, scores[start:stop])
         return scores
 
     def _mapped(self, rows: DrawnRows, old: Quantities, scores: Floats) -> Floats:
