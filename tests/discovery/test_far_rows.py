@@ -54,6 +54,20 @@ def test_earlier_counts_say_where_in_a_vast_cell_its_rows_lie(place):
     assert place / 4 < shape.quantiles([0.5])[0] < place * 2
 
 
+def test_counts_that_are_all_noise_leave_those_rows_near_a_body_of_many_values(monkeypatch):
+    def far_share():
+        rng, reaches = np.random.default_rng(0), []
+        for _ in range(50):
+            earlier = Histogram(1000, np.arange(1099, 20_000, 100), rng.normal(0, SIGMA, 190))
+            evidence = evidence_of([*range(99, 1000, 100), 19_999], [*[1500] * 10, 40], earlier=[earlier])
+            reaches.append(evidence.vast_ends()[0].highs[-1])
+        return np.mean(np.array(reaches) > 2000)
+
+    assert far_share() < 0.05
+    monkeypatch.setattr(thresholds, "FARTHER_ODDS", (0.7, 0.7))
+    assert far_share() > 0.3
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("spikes", [3, 20])
 def test_the_rows_below_a_run_of_spikes_are_not_taken_for_the_upper_tail(spikes, sign):

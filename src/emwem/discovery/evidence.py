@@ -199,15 +199,16 @@ class Evidence:
         """
         if not self.histogram.rows.any():
             return []
-        smooth, [middle] = self.smooth(), self.histogram.quantiles([0.5])
+        smooth, (middle, shoulder) = self.smooth(), self.histogram.quantiles([0.5, 0.9])
         distances, shapes = np.maximum(1, smooth.lows - middle), []
+        odds = thresholds.FARTHER_ODDS[self.histogram.spread() > thresholds.MAX_SCALE_VALUES]
         is_end = (smooth.rows > 0) & (np.append(smooth.rows[1:], 0) == 0) & (smooth.lows >= middle)
         for at in np.flatnonzero(is_end & (smooth.widths >= thresholds.VAST_END * distances)):
             low, high = int(smooth.lows[at]), int(smooth.highs[at])
             inside = self.counts.where((self.counts.starts >= low - 1) & (self.counts.ends <= high))
             if (inside.ends - inside.starts <= high - low).any():
                 inside = inside._replace(variances=np.maximum(inside.variances, self.floor**2))
-                shapes.append(_located(low, high, smooth.rows[at], distances[at], inside))
+                shapes.append(_located(low, high, smooth.rows[at], max(1, low - shoulder), odds, inside))
         return shapes
 
     def unexplained(self) -> Counts:
@@ -228,10 +229,11 @@ def _rows_in(counts: Counts, shares: Floats) -> Estimate:
     return Estimate(float(shares @ (counts.rows / counts.variances)) / precision, 1 / precision)
 
 
-def _located(low: int, high: int, rows: float, near: float, counts: Counts) -> Histogram:
+def _located(low: int, high: int, rows: float, near: float, odds: float, counts: Counts) -> Histogram:
     """The shape of `rows` in a cell, as a log-logistic law of the distance from its start.
 
-    Its scale may be any from about `near` up. The posterior's median is taken, as the mean would follow the wildest.
+    Its scale may be any from about `near` up, with these `odds` for each doubling. The posterior's median is taken, as
+    the mean would follow the wildest.
     """
     width = high - low + 1
     scales = thresholds.END_DECAY * near * 2.0 ** np.arange(math.log2(width / near) + 1)[:, None]
@@ -240,7 +242,7 @@ def _located(low: int, high: int, rows: float, near: float, counts: Counts) -> H
         return np.asarray((1 + (scales / width) ** 2) / (1 + (scales / np.maximum(edges - low + 1, 1e-9)) ** 2))
 
     misfits = (counts.rows - rows * (below(counts.ends) - below(counts.starts))) ** 2 @ (1 / counts.variances)
-    chances = np.cumsum(thresholds.FARTHER_ODDS ** np.arange(len(scales)) * np.exp((misfits.min() - misfits) / 2))
+    chances = np.cumsum(odds ** np.arange(len(scales)) * np.exp((misfits.min() - misfits) / 2))
     chosen = int(np.searchsorted(chances, chances[-1] / 2))
     edges = low - 1 + np.unique(np.minimum(np.ceil(scales[chosen] * 2.0 ** np.arange(-2, 4)), width)).astype(np.int64)
     return Histogram(low, edges, np.diff(below(edges)[chosen], prepend=0))
