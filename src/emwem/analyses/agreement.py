@@ -18,14 +18,13 @@ from emwem.analyses.design import Design
 from emwem.analyses.fitting import likelihood, mean_of
 from emwem.analyses.formula import Formula
 from emwem.analyses.results import Target
-from emwem.coding.columns import Drawn
 from emwem.coding.design import Rows
 from emwem.coding.ordered import Modelled, OrderedColumn
 from emwem.coding.requests import FateOf
-from emwem.coding.text import Flags, Floats, Integers
+from emwem.coding.text import Floats, Integers
 from emwem.marginals import Codes
 from emwem.model.calibration import Calibration, Features
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, joined, size_of, taken
 from emwem.schema import Codebook
 from emwem.transport import Mover
 
@@ -66,18 +65,6 @@ def bound(target: Target, codebook: Codebook) -> Design | FateOf:
     if not 0 < len(target.values) == (found.size if isinstance(found, FateOf) else len(found.terms)):
         raise ValueError("The values do not suit their formula.")
     return found
-
-
-def size_of(rows: DrawnRows) -> int:
-    return len(next(iter(rows.values())).units)
-
-
-def taken(rows: DrawnRows, at: Integers | Flags | slice) -> DrawnRows:
-    return {name: Drawn(units[at], blank[at]) for name, (units, blank) in rows.items()}
-
-
-def joined(parts: Sequence[DrawnRows]) -> DrawnRows:
-    return {name: Drawn(*map(np.concatenate, zip(*(part[name] for part in parts), strict=True))) for name in parts[0]}
 
 
 class _Scores:

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emwem._kernels import kernel
-from emwem.analyses.agreement import Draw, Sieve, joined, size_of, taken
+from emwem.analyses.agreement import Draw, Sieve
 from emwem.coding.sums import LEVELS, TallyOf, levels_of
 from emwem.coding.text import Floats, Integers
 from emwem.marginals import Measurement
 from emwem.queries.tallies import Tally
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, joined, size_of, taken
 from emwem.schema import Codebook
 
 _ERRORS = np.geomspace(0.25, 4096, 15)

@@ -12,7 +12,6 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from emwem.analyses.agreement import size_of
 from emwem.coding.columns import IdColumn
 from emwem.coding.ordered import OrderedColumn, anchor_of
 from emwem.coding.regions import bound_to
@@ -22,6 +21,7 @@ from emwem.model.model import Likelihoods, chances, conditioned
 from emwem.notes import log
 from emwem.releases.contents import Contents, Sample
 from emwem.rules.cells import forbidden_cells
+from emwem.rules.decoding import size_of
 from emwem.rules.restricted import WideColumn, restricted
 from emwem.schema import Codebook
 from emwem.sql import Condition, parse_condition, tree

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from emwem._checks import whole_number
 from emwem._kernels import overlapped
-from emwem.analyses.agreement import Draw, Sieve, fresh_rows, joined, size_of, taken
+from emwem.analyses.agreement import Draw, Sieve, fresh_rows
 from emwem.analyses.exchange import Tilt
 from emwem.analyses.results import Results
 from emwem.analyses.unnamed import Support
@@ -18,7 +18,7 @@ from emwem.coding.text import Floats, Integers
 from emwem.marginals import Codes, Measurement
 from emwem.model import Model
 from emwem.releases.receipt import Receipt
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, joined, size_of, taken
 from emwem.schema import Codebook
 from emwem.transport import Mover, Transport
 

@@ -46,17 +46,21 @@ def draw_rows(columns: Columns, codes: Mapping[str, Integers], rng: np.random.Ge
     return rows
 
 
-def _take(rows: DrawnRows, at: Integers | Flags) -> DrawnRows:
+def size_of(rows: DrawnRows) -> int:
+    return len(next(iter(rows.values())).units)
+
+
+def taken(rows: DrawnRows, at: Integers | Flags | slice) -> DrawnRows:
     return {name: Drawn(units[at], blank[at]) for name, (units, blank) in rows.items()}
+
+
+def joined(parts: Sequence[DrawnRows]) -> DrawnRows:
+    return {name: Drawn(*map(np.concatenate, zip(*(part[name] for part in parts), strict=True))) for name in parts[0]}
 
 
 def _put(rows: DrawnRows, at: Integers | Flags, values: DrawnRows) -> None:
     for name, (units, blank) in values.items():
         rows[name].units[at], rows[name].blank[at] = units, blank
-
-
-def _count(rows: DrawnRows) -> int:
-    return len(next(iter(rows.values())).units)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +87,13 @@ class RuleGroup:
             _put(mine, bad, again)
             bad = bad[self._broken(again) > 0]
         if bad.size:
-            walked = self._walk(_take(mine, bad), rng)
+            walked = self._walk(taken(mine, bad), rng)
             _put(walked, self._broken(walked) > 0, self.valid_row)
             _put(mine, bad, walked)
 
     def undo_breaches(self, rows: DrawnRows, before: DrawnRows) -> None:
         bad = np.flatnonzero(self._broken(rows))
-        _put(rows, bad, _take({name: before[name] for name in self.columns}, bad))
+        _put(rows, bad, taken({name: before[name] for name in self.columns}, bad))
 
     @functools.cached_property
     def valid_row(self) -> DrawnRows:
@@ -98,7 +102,7 @@ class RuleGroup:
         if all(codes.size for codes in self._viable.values()):
             rows = self._walk(self._random_rows(_START_ROWS, rng), rng, enough=1)
             if (valid := np.flatnonzero(self._broken(rows) == 0)).size:
-                return _take(rows, valid[:1])
+                return taken(rows, valid[:1])
             if row := find_valid_row(self.rules, self.columns, self._viable):
                 return row
         texts = ", ".join(f"`{text}`" for text in dict.fromkeys(rule.text for rule in self.rules))
@@ -127,7 +131,7 @@ class RuleGroup:
     def _broken(self, rows: DrawnRows, rules: Sequence[Condition] | None = None) -> Integers:
         """How many rules each row breaks."""
         boxes = self._boxes(rows)
-        broken = np.zeros(_count(rows), np.int64)
+        broken = np.zeros(size_of(rows), np.int64)
         for rule in self.rules if rules is None else rules:
             broken += ~permits(rule, boxes)
         return broken
@@ -138,13 +142,13 @@ class RuleGroup:
     def _walk(self, rows: DrawnRows, rng: np.random.Generator, enough: int | None = None) -> DrawnRows:
         """Give a column of a broken rule a random value, unless that breaks more rules; repeat."""
         for _ in range(_SWEEPS):
-            offers = self._random_rows(_count(rows), rng)
+            offers = self._random_rows(size_of(rows), rng)
             for name in self.columns:
                 before = self._broken(rows, self._rules_on(name))
                 after = self._broken(rows | {name: offers[name]}, self._rules_on(name))
-                taken = (before > 0) & (after <= before)
-                _put(rows, taken, _take({name: offers[name]}, taken))
-            if (self._broken(rows) == 0).sum() >= (enough or _count(rows)):
+                chosen = (before > 0) & (after <= before)
+                _put(rows, chosen, taken({name: offers[name]}, chosen))
+            if (self._broken(rows) == 0).sum() >= (enough or size_of(rows)):
                 break
             # Serving one rule at a time lets a bound travel along a chain such as a < b < c.
             for at in rng.permutation(len(self.rules))[:_RULES_PER_SWEEP]:
@@ -164,7 +168,7 @@ class RuleGroup:
             ends = [np.full(at.size, column.low), np.full(at.size, column.high)]
             if codes is not None and column.anchor is None:
                 ends = [end[codes[name][at]] for end in column.unit_ranges()]
-            some = _take(rows, at)
+            some = taken(rows, at)
             now, blank = some[name]
             targets = [self._first_fit(some, name, end) for end in ends]
             fits = [self._broken(some | {name: Drawn(to, blank)}, self._rules_on(name)) == 0 for to in targets]

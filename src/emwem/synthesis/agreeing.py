@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from emwem.analyses.agreement import exchanged, fresh_rows, parts_of, size_of, taken
+from emwem.analyses.agreement import exchanged, fresh_rows, parts_of
 from emwem.analyses.curves import cells_of, fates_of
 from emwem.analyses.design import Design
 from emwem.analyses.fitting import fit
@@ -15,7 +15,7 @@ from emwem.coding.design import Rows
 from emwem.coding.text import Floats
 from emwem.notes import Note, NoteKind
 from emwem.queries.limits import GAUSSIAN_95
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, size_of, taken
 from emwem.schema import Codebook
 from emwem.sql.names import shortened
 from emwem.synthesis.task import Outcome

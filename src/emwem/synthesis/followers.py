@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emwem.coding.columns import Drawn, LabelColumn
+from emwem.coding.columns import LabelColumn
 from emwem.coding.ordered import Modelled
 from emwem.coding.residuals import UNITS, Cells, Losses, Predicted, Predictor, Pulls, Spreads
 from emwem.coding.text import Floats, Integers
 from emwem.curator import Curator
 from emwem.curator.curator import NoisySums
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.scores import matrix_power, shrunk
@@ -55,7 +55,7 @@ def followed(
     if not outcomes or rho < sum(shares):
         return []
     size = _ROWS_LOOKED_AT * (1 + (total > 10 * _ROWS_LOOKED_AT))
-    rows = mover.shuffle({name: Drawn(units[:size], blank[:size]) for name, (units, blank) in rows.items()}, rng)
+    rows = mover.shuffle(taken(rows, slice(size)), rng)
     inputs = [codebook.modelled[name] for name in (*mover.names, *mover.transport.indicators)]
     cells = cells_of(inputs, rows)
     features = {each.name: _features(each, mover.transport.indicators.get(each.name, ())) for each in inputs}

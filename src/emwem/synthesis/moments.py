@@ -12,10 +12,9 @@ from fractions import Fraction
 import numpy as np
 
 from emwem.coding import moments as fixed_point
-from emwem.coding.columns import Drawn
 from emwem.curator import Curator, PrivacyUnit
 from emwem.privacy import Budget
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.followers import Followed, fitted_follower, followed
@@ -68,7 +67,7 @@ def with_moments(
     # Fitting the very rows that are published removes their sampling error too, but a short table would mislead.
     limit = min(_MAX_ROWS_FITTED, _MAX_CELLS_FITTED // len(codebook.domain))
     if size >= min(model.total / 2, limit) and size >= tuning.MIN_ROWS_FITTED:
-        fitted = {name: Drawn(units[:limit], blank[:limit]) for name, (units, blank) in rows.items()}
+        fitted = taken(rows, slice(limit))
     else:
         fitted = codebook.draw(model.draw(min(limit, max(tuning.MIN_ROWS_FITTED, round(model.total))), rng), rng)
     left = curator.rho_left

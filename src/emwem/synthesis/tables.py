@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from emwem.analyses.agreement import Draw, fresh_rows, size_of
+from emwem.analyses.agreement import Draw, fresh_rows
 from emwem.analyses.exchange import Table, exchanged
 from emwem.analyses.tables import check_left_out
 from emwem.analyses.tallying import Wanted, measure_questions
@@ -27,7 +27,7 @@ from emwem.queries.aggregates import questions_of
 from emwem.queries.estimates import SyntheticRows
 from emwem.queries.question import MAX_QUESTION_CELLS, Question
 from emwem.queries.tallies import Tally
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, size_of
 from emwem.schema import Codebook
 from emwem.sql.names import shortened
 from emwem.synthesis import tuning

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from emwem.analyses.agreement import joined, size_of
 from emwem.notes import Note, NoteKind
+from emwem.rules.decoding import joined, size_of
 from emwem.synthesis.tables import drawn_rows, mover_of
 from emwem.synthesis.task import Outcome
 from emwem.totals.matching import Matcher

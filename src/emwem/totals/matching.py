@@ -8,13 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emwem.analyses.agreement import joined, size_of, taken
 from emwem.coding.columns import Drawn
 from emwem.coding.ordered import OrderedColumn
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.marginals import Codes, Measurement
 from emwem.queries.totals import PublishedTotal
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, joined, size_of, taken
 from emwem.schema import Codebook
 from emwem.totals.joint import raked, solved
 from emwem.totals.tables import Joint, Totals

@@ -15,7 +15,7 @@ from emwem.coding.columns import Drawn
 from emwem.coding.ordered import with_anchors
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.marginals import Codes
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, size_of, taken
 from emwem.schema import Codebook
 from emwem.transport.relations import Follower, Tie
 from emwem.transport.scores import Curves, Finite, Score, curved, suit_scores
@@ -126,7 +126,7 @@ class Indicators:
     """A matrix of 0s and 1s, with a row for each row of a table, held as the places of its 1s."""
 
     def __init__(self, numbers: Mapping[str, Sequence[int]], rows: DrawnRows) -> None:
-        self.rows = len(next(iter(rows.values())).units)
+        self.rows = size_of(rows)
         self.count = 1 + max((max(each) for each in numbers.values()), default=0)
         self.places = [
             np.zeros(self.rows, np.int64),
@@ -316,7 +316,7 @@ class Mover:
     ) -> Floats:
         scores = old.spread_scores(self.transport.scores, among, rng)
         for start, stop in blocks(len(scores), _ROWS_AT_ONCE):
-            part = {name: Drawn(units[start:stop], blank[start:stop]) for name, (units, blank) in rows.items()}
+            part = taken(rows, slice(start, stop))
             own = Quantities(old.units[start:stop], old.blank[start:stop])
             scores[start:stop] = self._mapped(part, own, scores[start:stop])
         return scores
