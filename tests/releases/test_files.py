@@ -208,7 +208,7 @@ def test_a_flipped_byte_is_refused_or_changes_nothing(saved, tmp_path):
     assert refused >= 40
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6])
 def test_each_version_opens_whole(tmp_path, version):
     stored = shutil.copytree(FIXTURES / f"version-{version}", tmp_path / "stored")
     release = emwem.load(stored)
@@ -248,6 +248,23 @@ def test_a_damaged_wave_is_refused(tmp_path, member, change):
         return json.dumps(stored)
 
     (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-5" / "model.emwem", **{member: damaged}))
+    with pytest.raises(emwem.RefusedError, match="damaged"):
+        emwem.load(tmp_path / "model.emwem")
+
+
+def test_version_6_keeps_its_odds():
+    rows = emwem.load(FIXTURES / "version-6").sample(8000, seed=0).to_pandas()
+    assert rows.groupby("died").age.mean().diff()[1] == pytest.approx(31, abs=2)
+
+
+@pytest.mark.parametrize("change", [{"place": 9}, {"slopes": [0.0]}, {"effects": []}])
+def test_damaged_odds_are_refused(tmp_path, change):
+    def damaged(text):
+        stored = json.loads(text)
+        stored["odds"][0] |= change
+        return json.dumps(stored)
+
+    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-6" / "model.emwem", transport=damaged))
     with pytest.raises(emwem.RefusedError, match="damaged"):
         emwem.load(tmp_path / "model.emwem")
 

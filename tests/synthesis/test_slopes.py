@@ -12,8 +12,11 @@ from support.survey import released
 
 import emwem
 from emwem.discovery import thresholds
+from emwem.marginals import Measurement, count
 from emwem.synthesis import tuning
-from emwem.synthesis.moment_fit import Marginals, MomentFit
+from emwem.synthesis.blur import Marginals
+from emwem.synthesis.moment_fit import MomentFit
+from emwem.transport import Quantities
 
 ROWS = 20_000
 NUMBER = {"type": "number", "min": -8, "max": 8, "decimals": 3, "missing": False}
@@ -247,3 +250,35 @@ def test_where_noise_rules_the_slopes_moments_get_half_as_much_again_but_leave_a
     found = shares(confounded(), epsilon=0.15, schema=SCHEMA)
     at_hand = 1 - found["discovery"] - found["certificate"]
     assert found["moments"] == pytest.approx(min(0.375, 0.75 * at_hand), rel=0.001)
+
+
+@pytest.mark.parametrize("taken_for_noise", [False, True])
+def test_real_rows_far_from_a_close_relationship_stay(monkeypatch, taken_for_noise):
+    if taken_for_noise:
+        monkeypatch.setattr(tuning, "stray_share", lambda _: 1)
+    rng, x = np.random.default_rng(1), confounded()["x"].to_numpy()
+    y = np.where(rng.random(ROWS) < 0.1, rng.permutation(x), x + 0.2 * rng.normal(size=ROWS))
+    with seeded_noise(0):
+        release = emwem.release(confounded().set_column(1, "y", [y.round(3)]).drop(["z"]), epsilon=3)
+    for rows in (release.synthetic(), release.sample(ROWS, seed=0)):
+        far = np.mean(np.abs(rows["y"].to_numpy() - rows["x"].to_numpy()) > 1.5)
+        assert (far == pytest.approx(np.mean(np.abs(y - x) > 1.5), rel=0.3)) != taken_for_noise, far
+
+
+def test_rows_that_trade_cells_by_chance_count_as_no_blur_but_a_bias_does():
+    rng, codebook = np.random.default_rng(0), release_of()._contents.codebook
+    rows = codebook.draw(codes := release_of()._contents.rows, rng)
+    exact = Measurement((0, 3), count(codes, codebook.domain, [(0, 3)])[0].astype(float), np.ones(()))
+    unmoved = Quantities.of(codebook, ["x"], rows)
+
+    def blur(groups):
+        """The mean for each cell, where each row takes the x of a random row of its group."""
+        order = np.argsort(groups, kind="stable")
+        starts, sizes = np.searchsorted(groups[order], groups), np.bincount(groups)[groups]
+        moved = [unmoved._replace(units=unmoved.units[order[starts + rng.integers(sizes)]]) for _ in range(20)]
+        chi_square = Marginals(codebook, rows, [exact], len(groups)).judge(["x"], [unmoved, *moved])
+        return np.mean([chi_square([1 + at]) for at in range(20)]) / exact.counts.size
+
+    # Sampling error alone would give 1.
+    assert blur(codes[3]) < 0.2
+    assert blur(0 * codes[3]) > 100

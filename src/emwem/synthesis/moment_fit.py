@@ -6,7 +6,7 @@ clipping biases neither against the other. Their difference is shrunk to what no
 is changed until it is gone.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -20,16 +20,18 @@ from emwem.coding.moments import Whitening
 from emwem.coding.requests import Encoding, Moments
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.curator import Curator
-from emwem.marginals import Codes, Measurement, count
+from emwem.marginals import Codes
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
+from emwem.synthesis.blur import Marginals
 from emwem.synthesis.scores import (
     alignment_for,
     fill_for,
     in_fixed_point,
     indicator_numbers,
     movement_beside,
+    odds_for,
     score_for,
     scored_columns,
     shrunk,
@@ -41,17 +43,19 @@ from emwem.transport import (
     Curve,
     Curves,
     Indicators,
+    Levels,
     Quantities,
     Score,
     Spread,
     Transport,
+    Winsorizer,
     by_rank,
     curved,
     filled,
+    jitter_of,
     places_of,
 )
 
-_MAX_MARGINALS_JUDGED = 200
 _MAX_TEMPERED_SINGLY = 16
 _WEIGHT_UNIT = 16
 
@@ -83,45 +87,6 @@ def _cross_units(whitening: Whitening) -> Floats:
     return np.append(whitening.weights, of_curves)[:, None] * fixed_point.RESIDUAL_UNIT
 
 
-class Marginals:
-    """The noisy marginals, as a judge of rows whose numbers have been moved."""
-
-    def __init__(self, codebook: Codebook, rows: DrawnRows, measured: Sequence[Measurement], total: float) -> None:
-        self._codebook, self._domain, self._codes = codebook, codebook.domain, codebook.codes_of(rows)
-        moved = {self._domain.names.index(name) for name in scored_columns(codebook)}
-        measured = [each for each in measured if len(each.columns) > 1 and not moved.isdisjoint(each.columns)]
-        self._stride = 1 + len(measured) // _MAX_MARGINALS_JUDGED
-        self._measured, self._scale = measured[:: self._stride], total / self._codes.shape[1]
-
-    def judge(self, names: Sequence[str], versions: Sequence[Quantities]) -> Callable[[Sequence[int]], float]:
-        """The chi-square, as a function of which of the `versions` each of the named columns takes."""
-        places = [self._domain.names.index(name) for name in names]
-        bins = [version.bins(self._codebook, names) for version in versions]
-        by_version = [
-            [
-                np.where(blank, self._codes[at], each)
-                for at, each, blank in zip(places, own, version.blank.T, strict=True)
-            ]
-            for own, version in zip(bins, versions, strict=True)
-        ]
-        # A marginal is counted once for each choice among its own columns.
-        known: dict[tuple[int, ...], float] = {}
-
-        def chi_square(choices: Sequence[int]) -> float:
-            chosen, codes = dict(zip(places, choices, strict=True)), self._codes.copy()
-            codes[places] = [by_version[choice][at] for at, choice in enumerate(choices)]
-            keys = [(at, *(chosen.get(k, 0) for k in each.columns)) for at, each in enumerate(self._measured)]
-            new = {key: self._measured[key[0]] for key in keys if key not in known}
-            counted = count(codes, self._domain, [each.columns for each in new.values()]) if new else []
-            for (key, each), counts in zip(new.items(), counted, strict=True):
-                # Changes within sampling error mislead nobody. Rows in a cell that should be empty do.
-                variance = each.variance + max(1.0, self._scale) * np.maximum(each.counts, self._scale)
-                known[key] = float(((self._scale * counts - each.counts) ** 2 / variance).sum())
-            return self._stride * sum(known[key] for key in keys)
-
-        return chi_square
-
-
 class MomentFit:
     """Synthetic rows under a transport that is being fitted. Only `measure_and_match` meets the curator."""
 
@@ -151,20 +116,22 @@ class MomentFit:
         blanks = [np.full(self._indicators.rows, column.value_codes) for column in fine]
         self._codes = np.array([*blanks, *(rows[name].units for name in self._numbers)], np.uint16)
 
-        spread = old.spread_scores(self._scores, values, rng)
-        bins = old.bins(codebook, names)
-        self._alignment = alignment_for(
-            spread, old.blank, bins, [codebook.ordered_columns[name].ordered for name in names]
-        )
-        spread = self._alignment.of(spread, bins, old.blank)
-        self._fill = fill_for(spread, old.blank, self._indicators, gram)
-        start = filled(spread, old.blank, self._indicators, self._fill)
-        effects, _, covariance = self._regressed(start)
-        self._winsorizer = winsorizer_for(effects, covariance)
-        self._start = self._winsorizer.of(start, self._indicators)
+        plain, bins = old.scores(self._scores), old.bins(codebook, names)
+        sizes = [codebook.ordered_columns[name].ordered for name in names]
+        self._alignment = alignment_for(plain, old.blank, bins, sizes)
+        aligned = self._alignment.of(plain, bins, old.blank)
+        self._fill = fill_for(aligned, old.blank, self._indicators, gram)
+        self._start = filled(aligned, old.blank, self._indicators, self._fill)
+        levels, chances = list(map(Levels.of, self._scores, values)), rng.random(plain.shape[::-1]).T
+        self._odds = odds_for(levels, self._start, old.blank, self._indicators, gram)
+        self._jitter = jitter_of(levels, plain, old.blank, chances)
+        for each in self._odds:
+            self._jitter[:, each.place] = each.jitter(self._start, self._indicators, chances[:, each.place])
+        self._winsorizer = Winsorizer(effects=np.zeros((len(gram), d)).tolist(), axes=[()] * d, limits=())
+        self._is_measured = False
         self._mixing, self._shifts = np.eye(d), np.zeros((self._indicators.count, d))
         self._bends, self._latent, self._fixed = np.zeros((d, d)), self._start, np.zeros(d, bool)
-        self._codes = self._coded(self._ranks(self._latent, self._tilts))
+        self._recode()
 
     def transport(self) -> Transport:
         return Transport(
@@ -178,6 +145,8 @@ class MomentFit:
             fill=self._fill.tolist(),
             curves=self._latent_curves if self._bends.any() else (),
             bends=self._bends.tolist() if self._bends.any() else (),
+            odds=self._odds,
+            mixes_jitter=False,
         )
 
     def last_sums(self) -> MomentSums | None:
@@ -226,6 +195,10 @@ class MomentFit:
         values, vectors = np.linalg.eigh(target.products)
         floors = np.minimum(least, np.einsum("ji,jk,ki->i", vectors, now.products, vectors))
         target = target._replace(products=(vectors * np.maximum(values, floors)) @ vectors.T)
+        if not self._is_measured:
+            have, want = (factor @ each.products @ factor.T for each in (now, target))
+            self._winsorize(have, want, curator.sigma(curator.budget.rho) / total)
+            now, self._is_measured = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows), True
         self._match(target, now, whitening, factor, steps)
         sigmas = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
         self._sums = np.append(products.values, crosses.values), (products.sigma, crosses.sigma)
@@ -239,7 +212,10 @@ class MomentFit:
         move that mends a mean would blur it.
         """
         (whitening, factor, target, sigmas), d = self._last, len(self._scores)
-        ranks = self._ranks(self._start, np.zeros((d, 2))), self._ranks(self._latent, self._tilts)
+        ranks = (
+            self._ranks(self._start, np.eye(d), np.zeros((d, 2))),
+            self._ranks(self._latent, self._mixing, self._tilts),
+        )
         unmoved, moved = map(self._coded, ranks)
         versions = [Quantities(self._at(each, self._values, self._old.units.T).T, self._blank) for each in ranks]
         chi_square = marginals.judge([score.column for score in self._scores], versions)
@@ -253,10 +229,12 @@ class MomentFit:
             return float(of_moments + weight * chi_square(moves.astype(int).tolist()))
 
         # A column moves fully or not at all. Part of a move would leave part of the bias in every slope.
-        least, all_move = min((cost(np.full(d, each)), each) for each in (False, True))
-        best = np.full(d, all_move)
-        for at in range(d if d <= _MAX_TEMPERED_SINGLY else 0):
-            tried = np.where(np.arange(d) == at, ~best, best)
+        # The moves were fitted together, so the search starts from all. Alone, a good one may look harmful.
+        best = np.ones(d, bool)
+        least = cost(best)
+        for at in [*range(d if d <= _MAX_TEMPERED_SINGLY else 0), slice(None)]:
+            tried = best.copy()
+            tried[at] = False
             if (lower := cost(tried)) < least:
                 least, best = lower, tried
         self._mixing = np.where(best, self._mixing, np.eye(d))
@@ -265,14 +243,22 @@ class MomentFit:
         if best.any() and not best.all():
             # The others' moves were fitted beside those that are now dropped.
             self._latent = np.where(best, self._latent, self._start)
-            self._codes = self._coded(self._ranks(self._latent, self._tilts))
+            self._recode()
             now = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
             self._match(target, now, whitening, factor, tuning.MATCHING_STEPS)
 
-    def _ranks(self, latent: Floats, tilts: Floats) -> Integers:
+    def _winsorize(self, have: Floats, want: Floats, noise: float) -> None:
+        self._winsorizer = winsorizer_for(*self._regressed(self._start), have, want, noise)
+        self._start = self._latent = self._winsorizer.of(self._start, self._indicators)
+        self._recode()
+
+    def _recode(self) -> None:
+        self._codes = self._coded(self._ranks(self._latent, self._mixing, self._tilts))
+
+    def _ranks(self, latent: Floats, mixing: Floats, tilts: Floats) -> Integers:
         """For each column and row, the position among the column's sorted values of the one that the row gets."""
-        ranks = np.zeros(latent.shape[::-1], np.int64)
-        by_rank(latent, self._blank, list(map(Spread.tilted, self._spreads, tilts)), ranks.T)
+        ranks, jittered = np.zeros(latent.shape[::-1], np.int64), latent + self._jitter * np.diag(mixing)
+        by_rank(jittered, self._blank, list(map(Spread.tilted, self._spreads, tilts)), ranks.T)
         return ranks
 
     def _at(self, ranks: Integers, ascending: Sequence[Integers], others: NDArray[Any]) -> NDArray[Any]:
@@ -373,7 +359,7 @@ class MomentFit:
             means, variances = latent.mean(axis=0) / scale + centre, latent.var(axis=0) / scale**2
             wanted = [means - self._latent.mean(axis=0), variances + means**2 - (self._latent**2).mean(axis=0)]
             tilts = self._tilts + np.einsum("jab,bj->ja", self._tilting, wanted) * ~self._fixed[:, None]
-            codes = self._coded(self._ranks(latent, tilts))
+            codes = self._coded(self._ranks(latent, mixing * scale, tilts))
             then = _Means.of(whitening.sums(codes), whitening, self._indicators.rows)
             if misfit(then) >= misfit(now):
                 rate /= 2

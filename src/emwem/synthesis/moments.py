@@ -17,8 +17,9 @@ from emwem.privacy import Budget
 from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
+from emwem.synthesis.blur import Marginals
 from emwem.synthesis.followers import Followed, fitted_follower, followed
-from emwem.synthesis.moment_fit import Marginals, MomentFit
+from emwem.synthesis.moment_fit import MomentFit
 from emwem.synthesis.scores import scored_columns
 from emwem.synthesis.task import Outcome
 from emwem.synthesis.ties import Compared, compared, fitted_tie
@@ -70,10 +71,10 @@ def with_moments(
         fitted = taken(rows, slice(limit))
     else:
         fitted = codebook.draw(model.draw(min(limit, max(tuning.MIN_ROWS_FITTED, round(model.total))), rng), rng)
-    left = curator.rho_left
-    pairs = compared(curator, codebook, scored_columns(codebook), fitted, model.total, rho * tuning.MOST_FOR_TIES)
+    left, scored = curator.rho_left, scored_columns(codebook)
+    pairs = compared(curator, codebook, scored, fitted, model.total, rho * tuning.MOST_FOR_TIES)
     rho -= left - curator.rho_left
-    noise = _noise(len(scored_columns(codebook)), model.total, curator.sigma(rho))
+    noise = _noise(len(scored), model.total, curator.sigma(rho))
     fit = MomentFit(codebook, fitted, tuning.unclipped_share(noise), rng)
     measure = functools.partial(fit.measure_and_match, curator, model.total)
     followers: list[Followed] = []
@@ -96,7 +97,7 @@ def with_moments(
         fit.add_waves(noise)
         measure(follow(rho * tuning.MOMENT_ROUNDS[-1]), tuning.last_steps(noise, model.total), with_curves=True)
     marginals = Marginals(codebook, fitted, outcome.measurements, model.total)
-    fit.temper(marginals, tuning.marginals_weight(noise, model.total))
+    fit.temper(marginals, tuning.marginals_weight(noise, model.total, len(scored) / len(codebook.domain)))
     transport = fit.transport()
     if pairs or followers:
         relations = _relations(Mover(transport, codebook, model.pool), pairs, followers, fitted, model.total, rng)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from emwem.analyses.fitting import mean_of
 from emwem.coding import moments as fixed_point
 from emwem.coding.ordered import Bins, OrderedColumn
 from emwem.coding.text import Flags, Floats, Integers
@@ -15,6 +16,8 @@ from emwem.synthesis import tuning
 from emwem.transport import (
     Alignment,
     Indicators,
+    Levels,
+    Odds,
     Score,
     Wave,
     Winsorizer,
@@ -24,6 +27,9 @@ _SCORE_STEPS = 2048
 """A private value's score is looked up in a table of at most this many steps."""
 _MAX_INDICATORS = 400
 _WAVE_KNOTS = 65
+_MAX_ROWS_LOOKED_AT = 20_000
+_MAX_ODDS_FEATURES, _ODDS_STEPS = 24, 8
+"""Rough odds serve, as a row keeps its value under any, until it is moved."""
 
 
 def scored_columns(codebook: Codebook) -> list[str]:
@@ -125,6 +131,39 @@ def fill_for(scores: Floats, blank: Flags, indicators: Indicators, gram: Floats)
     return fill
 
 
+def odds_for(
+    levels: Sequence[Levels], scores: Floats, blank: Flags, indicators: Indicators, gram: Floats
+) -> tuple[Odds, ...]:
+    """For each column of two values, on the scores and indicators that go with it most."""
+    flags, d = [at for at, each in enumerate(levels) if len(each.scores) == 2], scores.shape[1]
+    if not flags:
+        return ()
+    shares, centred = np.diag(gram), scores - scores.mean(axis=0)
+    deviations = np.sqrt(np.append(centred.var(axis=0), shares * (1 - shares)) + 1e-9)
+    strengths = np.abs(np.vstack([centred.T @ centred / len(scores), indicators.means(centred)])) / deviations[:, None]
+    strengths[d], found = np.inf, []  # The intercept.
+    for at in flags:
+        chosen = np.argsort(-strengths[:, at], kind="stable")
+        chosen = np.sort(chosen[chosen != at][:_MAX_ODDS_FEATURES])
+        rows = np.flatnonzero(~blank[:, at])[:_MAX_ROWS_LOOKED_AT]
+        design = np.column_stack([scores[rows][:, chosen[chosen < d]], indicators.dense(rows, chosen[chosen >= d] - d)])
+        (low, high), weights = levels[at].scores, np.zeros(len(deviations))
+        weights[chosen], variance = _logistic(design, scores[rows, at] > (low + high) / 2)
+        slopes, effects, scale = weights[:d].tolist(), weights[d:].tolist(), (high - low) * variance
+        found.append(Odds(place=at, cut=(low + high) / 2, slopes=slopes, effects=effects, scale=scale))
+    return tuple(found)
+
+
+def _logistic(design: Floats, outcomes: Flags) -> tuple[Floats, float]:
+    """The coefficients, under a ridge as outcomes are often separated; and the mean variance that they leave."""
+    weights, ridge = np.zeros(design.shape[1]), np.eye(design.shape[1])
+    for _ in range(_ODDS_STEPS):
+        shares = mean_of("logistic", design @ weights)
+        variances = shares * (1 - shares)
+        weights += np.linalg.solve((design.T * variances) @ design + ridge, design.T @ (outcomes - shares) - weights)
+    return weights, float(variances.mean())
+
+
 def waves_for(scores: Floats, blank: Flags, residuals: Floats, covariance: Floats, noise: float) -> tuple[Wave, ...]:
     """The waves with which some other column already goes, given all the rest, by well over the `noise`.
 
@@ -159,9 +198,21 @@ def _waves(place: int, scores: Floats) -> list[Wave]:
     return found
 
 
-def winsorizer_for(effects: Floats, covariance: Floats) -> Winsorizer:
+def winsorizer_for(
+    effects: Floats, residuals: Floats, covariance: Floats, have: Floats, want: Floats, noise: float
+) -> Winsorizer:
+    """For the thin axes whose far rows are probably the model's own. Real ones, as of people who lost their pay, stay.
+
+    They are its own if the real clipped covariance, `want`, is clearly less than the synthetic one, or if they are few
+    enough for noise to have made them. `noise` is that on a count, as a share of the rows.
+    """
     variances, axes = np.linalg.eigh(covariance)
-    return Winsorizer(effects=effects.tolist(), axes=axes.tolist(), limits=tuning.winsor_limits(variances).tolist())
+    is_narrower = np.diag(axes.T @ want @ axes) < tuning.MAX_WINSORIZED_RATIO * np.diag(axes.T @ have @ axes)
+    distances = np.abs(residuals[:_MAX_ROWS_LOOKED_AT] @ axes)
+    far = (distances > tuning.FAR_MEDIANS * np.median(distances, axis=0)).mean(axis=0)
+    chosen = (variances < tuning.THIN_VARIANCE) & (is_narrower | (far < tuning.stray_share(noise)))
+    limits = tuning.winsor_limits(variances[chosen])
+    return Winsorizer(effects=effects.tolist(), axes=axes[:, chosen].tolist(), limits=limits.tolist())
 
 
 def least_movement(have: Floats, want: Floats) -> Floats:

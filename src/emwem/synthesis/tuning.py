@@ -292,17 +292,31 @@ def last_steps(noise: float, rows: float) -> int:
     return 8 if noise * math.sqrt(rows) < 0.4 else MATCHING_STEPS
 
 
+THIN_VARIANCE = 0.25
+"""Along a wider axis, the model's far rows do slopes little harm, and most are real."""
+MAX_WINSORIZED_RATIO = 0.75
+"""Of the real variance along a thin axis to the synthetic. Above it the far rows may well be real."""
+FAR_MEDIANS = 6
+"""A row is far at this multiple of the median distance, which is four deviations of a normal law."""
+
+
+def stray_share(noise: float) -> float:
+    """The far rows that wide end bins and noise in many empty cells may make, given the whole budget's on one count."""
+    return 0.003 + 30 * noise
+
+
 def winsor_limits(variances: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Three deviations along an axis of unit variance, and fewer along thin ones, whose far rows are mostly noise."""
+    """About two deviations along a thin axis, and fewer along the thinnest, whose far rows are mostly noise."""
     return 3 * variances**0.75
 
 
-def marginals_weight(noise: float, rows: float) -> float:
+def marginals_weight(noise: float, rows: float, ordered_share: float) -> float:
     """Of their chi-square against the moments', whose correlations have this noise.
 
     Moments that are surer than sampling error show real bias in slopes, which misleads more than blurred counts do.
+    A table that is mostly labels is mostly read through counts.
     """
-    return min(0.75, max(0.5, noise * math.sqrt(rows)))
+    return min(0.75, max(0.5, noise * math.sqrt(rows))) * max(0.6, 2 * (1 - ordered_share))
 
 
 # Ties (ties.py)

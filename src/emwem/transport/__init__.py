@@ -8,17 +8,9 @@ row's part that would break a rule. `synthesis.moment_fit` fits the map. Last co
 hold: a total that follows from its parts, and numbers that are often equal.
 """
 
-from emwem.transport.mover import (
-    Alignment,
-    Indicators,
-    Mover,
-    Quantities,
-    Spread,
-    Transport,
-    Winsorizer,
-    by_rank,
-    filled,
-)
+from emwem.transport.mover import Mover, Spread, Transport, by_rank
+from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
+from emwem.transport.rows import Indicators, Quantities
 from emwem.transport.scores import Curve, Curves, Score, Wave, curved, places_of, suit_scores
 
 __all__ = [
@@ -26,7 +18,9 @@ __all__ = [
     "Curve",
     "Curves",
     "Indicators",
+    "Levels",
     "Mover",
+    "Odds",
     "Quantities",
     "Score",
     "Spread",
@@ -36,6 +30,7 @@ __all__ = [
     "by_rank",
     "curved",
     "filled",
+    "jitter_of",
     "places_of",
     "suit_scores",
 ]

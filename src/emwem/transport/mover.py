@@ -1,8 +1,7 @@
 """The linear map of scores, and the handing out of each column's values by rank."""
 
 import functools
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -15,70 +14,27 @@ from emwem.coding.columns import Drawn
 from emwem.coding.ordered import with_anchors
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.marginals import Codes
-from emwem.rules.decoding import DrawnRows, size_of, taken
+from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
+from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
 from emwem.transport.relations import Follower, Tie
+from emwem.transport.rows import Indicators, Quantities, places_in
 from emwem.transport.scores import Curves, Finite, Score, curved, suit_scores
 
 _REFERENCE_ROWS = 100_000
 """The fewest rows among which a fresh sample's scores are ranked."""
 _ROWS_AT_ONCE = 2**14
 """The steps of the map make many copies, which so stay in cache."""
-_LONG_ARRAY = 1000
 _DRAWS_INSIDE_BINS = 8
-_SLACK = 0.1
-"""Beyond a winsorizer's limit, distances grow as a logarithm on this scale, so that rows keep their order."""
 HELD_SHARE = 0.05
 """A value that is more common is a spike or a rating. Its count is known well, so no tilt changes it."""
 _MAX_LOG_WEIGHT = 20
-_MAX_PLACE = 4
-"""In deviations. A fresh row may lie far from the few on which its bin was fitted."""
-
-
-class Winsorizer(Finite):
-    """Draws in a row that lies far out along any principal axis of the scores' residuals.
-
-    Wide end bins and noisy cells make such rows. Clipped moments barely see them, and least squares sees little else.
-    """
-
-    effects: tuple[tuple[float, ...], ...]
-    """The centre, as a sum over the row's indicators."""
-    axes: tuple[tuple[float, ...], ...]
-    """Orthonormal columns."""
-    limits: tuple[Annotated[float, Field(gt=0)], ...]
-
-    def of(self, scores: Floats, indicators: "Indicators") -> Floats:
-        axes, limits = np.array(self.axes), np.array(self.limits)
-        places = (scores - indicators.times(np.array(self.effects))) @ axes
-        excess = np.maximum(np.abs(places) / limits - 1, 0)
-        kept = _SLACK * np.log1p(excess / _SLACK)
-        return np.asarray(scores - (np.sign(places) * limits * (excess - kept)) @ axes.T)
-
-
-class Alignment(Finite):
-    """Mixes a row's standardised places inside its bins, which the model draws independently.
-
-    End bins are wide. Without this, a row at the far end of one would be ordinary in every column that follows it.
-    """
-
-    means: tuple[tuple[float, ...], ...]
-    deviations: tuple[tuple[Annotated[float, Field(gt=0)], ...], ...]
-    """Both are of the scores in each bin of each column."""
-    mixing: tuple[tuple[float, ...], ...]
-
-    def of(self, scores: Floats, bins: Sequence[Integers], blank: Flags) -> Floats:
-        means, deviations = (
-            np.column_stack([np.array(each)[at] for each, at in zip(table, bins, strict=True)])
-            for table in (self.means, self.deviations)
-        )
-        places = np.where(blank, 0, np.clip((scores - means) / deviations, -_MAX_PLACE, _MAX_PLACE))
-        return np.where(blank, 0, scores + deviations * (places @ np.array(self.mixing) - places))
 
 
 class Transport(Finite):
     """Scores are aligned, filled and winsorized. New ones are those times `mixing`, plus the indicators' `shifts`.
 
-    Last, the new scores' own `curves` times `bends` are added to them.
+    Last come the new scores' own `curves` times `bends`, and each column's jitter times its own entry in `mixing`.
     """
 
     scores: Annotated[tuple[Score, ...], Field(min_length=1)]
@@ -94,6 +50,9 @@ class Transport(Finite):
     """Gives a blank the score that the row's other scores, and then its indicators, lead one to expect."""
     curves: Curves = ()
     bends: tuple[tuple[float, ...], ...] = ()
+    odds: tuple[Odds, ...] = ()
+    mixes_jitter: bool = True
+    """Whether jitter is added before all else instead, as it is in files before version 6."""
     relations: tuple[Follower | Tie, ...] = ()
     """They are applied in order, once the values are handed out."""
 
@@ -101,8 +60,7 @@ class Transport(Finite):
         names, d, count = [score.column for score in self.scores], len(self.scores), len(self.shifts)
         alignment, winsorizer = self.alignment, self.winsorizer
         heights = [(self.mixing, d), (self.shifts, count), (self.fill, d + count), (alignment.mixing, d)]
-        heights += [(winsorizer.axes, d), (winsorizer.effects, count), ((winsorizer.limits,), 1)]
-        heights += [(self.bends, len(self.curves))]
+        heights += [(winsorizer.effects, count), (self.bends, len(self.curves))]
         return (
             len(set(names) & set(codebook.ordered_columns)) == len(self.tilts) == d
             and all(list(map(len, matrix)) == [d] * height for matrix, height in heights)
@@ -111,6 +69,8 @@ class Transport(Finite):
                 for table in (alignment.means, alignment.deviations)
             )
             and count > 0
+            and list(map(len, winsorizer.axes)) == [len(winsorizer.limits)] * d
+            and all(0 <= each.place < d and (len(each.slopes), len(each.effects)) == (d, count) for each in self.odds)
             and all(each.suits(codebook, names) for each in self.relations)
             and suit_scores(self.curves, d)
             and all(
@@ -120,85 +80,6 @@ class Transport(Finite):
                 for name, numbers in self.indicators.items()
             )
         )
-
-
-class Indicators:
-    """A matrix of 0s and 1s, with a row for each row of a table, held as the places of its 1s."""
-
-    def __init__(self, numbers: Mapping[str, Sequence[int]], rows: DrawnRows) -> None:
-        self.rows = size_of(rows)
-        self.count = 1 + max((max(each) for each in numbers.values()), default=0)
-        self.places = [
-            np.zeros(self.rows, np.int64),
-            *(np.array(each)[rows[name].units] for name, each in numbers.items()),
-        ]
-
-    def times(self, effects: Floats) -> Floats:
-        return sum((effects.take(places, axis=0) for places in self.places), np.zeros((self.rows, effects.shape[1])))
-
-    def means(self, values: Floats) -> Floats:
-        """For each indicator and each column of `values`, the mean of their product."""
-        sums = [sum(np.bincount(places, column, self.count) for places in self.places) for column in values.T]
-        return np.asarray(np.array(sums).T / self.rows)
-
-    def gram(self) -> Floats:
-        """For each pair of indicators, the share of rows that have both."""
-        pairs = np.zeros(self.count**2)
-        for first, second in itertools.product(self.places, repeat=2):
-            pairs += np.bincount(first * self.count + second, minlength=self.count**2)
-        return pairs.reshape(self.count, self.count) / self.rows
-
-
-class Quantities(NamedTuple):
-    """What is moved, for each row and each of some ordered columns: its units, or its gap from its anchor."""
-
-    units: Integers
-    blank: Flags
-
-    @classmethod
-    def of(cls, codebook: Codebook, names: Sequence[str], rows: DrawnRows) -> "Quantities":
-        columns = []
-        for name in names:
-            (units, blank), anchor = rows[name], codebook.ordered_columns[name].anchor
-            if anchor is not None:
-                units, blank = units - rows[anchor.name].units, blank | rows[anchor.name].blank
-            columns.append((units, blank))
-        return cls(*map(np.column_stack, zip(*columns, strict=True)))
-
-    def sorted(self) -> list[Integers]:
-        return [np.sort(units[~blank]) for units, blank in zip(self.units.T, self.blank.T, strict=True)]
-
-    def bins(self, codebook: Codebook, names: Sequence[str]) -> list[Integers]:
-        columns = (codebook.ordered_columns[name] for name in names)
-        return [each.bins.find(units.astype(np.float64)) for each, units in zip(columns, self.units.T, strict=True)]
-
-    def spread_scores(self, scores: Sequence[Score], among: Sequence[Integers], rng: np.random.Generator) -> Floats:
-        """Scores, with 0 for a blank. Each is spread half way to its neighbours `among` sorted values.
-
-        Without that, rows that share a value could not pass one by one to the next.
-        """
-        spread = np.zeros(self.units.shape)
-        for at, (score, values) in enumerate(zip(scores, among, strict=True)):
-            own, levels = score.of(self.units[:, at]), np.unique(score.of(values))
-            gaps = np.pad(np.diff(levels), 1, mode="edge") if len(levels) > 1 else np.zeros(2)
-            nearest = np.minimum(_places(levels, own), len(gaps) - 2)
-            spread[:, at] = own - gaps[nearest] / 2 + (gaps[nearest] + gaps[nearest + 1]) / 2 * rng.random(len(own))
-        return np.where(self.blank, 0, spread)
-
-
-def _places(ascending: Floats, values: Floats) -> Integers:
-    """As `np.searchsorted`, which in a long array is several times as quick on values that are in order."""
-    if len(ascending) < _LONG_ARRAY:
-        return np.searchsorted(ascending, values)
-    order, places = np.argsort(values), np.empty(len(values), np.int64)
-    places[order] = np.searchsorted(ascending, values[order])
-    return places
-
-
-def filled(scores: Floats, blank: Flags, indicators: Indicators, fill: Floats) -> Floats:
-    if not blank.any():
-        return scores
-    return np.where(blank, scores @ fill[: scores.shape[1]] + indicators.times(fill[scores.shape[1] :]), scores)
 
 
 class Spread(NamedTuple):
@@ -264,7 +145,7 @@ class Mover:
         scores, units = self._new_scores(rows, old, values, rng), old.units.copy()
         for at, (ascending, among) in enumerate(zip(tilted, ranked, strict=True)):
             if len(ascending):
-                units[:, at] = ascending[np.minimum(_places(among, scores[:, at]), len(ascending) - 1)]
+                units[:, at] = ascending[np.minimum(places_in(among, scores[:, at]), len(ascending) - 1)]
         return self.related(self.transport.relations, self._rebuilt(rows, Quantities(units, old.blank)), rng)
 
     def draw_inside_bins(self, codes: Codes, rng: np.random.Generator) -> DrawnRows:
@@ -314,21 +195,27 @@ class Mover:
     def _new_scores(
         self, rows: DrawnRows, old: Quantities, among: Sequence[Integers], rng: np.random.Generator
     ) -> Floats:
-        scores = old.spread_scores(self.transport.scores, among, rng)
+        levels, scores = list(map(Levels.of, self.transport.scores, among)), rng.random(old.units.shape[::-1]).T
         for start, stop in blocks(len(scores), _ROWS_AT_ONCE):
-            part = taken(rows, slice(start, stop))
-            own = Quantities(old.units[start:stop], old.blank[start:stop])
-            scores[start:stop] = self._mapped(part, own, scores[start:stop])
+            part = slice(start, stop)
+            own = Quantities(old.units[part], old.blank[part])
+            scores[part] = self._mapped(taken(rows, part), own, levels, chances=scores[part])
         return scores
 
-    def _mapped(self, rows: DrawnRows, old: Quantities, scores: Floats) -> Floats:
+    def _mapped(self, rows: DrawnRows, old: Quantities, levels: Sequence[Levels], chances: Floats) -> Floats:
         transport, indicators = self.transport, Indicators(self.transport.indicators, rows)
+        scores, mixing = old.scores(transport.scores), np.array(transport.mixing)
+        jitter = jitter_of(levels, scores, old.blank, chances)
+        if transport.mixes_jitter:
+            scores, jitter = scores + jitter, 0 * jitter
         scores = transport.alignment.of(scores, old.bins(self.codebook, self.names), old.blank)
-        scores = transport.winsorizer.of(filled(scores, old.blank, indicators, np.array(transport.fill)), indicators)
-        scores = scores @ np.array(transport.mixing) + indicators.times(np.array(transport.shifts))
+        scores = filled(scores, old.blank, indicators, np.array(transport.fill))
+        for each in transport.odds:
+            jitter[:, each.place] = each.jitter(scores, indicators, chances[:, each.place])
+        scores = transport.winsorizer.of(scores, indicators) @ mixing + indicators.times(np.array(transport.shifts))
         if transport.curves:
             scores += curved(scores, old.blank, transport.curves) @ np.array(transport.bends)
-        return np.asarray(scores)
+        return np.asarray(scores + jitter * np.diag(mixing))
 
     def _rebuilt(self, before: DrawnRows, new: Quantities) -> DrawnRows:
         rows, columns = dict(before), self.codebook.ordered_columns

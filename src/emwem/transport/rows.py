@@ -1,0 +1,86 @@
+"""Drawn rows as the map sees them: indicators for their labels, and a quantity for each ordered column."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from emwem.coding.text import Flags, Floats, Integers
+from emwem.rules.decoding import DrawnRows, size_of
+from emwem.schema import Codebook
+from emwem.transport.scores import Score
+
+_LONG_ARRAY = 1000
+
+
+class Indicators:
+    """A matrix of 0s and 1s, with a row for each row of a table, held as the places of its 1s."""
+
+    def __init__(self, numbers: Mapping[str, Sequence[int]], rows: DrawnRows) -> None:
+        self.rows = size_of(rows)
+        self.count = 1 + max((max(each) for each in numbers.values()), default=0)
+        self.places = [
+            np.zeros(self.rows, np.int64),
+            *(np.array(each)[rows[name].units] for name, each in numbers.items()),
+        ]
+
+    def times(self, effects: Floats) -> Floats:
+        return sum((effects.take(places, axis=0) for places in self.places), np.zeros((self.rows, effects.shape[1])))
+
+    def means(self, values: Floats) -> Floats:
+        """For each indicator and each column of `values`, the mean of their product."""
+        sums = [sum(np.bincount(places, column, self.count) for places in self.places) for column in values.T]
+        return np.asarray(np.array(sums).T / self.rows)
+
+    def dense(self, rows: Integers, chosen: Integers) -> Floats:
+        """Some rows of the matrix, in the `chosen` columns."""
+        columns, matrix = np.full(self.count, len(chosen)), np.zeros((len(rows), len(chosen) + 1))
+        columns[chosen] = np.arange(len(chosen))
+        for places in self.places:
+            matrix[np.arange(len(rows)), columns[places[rows]]] = 1
+        return matrix[:, :-1]
+
+    def gram(self) -> Floats:
+        """For each pair of indicators, the share of rows that have both."""
+        pairs = np.zeros(self.count**2)
+        for first, second in itertools.product(self.places, repeat=2):
+            pairs += np.bincount(first * self.count + second, minlength=self.count**2)
+        return pairs.reshape(self.count, self.count) / self.rows
+
+
+class Quantities(NamedTuple):
+    """What is moved, for each row and each of some ordered columns: its units, or its gap from its anchor."""
+
+    units: Integers
+    blank: Flags
+
+    @classmethod
+    def of(cls, codebook: Codebook, names: Sequence[str], rows: DrawnRows) -> "Quantities":
+        columns = []
+        for name in names:
+            (units, blank), anchor = rows[name], codebook.ordered_columns[name].anchor
+            if anchor is not None:
+                units, blank = units - rows[anchor.name].units, blank | rows[anchor.name].blank
+            columns.append((units, blank))
+        return cls(*map(np.column_stack, zip(*columns, strict=True)))
+
+    def sorted(self) -> list[Integers]:
+        return [np.sort(units[~blank]) for units, blank in zip(self.units.T, self.blank.T, strict=True)]
+
+    def bins(self, codebook: Codebook, names: Sequence[str]) -> list[Integers]:
+        columns = (codebook.ordered_columns[name] for name in names)
+        return [each.bins.find(units.astype(np.float64)) for each, units in zip(columns, self.units.T, strict=True)]
+
+    def scores(self, scores: Sequence[Score]) -> Floats:
+        """With 0 for a blank."""
+        return np.where(self.blank, 0, np.column_stack(list(map(Score.of, scores, self.units.T))))
+
+
+def places_in(ascending: Floats, values: Floats) -> Integers:
+    """As `np.searchsorted`, which in a long array is several times as quick on values that are in order."""
+    if len(ascending) < _LONG_ARRAY:
+        return np.searchsorted(ascending, values)
+    order, places = np.argsort(values), np.empty(len(values), np.int64)
+    places[order] = np.searchsorted(ascending, values[order])
+    return places
