@@ -39,7 +39,7 @@ def regression(table: pd.DataFrame, terms: list[str]) -> tuple[np.ndarray, np.nd
     return values[:-1], np.sqrt(np.diag(inverse @ (x.T * (y - fitted) ** 2) @ x @ inverse))[:-1]
 
 
-def scores(real: pd.DataFrame, test: pd.DataFrame, rows: pd.DataFrame, terms: list[str]) -> dict[str, float]:
+def scores(real: pd.DataFrame, test: pd.DataFrame | None, rows: pd.DataFrame, terms: list[str]) -> dict[str, float]:
     numbers = real.select_dtypes("number").columns
     labels = {name: pd.CategoricalDtype(real[name].value_counts().index) for name in real if name not in numbers}
 
@@ -48,12 +48,9 @@ def scores(real: pd.DataFrame, test: pd.DataFrame, rows: pd.DataFrame, terms: li
         known = {name: table[name].where(table[name].isin(kind.categories)) for name, kind in labels.items()}
         return table.assign(**known).astype(labels)
 
-    real, test, rows = map(typed, (real, test, rows))
+    real, rows = typed(real), typed(rows)
     (values, errors), (found, own_errors) = regression(real, terms), regression(rows, terms)
     significant = (abs(values) > 1.96 * errors) & (abs(found) > 1.96 * own_errors)
-    outcome = terms[0].removeprefix("log(").removesuffix(")")
-    known = rows.dropna(subset=outcome)
-    model = HistGradientBoostingRegressor(max_iter=60, random_state=0).fit(known.drop(columns=outcome), known[outcome])
     gaps = (real[numbers].corr() - rows[numbers].corr().fillna(0)).abs().to_numpy()
     wide = [name for name in numbers if real[name].nunique() > 20]
     top = real[wide].quantile(0.99)
@@ -61,9 +58,14 @@ def scores(real: pd.DataFrame, test: pd.DataFrame, rows: pd.DataFrame, terms: li
         "coefficients": np.median(abs(found - values) / errors),
         "flipped": (significant & (values * found < 0)).sum(),
         "correlations": gaps[np.triu_indices(len(numbers), 1)].mean(),
-        "R2": model.score(test.drop(columns=outcome), test[outcome]),
         "p99": ((rows[wide].quantile(0.99) - top) / (top - real[wide].median())).abs().max(),
-    }
+    } | ({} if test is None else {"R2": learned(rows, typed(test), terms[0].removeprefix("log(").removesuffix(")"))})
+
+
+def learned(rows: pd.DataFrame, test: pd.DataFrame, outcome: str) -> float:
+    known = rows.dropna(subset=outcome)
+    model = HistGradientBoostingRegressor(max_iter=60, random_state=0).fit(known.drop(columns=outcome), known[outcome])
+    return model.score(test.drop(columns=outcome), test[outcome])
 
 
 def main() -> None:

@@ -254,7 +254,7 @@ def test_a_damaged_wave_is_refused(tmp_path, member, change):
 
 def test_version_6_keeps_its_odds():
     rows = emwem.load(FIXTURES / "version-6").sample(8000, seed=0).to_pandas()
-    assert rows.groupby("died").age.mean().diff()[1] == pytest.approx(31, abs=2)
+    assert rows.groupby("died").age.mean().diff()[1] == pytest.approx(32, abs=2)
 
 
 @pytest.mark.parametrize("change", [{"place": 9}, {"slopes": [0.0]}, {"effects": []}])

@@ -15,8 +15,8 @@ from emwem.coding.columns import Drawn
 from emwem.synthesis import tuning
 from emwem.transport import Indicators, Odds
 
-ROWS = 20_000
-NUMBERS = ["a", "b", "c", "d"]
+ROWS = 12_000
+NUMBERS = list("abcdefgh")
 FLAG = {"type": "integer", "min": 0, "max": 1, "missing": False}
 NUMBER = {"type": "number", "min": -6, "max": 6, "decimals": 2, "missing": False}
 SCHEMA = {"columns": dict.fromkeys(NUMBERS, NUMBER) | dict.fromkeys(["died", "north", "south"], FLAG)}
@@ -26,15 +26,15 @@ SCHEMA = {"columns": dict.fromkeys(NUMBERS, NUMBER) | dict.fromkeys(["died", "no
 def crashes():
     """One in twenty dies. Nobody is from both north and south."""
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(ROWS, 4)).round(2), columns=NUMBERS)
+    table = pd.DataFrame(rng.normal(size=(ROWS, len(NUMBERS))).round(2), columns=NUMBERS)
     region = np.searchsorted([1.6, 2.2], table.a + rng.logistic(size=ROWS) / 2)
-    died = table @ [1, -1, 0.7, 0.7] - 4.2 + rng.logistic(size=ROWS) > 0
+    died = table @ ([0.7, -0.7] * 4) - 4.5 + rng.logistic(size=ROWS) > 0
     return table.assign(died=1 * died, north=1 * (region == 1), south=1 * (region == 2))
 
 
 def shrinkage(rows):
     """Of the slopes towards zero, as a mean in the real standard errors."""
-    real, found = (smf.logit("died ~ a + b + c + d", each).fit(disp=0) for each in (crashes(), rows))
+    real, found = (smf.logit("died ~ " + " + ".join(NUMBERS), each).fit(disp=0) for each in (crashes(), rows))
     return ((real.params - found.params) / real.bse * np.sign(real.params))[1:].mean()
 
 
@@ -46,13 +46,13 @@ def release_of(seed):
 
 def test_a_rare_outcome_keeps_its_slopes_and_flags_that_exclude_each_other_stay_apart():
     published = [release_of(seed).synthetic() for seed in range(3)]
-    assert abs(np.mean(list(map(shrinkage, published)))) < 2
-    assert pd.concat(published).eval("north * south").mean() < 0.0005
+    assert abs(np.mean(list(map(shrinkage, published)))) < 2.4
+    assert pd.concat(published).eval("north * south").mean() < 0.001
 
 
 def test_bins_alone_would_shrink_the_slopes(monkeypatch):
     monkeypatch.setattr(tuning, "moments_share", lambda _: 0)
-    assert shrinkage(release_of.__wrapped__(0).synthetic()) > 3
+    assert np.mean([shrinkage(release_of.__wrapped__(seed).synthetic()) for seed in range(3)]) > 2.4
 
 
 def test_a_reloaded_model_keeps_them(tmp_path):

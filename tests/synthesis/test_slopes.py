@@ -230,6 +230,14 @@ def test_the_other_columns_make_up_for_one_that_stays(monkeypatch, fitted_again)
     assert (np.abs(errors(release.synthetic())).max() < 2) == fitted_again
 
 
+def test_among_more_columns_than_are_tried_singly_the_one_that_blurs_is_found(monkeypatch):
+    monkeypatch.setattr("emwem.synthesis.moment_fit._MAX_TEMPERED_SINGLY", 1)
+    monkeypatch.setattr(Marginals, "judge", lambda _, names, __: lambda choices: 1e12 * choices[names.index("z")])
+    transport = release_of.__wrapped__(0, 3)._contents.transport
+    moved = np.count_nonzero(transport.mixing, axis=0) > 1
+    assert {transport.scores[at].column for at in np.flatnonzero(moved)} == {"x", "y"}
+
+
 def shares(table, **options):
     """Of the budget, by purpose. Choosing what moments to measure counts as moments."""
     receipt, found = emwem.release(table, **options).receipt, collections.Counter()

@@ -57,6 +57,7 @@ from emwem.transport import (
 )
 
 _MAX_TEMPERED_SINGLY = 16
+"""Each trial is a pass over the rows, so only the columns that blur most get one."""
 _WEIGHT_UNIT = 16
 
 
@@ -232,7 +233,8 @@ class MomentFit:
         # The moves were fitted together, so the search starts from all. Alone, a good one may look harmful.
         best = np.ones(d, bool)
         least = cost(best)
-        for at in [*range(d if d <= _MAX_TEMPERED_SINGLY else 0), slice(None)]:
+        by_harm = np.argsort([chi_square(each.tolist()) for each in 1 - np.eye(d, dtype=int)], kind="stable")
+        for at in [*by_harm[:_MAX_TEMPERED_SINGLY], slice(None)]:
             tried = best.copy()
             tried[at] = False
             if (lower := cost(tried)) < least:
