@@ -46,6 +46,8 @@ def scores(real: pd.DataFrame, test: pd.DataFrame | None, rows: pd.DataFrame, te
     def typed(table: pd.DataFrame) -> pd.DataFrame:
         table = table.reindex(columns=real.columns)
         known = {name: table[name].where(table[name].isin(kind.categories)) for name, kind in labels.items()}
+        # Numbers that were taken for codes may be pooled, which a researcher would see as blanks.
+        known |= {name: pd.to_numeric(table[name], errors="coerce").astype(float) for name in numbers}
         return table.assign(**known).astype(labels)
 
     real, rows = typed(real), typed(rows)
