@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import optimize
@@ -52,6 +54,22 @@ def test_rules_hold_in_every_row_even_where_independence_rarely_satisfies_them()
     rows = pool.model(20_000).draw(30_000, rng)
     assert (rows[0] == rows[1]).all()
     assert np.abs(plain_count(rows, domain, (0,)) / 30_000 - table.sum(0) / table.sum()).sum() / 2 < 0.02
+
+
+@pytest.mark.parametrize("by_column", [True, False])
+def test_a_rare_code_in_nearly_empty_cells_keeps_its_share_in_the_pool_and_in_draws(monkeypatch, by_column):
+    if not by_column:
+        monkeypatch.setattr("emwem.model.weights._COLUMN_SLACK_ROWS", 1e9)
+    rng, domain = np.random.default_rng(0), domain_of(500, 2)
+    table = np.tile([39.2, 0.8], (500, 1))
+    pool = Pool(domain, [measured(table, (c,), 1.0, rng) for c in (0, 1)], 20_000, rng, (0, 0))
+    pool.update(measured(table, (0, 1), 1.0, rng))
+    pool.fit(10)
+    wanted = np.tile([38.8, 1.2], (500, 1))
+    model = pool.model(20_000, np.concatenate([wanted.sum(1), wanted.sum(0), wanted.ravel()], dtype=np.float32))
+    drifting = dataclasses.replace(model, theta=0.9 * model.theta)
+    for rows in (model.pool, drifting.draw(20_000, rng)):
+        assert (rows[1].mean() == pytest.approx(0.03, rel=0.06)) == by_column, rows[1].mean()
 
 
 def corner_rows(second, seed):

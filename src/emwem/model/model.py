@@ -10,7 +10,7 @@ from emwem.marginals import Codes, Domain, Forbidden, Marginal, count_flat
 from emwem.model import tuning
 from emwem.model.gibbs import allowed, sweep
 from emwem.model.terms import Flat, Terms
-from emwem.model.weights import effective_share, rake, resampled, stratified
+from emwem.model.weights import effective_share, rake_with_columns, resampled, stratified
 
 Likelihoods = Mapping[int, NDArray[np.float64]]
 """For some columns, the chance that a value with each code meets a condition."""
@@ -60,7 +60,7 @@ class Model:
         for passes in tuning.DRAW_RAKING_PASSES:
             rows = resampled(rows, weights, max(size, tuning.MIN_DRAW_ROWS), rng)
             sweep(rows, self.terms, theta, self.forbidden, rng)
-            weights, change = rake(rows, self.terms, self.counts, passes, tuning.DRAW_SLACK_ROWS)
+            weights, change = rake_with_columns(rows, self.terms, self.counts, passes, tuning.DRAW_SLACK_ROWS)
             theta = theta + change
         return stratified(rows, weights, self.domain.sizes, size, rng)
 

@@ -18,7 +18,7 @@ from emwem.model.prior import Prior, find_links, no_links
 from emwem.model.rounding import round_to_targets
 from emwem.model.terms import Flat, Terms
 from emwem.model.trends import Trends
-from emwem.model.weights import IndexedRows, Weights, effective_share, rake, resampled, stratified
+from emwem.model.weights import IndexedRows, Weights, effective_share, rake, rake_with_columns, resampled, stratified
 
 
 class Pool:
@@ -68,6 +68,11 @@ class Pool:
     @property
     def size(self) -> int:
         return int(self.rows.shape[1])
+
+    @property
+    def counts(self) -> Flat:
+        """Of the terms, as of the last fit."""
+        return self._counts
 
     def estimate(self, marginal: Marginal) -> NDArray[np.float64]:
         """A marginal's counts as the rows show them, scaled to `total`."""
@@ -177,9 +182,12 @@ class Pool:
         """`size` of the rows, in random order."""
         return stratified(self.rows, np.ones(self.size, np.float32), self._terms.domain.sizes, size, self._rng)
 
-    def model(self, size: int) -> Model:
-        """The model as of the last fit, with `size` of the rows."""
-        return Model(self._terms, self._theta, self._counts, self.subsample(size), self.total, self._forbidden)
+    def model(self, size: int, counts: Flat | None = None) -> Model:
+        """The model of the last fit, with `size` of the rows, raked to its counts or to these."""
+        counts = self._counts if counts is None else counts
+        weights, change = rake_with_columns(self.rows, self._terms, counts, 2, tuning.POOL_SLACK_ROWS)
+        rows = stratified(self.rows, weights, self._terms.domain.sizes, size, self._rng)
+        return Model(self._terms, self._theta + change, counts, rows, self.total, self._forbidden)
 
     def _include(self, marginal: Marginal) -> Terms:
         self._terms = terms = self._terms.including(marginal)

@@ -18,6 +18,7 @@ Cells = NDArray[np.uint16 | np.uint32]
 _GROUP = 4  # `_sum_and_count` is written out for this many.
 _MAX_PARTS = 8  # Each thread's part of the rows counts into tables of its own, which must then be added up.
 _MAX_EXPONENT = np.float32(30)  # Keeps weights and their squares within float32.
+_COLUMN_SLACK_ROWS = 2  # A code that the rows lack cannot be raised, and theta must not try for ever.
 
 
 class IndexedRows:
@@ -191,6 +192,15 @@ def rake(
     tables = layout.columns[maximal], layout.strides[maximal], layout.starts[maximal], layout.starts[maximal + 1]
     _rake(codes, *tables, targets, np.float32(slack_rows), weights, change)
     return weights, change
+
+
+def rake_with_columns(
+    codes: Codes, terms: Terms, targets: Flat, passes: int, slack_rows: float
+) -> tuple[Weights, Flat]:
+    """As `rake`, and then each column alone. A rare code lies in nearly empty cells, where the slack lets it drift."""
+    weights, change = rake(codes, terms, targets, passes, slack_rows)
+    columns = np.array([at for term, at in terms.position.items() if len(term) == 1], np.int64)
+    return weights, change + rake(codes, terms, targets, passes, _COLUMN_SLACK_ROWS, (columns, weights))[1]
 
 
 @kernel

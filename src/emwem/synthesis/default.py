@@ -229,13 +229,14 @@ def finish(pool: Pool, task: Task, corrections: Sequence[Measurement]) -> tuple[
 
     wanted = task.rows_to_keep(pool.total)
     layout, weights = _rounded_marginals(task, wanted)
-    targets = np.zeros(layout.cells, np.float32)
+    targets, counts = np.zeros(layout.cells, np.float32), np.zeros_like(pool.counts)
     for done in range(tuning.AVERAGED_POOLS):
         task.progress("Fitting", 0.8 + 0.1 * done / tuning.AVERAGED_POOLS)
         if done:
             pool.refresh()
         pool.fit(tuning.STEPS_BETWEEN_POOLS, is_last=done == tuning.AVERAGED_POOLS - 1)
         targets += pool.fitted_counts(layout)
+        counts += pool.counts / np.float32(tuning.AVERAGED_POOLS)
     targets /= tuning.AVERAGED_POOLS
     tables = dict(zip(layout.marginals, layout.split(targets), strict=True))
     for measurement in corrections:
@@ -244,7 +245,8 @@ def finish(pool: Pool, task: Task, corrections: Sequence[Measurement]) -> tuple[
     targets *= np.float32(wanted / pool.total)
 
     task.progress("Drawing rows", 0.9)
-    model = pool.model(min(pool.size, _MAX_POOL_ROWS_SAVED))
+    # One short fit may overshoot a rare code by a tenth, so fresh rows also follow the mean of several.
+    model = pool.model(min(pool.size, _MAX_POOL_ROWS_SAVED), counts)
     rows = pool.subsample(wanted) if wanted <= pool.size else model.draw(wanted, task.rng)
     for _ in range(tuning.MEASURE_ALL_ROUNDING_PASSES if corrections else 1):
         round_to_targets(rows, model.domain, layout, targets, weights, model.forbidden)
