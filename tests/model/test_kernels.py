@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from scipy import stats
 from support.coded import domain_of, every_row, plain_count, plain_energy, problems, random_codes
 
@@ -12,7 +13,7 @@ from emwem.model import Terms, gibbs, preconditioner, prior, tuning
 from emwem.model.rounding import round_to_targets, stiffness_of
 from emwem.model.simd import Views
 from emwem.model.terms import dot
-from emwem.model.weights import IndexedRows, rake, resampled
+from emwem.model.weights import IndexedRows, rake, resampled, sequential, stratified, systematic
 
 few = settings(max_examples=30)
 # Enough cells to be shared between threads, and more fibres than a tile holds.
@@ -219,3 +220,30 @@ def test_resampling_gives_each_row_its_expected_count_rounded():
     drawn = np.bincount(resampled(np.arange(300, dtype=np.uint16)[None], weights, 1000, rng)[0], minlength=300)
     assert drawn.sum() == 1000
     assert (np.abs(drawn - 1000 * weights / weights.sum()) < 1).all()
+
+
+@given(
+    st.lists(st.sampled_from([0, 1e-30, 0.1, 1, 3, 1e6]), min_size=1).filter(any), st.integers(1, 50), st.integers(0)
+)
+def test_a_sequential_draw_rounds_each_count_and_each_running_total(weights, size, seed):
+    weights = np.array(weights)
+    drawn = np.bincount(sequential(weights, size, np.random.default_rng(seed)), minlength=len(weights))
+    gaps = drawn - size * weights / weights.sum()
+    assert drawn.sum() == size
+    assert not drawn[weights == 0].any()
+    assert max(np.abs(gaps).max(), np.abs(np.cumsum(gaps)).max()) < 1
+
+
+def test_a_sequential_draw_gives_each_row_its_expected_count_on_average():
+    rng, weights = np.random.default_rng(0), np.array([0.3, 0.2, 1.7, 0.1, 0.9, 0.05, 0.75])
+    drawn = np.bincount(np.concatenate([sequential(weights, 4, rng) for _ in range(4000)]))
+    assert drawn / 4000 == pytest.approx(weights, abs=0.025)
+
+
+@pytest.mark.parametrize("planted", [False, True])
+def test_a_small_sample_of_equal_groups_varies_no_more_than_a_plain_one(monkeypatch, planted):
+    if planted:
+        monkeypatch.setattr("emwem.model.weights.sequential", systematic)
+    rng, codes = np.random.default_rng(0), np.array([np.arange(5000) % 50, np.arange(5000) < 350], np.uint16)
+    shares = [stratified(codes, np.ones(5000, np.float32), (50, 2), 500, rng)[1].mean() for _ in range(100)]
+    assert (np.std(shares) < np.sqrt(0.07 * 0.93 / 500)) != planted

@@ -149,6 +149,28 @@ def systematic(weights: NDArray[np.floating], size: int, rng: np.random.Generato
     return np.repeat(np.arange(len(weights)), np.diff(ends, prepend=0))
 
 
+def sequential(weights: NDArray[np.floating], size: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """As `systematic`, for sorted rows: Chromy's method, which rounds the running total up or down afresh as it goes.
+
+    One offset for all would take the same part of every group of equal size, such as each site's last, flagged rows.
+    """
+    running = np.cumsum(weights, dtype=np.float64)
+    ends = _rounded_in_turn(running / running[-1] * size, rng.random(len(weights)))
+    return np.repeat(np.arange(len(weights)), np.diff(ends, prepend=0))
+
+
+@kernel
+def _rounded_in_turn(totals: NDArray[np.float64], chances: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Each is rounded up with the chance of its fraction, and as the last one was wherever that allows."""
+    ends, before, is_up = totals.astype(np.int64), 0.0, False
+    for at in range(len(totals)):
+        fraction = totals[at] - ends[at]
+        is_up = chances[at] * before < fraction if is_up else chances[at] * (1 - before) < fraction - before
+        ends[at] += is_up
+        before = fraction
+    return ends
+
+
 @kernel
 def _take(codes: Codes, chosen: NDArray[np.intp], rows: Codes) -> None:
     """np.take along the rows, which is several times slower on two-byte values."""
@@ -169,7 +191,7 @@ def stratified(codes: Codes, weights: Weights, sizes: Sequence[int], size: int, 
             break
         key = key * sizes[column] + codes[column]
     order = np.argsort(key, kind="stable")
-    chosen = order[systematic(weights[order], size, rng)]
+    chosen = order[sequential(weights[order], size, rng)]
     return np.take(codes, rng.permutation(chosen), axis=1)
 
 

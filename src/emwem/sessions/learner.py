@@ -16,7 +16,7 @@ from emwem.coding.text import Floats, Integers
 from emwem.marginals import Codes, Marginal
 from emwem.model import Model, Terms
 from emwem.model.gibbs import allowed
-from emwem.model.weights import systematic
+from emwem.model.weights import sequential
 from emwem.queries.estimates import SyntheticRows
 from emwem.queries.question import MAX_QUESTION_CELLS
 from emwem.rules.decoding import DrawnRows, draw_rows
@@ -152,10 +152,10 @@ class WeightedRows:
 
     def drawn(self, size: int) -> Integers:
         """The positions of rows of equal weight, in random order."""
-        # Sorted, so that a systematic draw gets the constraints' cells and means right.
+        # Sorted, so that the draw gets the constraints' cells and means right.
         recent = self._recent.values()
         order = np.lexsort([*(each.levels for each in recent), *(each.cells for each in recent)])
-        chosen = order[systematic(self.weights[order].astype(np.float32), size, self._rng)]
+        chosen = order[sequential(self.weights[order].astype(np.float32), size, self._rng)]
         return np.asarray(chosen[self._rng.permutation(size)], np.int64)
 
 

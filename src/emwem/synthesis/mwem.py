@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from emwem.curator import CodedCurator, PrivacyUnit
 from emwem.marginals import Codes, Domain, Forbidden, Layout, Marginal, Measurement
 from emwem.marginals.queries import WHOLE, LinearQuery, Queries
-from emwem.model.weights import systematic
+from emwem.model.weights import sequential
 from emwem.online import MultiplicativeWeights
 from emwem.privacy import Budget
 from emwem.synthesis import tuning
@@ -92,7 +92,7 @@ def marginals_of(table: Probabilities, marginals: Sequence[Marginal]) -> list[Pr
 
 def rows_of(table: Probabilities, count: int, rng: np.random.Generator) -> Codes:
     """`count` rows in random order, each possible row as often as its probability says, rounded up or down."""
-    cells = systematic(table.ravel(), count, rng)
+    cells = sequential(table.ravel(), count, rng)
     return np.array(np.unravel_index(rng.permutation(cells), table.shape), np.uint16)
 
 
