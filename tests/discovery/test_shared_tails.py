@@ -29,7 +29,7 @@ def amounts(rows, seed=0):
 def top_error(for_tails):
     """The mean error in the share of rows above the real 99th percentile."""
     errors = []
-    for seed in range(3):
+    for seed in range(6):
         columns = amounts(16_000, seed)
         codebook = run(columns, rho=EPSILON_ONE, seed=seed, for_tails=for_tails).codebook
         for name, values in columns.items():

@@ -75,15 +75,21 @@ class Reserve:
     for_tails: Fraction = Fraction(0)
     """What the shared count of tails may take, out of what is then left of the others."""
 
-    def take_for_tails(self) -> Fraction:
-        """The first caller gets it all, unless so little is left that it would add nothing."""
-        wanted, left, self.for_tails = self.for_tails, self.rho + self.search_rho, Fraction(0)
-        if left <= wanted / 2:
-            return Fraction(0)
-        # A column that has waited for another may yet need the rest.
+    @property
+    def left(self) -> Fraction:
+        return self.rho + self.search_rho
+
+    def take(self, wanted: Fraction) -> Fraction:
+        """From both parts alike, as a column that has waited for another may yet need the rest."""
+        left = self.left
         kept = max(1 - wanted / left, Fraction(0))
         self.rho, self.search_rho, self.delta = self.rho * kept, self.search_rho * kept, self.delta * bool(kept)
         return left * (1 - kept)
+
+    def take_for_tails(self) -> Fraction:
+        """The first caller gets it all, unless so little is left that it would add nothing."""
+        wanted, self.for_tails = self.for_tails, Fraction(0)
+        return self.take(wanted) if self.left > wanted / 2 else Fraction(0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -100,8 +100,12 @@ class Histogram:
         return float(np.ptp(self.quantiles([0.1, 0.9])))
 
     def rows_within(self, low: int, high: int) -> float:
-        below = np.interp([low - 1, high], np.append(self.low - 1, self.highs), np.append(0, np.cumsum(self.rows)))
-        return float(below[1] - below[0])
+        return float(self.rows_between(np.array([low - 1, high]))[0])
+
+    def rows_between(self, edges: Integers) -> Floats:
+        """The rows above each edge, up to and including the next."""
+        below: Floats = np.interp(edges, np.append(self.low - 1, self.highs), np.append(0, np.cumsum(self.rows)))
+        return np.diff(below)
 
     def has_rows_around(self, edge: int) -> bool:
         return bool(self.rows[self.highs <= edge].any() and self.rows[self.highs > edge].any())

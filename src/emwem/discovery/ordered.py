@@ -10,6 +10,7 @@ from emwem.coding.requests import BLANK, UNANCHORED, BinOf, HourOf, Quantity
 from emwem.coding.scale import Scale
 from emwem.curator import NoisyHistogram, NoisyLabels
 from emwem.discovery import categories, flags, thresholds
+from emwem.discovery.amounts import Counted, with_amounts
 from emwem.discovery.binning import bin_count, binned
 from emwem.discovery.column import (
     ColumnDiscovery,
@@ -36,6 +37,10 @@ from emwem.rules.cells import cuts_for
 
 _NO_RANGE = LeftOut("too few rows hold values to find their range privately; declare `min` and `max`")
 _AS_CODES = 'its numbers gather on a few scattered values, so they are labels; for a quantity, declare type = "integer"'
+_FROM_LAW = (
+    "too few values are other than zero to count closely, so they are drawn from a fitted lognormal law, within any "
+    "declared `min` and `max`, and some may never occur"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +52,8 @@ class _Measured:
     bins: Bins
     refuted: tuple[Island, ...] = ()
     """The unplaced islands that it shows were noise."""
+    follows_law: bool = False
+    """Whether the values other than zero come from one fitted law."""
 
 
 def ordered(
@@ -166,6 +173,11 @@ def _measure(
         if more := (yield from counted_again(discovery, quantity, evidence, tails, grain)):
             evidence = replace(evidence, counts=Counts.joined([evidence.counts, *more]))
             tails = _with_apart(_fitted(evidence, estimate, grain), apart)
+    amounts = None
+    if support.is_mostly_zero:
+        placed = {at: rows for at in [*kept, *spikes] if at and (rows := tails.histogram.rows_within(at, at))}
+        amounts = yield from with_amounts(discovery, Counted(cells, fine, tails), support.counts, placed)
+        cells, fine, tails = amounts or (cells, fine, tails)
     unseen = thresholds.LONG_TAIL_SUPPORT_SIGMAS * fine.sigma
     if not tails.details and unseen > discovery.min_count:
         tails = tails._replace(doubt=unseen * estimate.leverage)  # Too few rows for a fit.
@@ -184,7 +196,8 @@ def _measure(
     if hours and (vote := hours[0]).counts.std() > thresholds.UNEVEN_HOURS_SIGMAS * vote.sigma:
         weights = np.where(vote.counts > thresholds.HOUR_SIGMAS * vote.sigma, vote.counts, 0.0)
         bins = bins.model_copy(update={"hours": tuple(weights.tolist()) if weights.any() else ()})
-    return _Measured(cells, fine, tails, bins, tuple(each for each in support.unplaced if each not in unplaced))
+    refuted = tuple(each for each in support.unplaced if each not in unplaced)
+    return _Measured(cells, fine, tails, bins, refuted, amounts is not None)
 
 
 def _fitted(evidence: Evidence, estimate: RangeEstimate, grain: Grain) -> Tails:
@@ -322,6 +335,7 @@ def _notes(
     below = cells[(highs < bins.lows[0]) & (not fixed[0])][::-1]
     above = cells[((np.append(-np.inf, highs[:-1] + 1) > bins.highs[-1]) | (highs == np.inf)) & (not fixed[1])]
     notes = [*tail_notes(below, above, cells.sum(), fine.sigma, discovery.min_count, measured.tails.doubt)]
+    notes += [_FROM_LAW] if measured.follows_law else []
     if column.size == 1 and bins.lows[0] == bins.highs[-1] and not all(fixed) and column.anchor is None:
         hidden = discovery.hidden(Estimate(0.0, fine.sigma**2), None, 0.0)
         notes.append(constant_note(column.code_labels[0], hidden, "`min` and `max`"))

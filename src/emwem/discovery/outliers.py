@@ -168,6 +168,18 @@ class Outskirts:
         return self.distances > 1
 
     @property
+    def usual(self) -> int | None:
+        """The body's value, if it has only one, such as zero."""
+        if self.estimate.coarse is None or not self.distances.size:
+            return None
+        cells, body = self.estimate.coarse.cells, self.estimate.coarse.clear & (self.distances == 0)
+        return int(cells.highs[body][0]) if cells.widths[body].sum() == 1 else None
+
+    @property
+    def is_mostly_zero(self) -> bool:
+        return self.usual == 0 and self.estimate.quantity.scale.has_zero
+
+    @property
     def partner(self) -> int | None:
         """The other value of what may be a flag."""
         is_flag = self.constant in (0, 1) and self.estimate.quantity.scale.kind == "integer"
@@ -207,15 +219,16 @@ class Outskirts:
         is_value = guessed - 2 * ordinary > discovery.threshold(variance**0.5, tests=len(guessed))
         sizes = np.abs(self.estimate.quantity.scale.values(self.guesses))
         is_nines = np.isin(sizes, _NINES)
+        is_dense = 2 * np.bincount(home, minlength=cells)[home] > coarse.cells.widths[home]
         both = list(map(Estimate, coarse.cells.rows, coarse.variances))
         for at in np.flatnonzero(self.outside):
-            # The cell's rows lie on nines, on the guesses that stand out, or else among all its other values.
+            # The cell's rows lie on nines, on guesses that stand out or are most of its values, or else on the rest.
             is_seen = both[at].rows > discovery.threshold(both[at].sigma)
             is_likely = (home == at) & (
                 guessed > max(both[at].rows / 2, discovery.threshold(variance**0.5, thresholds.MARK))
             )
             is_value |= is_likely & is_seen
-            parts = np.append(guessed[(home == at) & (is_value | is_nines)], counts[at])
+            parts = np.append(guessed[(home == at) & (is_value | is_nines | is_dense)], counts[at])
             both[at] = both[at].combined(Estimate(parts.sum(), len(parts) * variance), masking)
         rows, variances = map(np.array, zip(*both, strict=True))
         closer = replace(coarse, cells=replace(coarse.cells, rows=rows), variances=variances)
@@ -243,7 +256,7 @@ class Outskirts:
         def shows(count: Estimate, rate: float, tests: int) -> bool:
             return count.rows > self.discovery.threshold(count.sigma, rate, tests)
 
-        if cells.widths[self.estimate.coarse.clear & (self.distances == 0)].sum() == 1:
+        if self.usual is not None:
             return ()
         islands = []
         for at in np.flatnonzero(self.distances > reach).tolist():

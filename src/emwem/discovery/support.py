@@ -42,6 +42,7 @@ class Support:
     apart: dict[int, float]
     """The spikes that lie apart from the body."""
     unplaced: list[Island]
+    is_mostly_zero: bool
 
     @property
     def spike_noise(self) -> float:
@@ -152,7 +153,9 @@ def find_support(
         (answer,) = yield [zoom.request(discovery)]
         histogram, sigma = zoom.result(discovery, answer), answer.sigma
         counts.append(zoom.cells.raw_counts(answer))
-    return Support(histogram, counts, sigma, spikes, search, grain, texts, outliers, apart, unplaced)
+    return Support(
+        histogram, counts, sigma, spikes, search, grain, texts, outliers, apart, unplaced, outskirts.is_mostly_zero
+    )
 
 
 def _may_hide_spikes(histogram: Histogram, sigma: float) -> bool:

@@ -36,6 +36,10 @@ _CUT_CELLS, _CUTS_PER_CELL = 5, 3
 _SHORTLIST, _DRAWS = 200, 101
 
 
+def normal_hazards(scores: Floats) -> Floats:
+    return np.asarray(np.interp(scores, _SCORES, _HAZARDS))
+
+
 class Counts(NamedTuple):
     """Noisy counts of the rows above each of `starts`, up to and including `ends`. The stretches may overlap."""
 
@@ -93,7 +97,7 @@ class Curves:
         rates = np.expm1(shapes * median_scores[self.families]) / self.medians
         scores = np.log(np.maximum(1 + rates[:, None] * distances, 1e-300)) / shapes[:, None]
         lognormal, weibull = self.families == _LOGNORMAL, self.families == _WEIBULL
-        scores[lognormal] = np.interp(first + scores[lognormal], _SCORES, _HAZARDS) - hazard
+        scores[lognormal] = normal_hazards(first + scores[lognormal]) - hazard
         scores[weibull] = hazard * np.expm1(np.minimum(scores[weibull], 40))
         return np.asarray(np.exp(-np.minimum(scores, 20)))
 

@@ -256,6 +256,16 @@ SHARED_BAND_SIGMAS, MAX_FAINT_BANDS = 1.5, 3  # A band's rows, and the bands pas
 UNRELATED_TAIL_CHANCE, MIN_SHARED_WEIGHT = 0.5, 0.3  # The prior on a row's mean weight in a tail.
 SHARED_PRIOR_TAILS = 1.5  # It counts as so many of the table's own tails.
 
+# ---- The amounts in a column that is mostly zero
+
+AMPLE_AMOUNTS_SIGMAS = 20  # If the first count places more rows, they are better served by their own cells.
+AMOUNTS_RESERVE_SHARE = Fraction(1, 2)  # Of what is left of it, for their second count,
+MAX_AMOUNTS_NOISE = 1.5  # unless that would be so many times as noisy as the first, whose place it takes.
+AMOUNTS_SPREAD_DOUBT = 0.5  # The prior's deviation for the logarithm of their logarithms' spread, about 1.
+AMOUNTS_UNCOUNTED = 0.01  # The share of them that may lie past each end of its cells.
+AMOUNTS_CUT_CHANCE = 0.4  # The prior chance of a hard edge.
+MAX_NEGATIVE_CODE = 10  # Negative numbers this small are usually codes for blanks, and no amounts.
+
 # ---- Bins
 
 CODE_PER_VALUE = 20  # A column with at most this many values gets a code for each, so that they come back exactly.
