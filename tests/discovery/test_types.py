@@ -283,3 +283,10 @@ def test_a_faint_sign_of_a_decimal_mark_turns_no_thousands_into_fractions(column
     curator = Curator(text_table({"x": ["1"]}), Accountant(Budget(EPSILON_ONE)), PrivacyUnit(None))
     votes = votes_of_table({name: NoisyHistogram(own, 50.0) for name, own in counts.items()}, curator)
     assert infer_decimal_mark(votes["amount"], separator, usual_mark(votes)) == mark
+
+
+@pytest.mark.parametrize("ambiguous", ["1,234", "03/04/2020"])
+def test_a_few_ambiguous_cells_do_not_cost_a_column_of_labels(ambiguous):
+    labels = {"ward": ["east", "west"] * 500 + [ambiguous] * 40}
+    assert run(labels).spelled() == labels
+    assert "ward" in run({"ward": ["east", "west"] * 20 + [ambiguous] * 1000}).codebook.left_out

@@ -35,6 +35,7 @@ _FRACTIONS = [Form.POINT, Form.UNSURE_POINT]
 _PADDED = [Detail.PADDED, Detail.PADDED_WHOLE]
 _BARE_AND_PADDED = (("0", "1-9"), ("00", "01-09"))
 _MIN_DATES_PER_MISS = 20
+_UNSURE_MARK = LeftOut('its numbers could have a decimal point or a decimal comma; declare decimal_mark = "." or ","')
 
 
 @dataclass(frozen=True)
@@ -116,14 +117,19 @@ def infer_type(
     tokens = bool(votes[Form.TOKEN] or votes[Form.TEXT])
     if kind in ("time", "duration"):
         return InferredType(kind, clock_spelling(kind, votes), values, text, tokens)
+
+    def unreadable(why: LeftOut) -> InferredType | LeftOut:
+        # A false alarm in the vote, or a little junk, must not cost a column of labels.
+        return InferredType("category") if values < text / 2 else why
+
     if kind in ("date", "datetime"):
-        spelling = _date_spelling(kind, votes)
-        return spelling if isinstance(spelling, LeftOut) else InferredType(kind, spelling, values, text, tokens)
+        found = _date_spelling(kind, votes)
+        return unreadable(found) if isinstance(found, LeftOut) else InferredType(kind, found, values, text, tokens)
     marks = spec.decimal_mark or infer_decimal_mark(votes, separator, mark)
     if marks is None and kind == "integer":
         marks = "," if votes[Form.UNSURE_POINT] >= votes[Form.UNSURE_COMMA] else "."
     if marks is None:
-        return LeftOut('its numbers could have a decimal point or a decimal comma; declare decimal_mark = "." or ","')
+        return unreadable(_UNSURE_MARK)
     fractions = [Form.POINT, Form.COMMA, Form.UNSURE_POINT if marks == "." else Form.UNSURE_COMMA]
     whole = spec.kind is None and not forms[fractions].any() and not votes[Detail.HUGE]
     may_be_codes = spec.kind is None and bool(votes[Detail.ONE_PLACE] and votes[_PADDED].any())
