@@ -1,9 +1,9 @@
 """The methods' tuned constants. They affect accuracy and speed, never privacy.
 
-They are empirical: chosen on the benchmark tables, not derived, and with no record of a check on held-out tables. Each
-comment says what its value trades off, not that the value is the best one. The schedule's curves were fitted on several
-tables and budgets together. Some are functions of the *signal*: the number of rows, over the noise that the whole
-budget would put on one count.
+They are empirical: chosen on the benchmark tables, not derived. `benchmarks/other_tables.py` checks the slopes on
+others. Each comment says what its value trades off, not that the value is the best one. The schedule's curves were
+fitted on several tables and budgets together. Some are functions of the *signal*: the number of rows, over the noise
+that the whole budget would put on one count.
 """
 
 import math
