@@ -119,7 +119,8 @@ def test_a_slight_curve_is_kept_in_published_and_in_fresh_rows(monkeypatch, with
     if not with_curves:
         monkeypatch.setattr(tuning, "CURVE_RIDGE", 1e9)
     x, z = np.random.default_rng(1).normal(size=(2, ROWS))
-    y = x + z + 0.05 * z**2 + 0.3 * np.random.default_rng(2).normal(size=ROWS)
+    # Bins alone keep half of the curve. With more scatter, chance would often supply the rest.
+    y = x + z + 0.05 * z**2 + 0.1 * np.random.default_rng(2).normal(size=ROWS)
     table = pa.table({"x": x.round(3), "y": y.round(3), "z": z.round(3), "g": confounded()["g"]})
     release = emwem.release(table, epsilon=2, schema=SCHEMA)
     for rows in (release.synthetic(), release.sample(ROWS, seed=0)):
