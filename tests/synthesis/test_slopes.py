@@ -274,6 +274,23 @@ def test_real_rows_far_from_a_close_relationship_stay(monkeypatch, taken_for_noi
         assert (far == pytest.approx(np.mean(np.abs(y - x) > 1.5), rel=0.3)) != taken_for_noise, far
 
 
+@pytest.mark.parametrize("most_are_drawn_in", [False, True])
+def test_the_scatter_about_a_close_relationship_keeps_its_long_tails(monkeypatch, most_are_drawn_in):
+    if most_are_drawn_in:
+        monkeypatch.setattr(tuning, "winsorized_share", lambda _: 1)
+
+    def tails(table):
+        near, far = np.quantile(np.abs(table["y"].to_numpy() - table["x"].to_numpy()), [0.5, 0.995])
+        return far / near
+
+    x = confounded()["x"].to_numpy()
+    y, z = (x + 0.25 * np.random.default_rng(1).laplace(size=(2, ROWS))).round(3)
+    real = pa.table({"x": x, "y": y, "z": z})
+    with seeded_noise(0):
+        found = np.mean([tails(emwem.release(real, epsilon=3).synthetic()) for _ in range(4)])
+    assert (found == pytest.approx(tails(real), rel=0.16)) != most_are_drawn_in, found
+
+
 def test_rows_that_trade_cells_by_chance_count_as_no_blur_but_a_bias_does():
     rng, codebook = np.random.default_rng(0), release_of()._contents.codebook
     rows = codebook.draw(codes := release_of()._contents.rows, rng)

@@ -211,7 +211,8 @@ def winsorizer_for(
     distances = np.abs(residuals[:_MAX_ROWS_LOOKED_AT] @ axes)
     far = (distances > tuning.FAR_MEDIANS * np.median(distances, axis=0)).mean(axis=0)
     chosen = (variances < tuning.THIN_VARIANCE) & (is_narrower | (far < tuning.stray_share(noise)))
-    limits = tuning.winsor_limits(variances[chosen])
+    reached = np.quantile(distances[:, chosen], 1 - tuning.winsorized_share(noise), axis=0)
+    limits = np.maximum(tuning.winsor_limits(variances[chosen]), reached)
     return Winsorizer(effects=effects.tolist(), axes=axes[:, chosen].tolist(), limits=limits.tolist())
 
 

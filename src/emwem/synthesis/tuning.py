@@ -305,6 +305,11 @@ def stray_share(noise: float) -> float:
     return 0.003 + 30 * noise
 
 
+def winsorized_share(noise: float) -> float:
+    """The most rows that are drawn in along an axis. More would cut off real tails, and so steepen the slopes."""
+    return min(0.5, 3 * stray_share(noise))
+
+
 def winsor_limits(variances: NDArray[np.float64]) -> NDArray[np.float64]:
     """About two deviations along a thin axis, and fewer along the thinnest, whose far rows are mostly noise."""
     return 3 * variances**0.75
