@@ -8,6 +8,7 @@ from support.discovery import EPSILON_ONE, run
 
 from emwem.auditing.tape import Tape
 from emwem.discovery import thresholds
+from emwem.discovery.histograms import Histogram
 
 ROWS, SEEDS = 4500, range(6)
 STEP = "x: counts of the amounts"
@@ -80,6 +81,26 @@ def test_a_code_for_blanks_stays_apart_from_the_amounts():
 @pytest.mark.parametrize("amounts", [[], [750] * 450, [-9, -8, -7] * 150, [123_456_789] * 2])
 def test_no_law_spreads_nothing_one_value_codes_or_two_people(amounts):
     assert not any("lognormal" in result.notes for _, result in runs(lambda _: np.array(amounts)))
+
+
+@pytest.mark.parametrize("judged_by_all_rows", [False, True])
+def test_a_count_that_noise_cuts_short_is_noted(monkeypatch, judged_by_all_rows):
+    if judged_by_all_rows:
+        monkeypatch.setattr(Histogram, "varied_rows", lambda self: self.rows.sum())
+    short = []
+    for seed in range(10):
+        columns = table(np.random.default_rng(seed).geometric(0.45, 150))
+        result = run(columns, rho=EPSILON_ONE, seed=seed)
+        if published(result).mean() < 0.7 * columns["x"].mean():
+            short.append(
+                "values of 'x' stop" in result.notes or any(each.column == "x" for each in result.discovery.notes)
+            )
+    assert len(short) > 5
+    assert all(short) != judged_by_all_rows
+
+
+def test_a_flag_that_is_plain_to_see_gets_no_such_note():
+    assert not any("values of 'x' stop" in result.notes for _, result in runs(lambda _: np.ones(600)))
 
 
 def test_ample_amounts_cost_nothing_more():

@@ -1,6 +1,7 @@
 """Tails: noise invents no values, real tails are kept, and a tail that may be lost is spoken of."""
 
 import warnings
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -9,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.discovery import EPSILON_ONE, NO_NOISE, run
 
+from emwem.coding.ordered import Bins
 from emwem.discovery import tail_fit, thresholds
 from emwem.discovery.evidence import Evidence
 from emwem.discovery.histograms import Histogram, Presence
 from emwem.discovery.ranges import tail_notes
-from emwem.discovery.tails import with_tails
+from emwem.discovery.tails import Tails, with_tails
 
 SCALES = [(0, 1), (0, 1), (0, 1, 2, 3), (1, 2, 3, 4), (1, 2, 9)]
 ONE_OF_FIFTEEN = EPSILON_ONE / 15
@@ -173,6 +175,29 @@ def test_the_stored_counts_stay_raw_and_the_fitted_ones_are_closer():
         raw.append(measured.counts[last] - real)
         fitted.append(estimate.counts[last] - real)
     assert np.mean(np.square(fitted)) < 0.6 * np.mean(np.square(raw))
+
+
+@pytest.mark.parametrize("is_summed", [False, True])
+def test_the_last_value_of_a_scale_is_spared_the_noise_of_the_empty_cells_past_it(monkeypatch, is_summed):
+    if is_summed:
+        monkeypatch.setattr(thresholds, "EMPTY_CELL_NOISE", 0)
+    errors = []
+    for seed in range(30):
+        result = run({"x": np.arange(6000) % 6 + 1}, rho=ONE_OF_FIFTEEN, seed=seed)
+        errors.append(result.discovery.estimates[0].counts[:6] - 1000)
+    *inner, last = np.mean(np.square(errors), axis=0)[1:]
+    assert (last < 2 * np.mean(inner)) != is_summed
+
+
+def test_rows_that_are_clamped_still_count_in_the_end_bin():
+    cells = Histogram(1, np.array([1, 2, 5, 10]), np.array([1000.0, 1000, 0, 0]))
+    bins = Bins(lows=(1, 2), highs=(1, 2), weights=(1, 1), starts=(0, 1))
+    for beyond, expected in ((10, 1002), (100, 1200)):
+        raw = tail_fit.Counts.of(replace(cells, rows=np.array([1000.0, 1000, beyond, beyond])), 100.0)
+        counts, _ = Tails(cells, [], 0.0).code_counts(
+            bins, np.array([1000, 1000 + 2 * beyond]), np.array([100, 300]), raw
+        )
+        assert counts == pytest.approx([1000, expected])
 
 
 @settings(max_examples=40, deadline=None)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +18,7 @@ from emwem.auditing.tape import Tape
 from emwem.discovery import thresholds
 from emwem.discovery.column import Estimate
 from emwem.discovery.histograms import Histogram
-from emwem.discovery.outliers import Outliers
+from emwem.discovery.outliers import Island, Outliers, Outskirts
 from emwem.discovery.ranges import CoarseHistogram, tail_notes
 
 ROWS = 5000
@@ -192,6 +193,19 @@ def test_an_unusual_sentinel_needs_more_proof_than_nines(value, rows, is_kept):
     discovery = SimpleNamespace(threshold=lambda sigma, rate, tests: sigma * thresholds.sigmas(rate, tests))
     outliers = Outliers(None, likely={value: seen}, unusual=frozenset({7777}))
     assert (outliers.confirmed(discovery, value, seen, rows) > 0) == is_kept
+
+
+def test_a_false_alarm_on_one_value_gets_no_note(monkeypatch):
+    def with_false_alarm(self, answer):
+        found, alarm = counted(self, answer), Estimate(100.0, 22.0**2)
+        return replace(found, islands=(Island(0, 0, alarm, is_lone=True),), likely={0: alarm})
+
+    counted = Outskirts.counted
+    monkeypatch.setattr(Outskirts, "counted", with_false_alarm)
+    values = np.random.default_rng(0).normal(size=ROWS).round(3)
+    assert "lie apart" not in run({"x": values}, rho=EPSILON_ONE).notes
+    monkeypatch.setattr(Outliers, "refuted", lambda *_: [])
+    assert "from 0.000 to 0.000" in run({"x": values}, rho=EPSILON_ONE).notes
 
 
 @pytest.mark.parametrize(("first", "last"), [(0, 23), (1, 31), (2011, 2023)])

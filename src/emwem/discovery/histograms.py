@@ -99,6 +99,11 @@ class Histogram:
         """The distance between the 10th and 90th percentiles."""
         return float(np.ptp(self.quantiles([0.1, 0.9])))
 
+    def varied_rows(self) -> float:
+        """All the rows, less those of a single value that most of them have."""
+        usual, total = self.rows[self.widths == 1].max(initial=0), self.rows.sum()
+        return float(total - usual if 2 * usual > total else total)
+
     def rows_within(self, low: int, high: int) -> float:
         return float(self.rows_between(np.array([low - 1, high]))[0])
 

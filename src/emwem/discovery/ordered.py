@@ -1,14 +1,14 @@
 """Numbers, dates and datetimes: from their support to a fine histogram, bins and a column."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from emwem.coding.ordered import Anchor, Bins, OrderedColumn
 from emwem.coding.requests import BLANK, UNANCHORED, BinOf, HourOf, Quantity
 from emwem.coding.scale import Scale
-from emwem.curator import NoisyHistogram, NoisyLabels
+from emwem.curator import NoisyLabels
 from emwem.discovery import categories, flags, thresholds
 from emwem.discovery.amounts import Counted, with_amounts
 from emwem.discovery.binning import bin_count, binned
@@ -20,14 +20,13 @@ from emwem.discovery.column import (
     Estimate,
     LeftOut,
     RequestGenerator,
-    constant_note,
     sum_by_code,
 )
 from emwem.discovery.evidence import Evidence
 from emwem.discovery.grain import Grain
 from emwem.discovery.histograms import Histogram, is_serial
-from emwem.discovery.outliers import Island
-from emwem.discovery.ranges import AnchorCandidate, Cells, RangeEstimate, find_range, tail_notes
+from emwem.discovery.measured import Measured, notes_on
+from emwem.discovery.ranges import AnchorCandidate, Cells, RangeEstimate, find_range
 from emwem.discovery.shared_tails import counted_again
 from emwem.discovery.support import Support, declared_spikes, find_support
 from emwem.discovery.tail_fit import Counts
@@ -37,23 +36,6 @@ from emwem.rules.cells import cuts_for
 
 _NO_RANGE = LeftOut("too few rows hold values to find their range privately; declare `min` and `max`")
 _AS_CODES = 'its numbers gather on a few scattered values, so they are labels; for a quantity, declare type = "integer"'
-_FROM_LAW = (
-    "too few values are other than zero to count closely, so they are drawn from a fitted lognormal law, within any "
-    "declared `min` and `max`, and some may never occur"
-)
-
-
-@dataclass(frozen=True, eq=False)
-class _Measured:
-    cells: Cells
-    """Those of the fine histogram."""
-    answer: NoisyHistogram
-    tails: Tails
-    bins: Bins
-    refuted: tuple[Island, ...] = ()
-    """The unplaced islands that it shows were noise."""
-    follows_law: bool = False
-    """Whether the values other than zero come from one fitted law."""
 
 
 def ordered(
@@ -83,7 +65,7 @@ def ordered(
         cells = Cells(replace(estimate, fixed=(True, True)), values)
         (answer,) = yield [cells.request(discovery, "counts", flags.counting_share(discovery, estimate))]
         bins = binned(values, len(values.rows), [], values.highs.tolist(), [], support.grain, [])
-        found = _column(discovery, support, _Measured(cells, answer, Tails(values, [], 0.0), bins), None, text)
+        found = _column(discovery, support, Measured(cells, answer, Tails(values, [], 0.0), bins), None, text)
         return flags.with_coarse_counts(found, values.rows, estimate.sigma)
     if estimate.leverage * discovery.sigma() > thresholds.MAX_TAIL_NOISE:
         discovery.use_spare()
@@ -104,23 +86,11 @@ def without_anchor(anchor: str) -> LeftOut:
     return LeftOut(f"it is modelled as a gap from {anchor!r}, which is left out")
 
 
-def _odd_spikes(support: Support) -> float:
-    """The share of rows on spikes, if they lie far apart and several are not round, as heaps and prices are."""
-    odd = [value for value in support.spikes if value % 10 not in (0, 5, 9) and abs(value) > thresholds.CELL_PER_VALUE]
-    if len(odd) < thresholds.MIN_ODD_SPIKES or support.grain.step > 1:
-        return 0.0
-    # A quantity's common values lie side by side.
-    gaps = np.diff(sorted(support.spikes))
-    if np.median(gaps) <= 2 or support.histogram.spread() < thresholds.CODE_SPARSITY * len(gaps):
-        return 0.0
-    return sum(rows for value, rows in support.spikes.items() if value) / float(support.histogram.rows.sum())
-
-
 def _as_codes(discovery: ColumnDiscovery, estimate: RangeEstimate, support: Support) -> NoisyLabels | None:
     """The column's search as one for labels, if its numbers are codes: a few, far apart, hold much of the rows."""
     search = support.search
     is_open = discovery.spec.kind is None and estimate.quantity.scale.kind == "integer" and not discovery.is_ruled
-    if search is None or not is_open or _odd_spikes(support) < thresholds.MIN_CODES_SHARE:
+    if search is None or not is_open or support.odd_spikes() < thresholds.MIN_CODES_SHARE:
         return None
     found = {str(value): rows for value, rows in support.spikes.items()}
     found |= {word: each.rows for word, each in support.words.items()}
@@ -129,7 +99,7 @@ def _as_codes(discovery: ColumnDiscovery, estimate: RangeEstimate, support: Supp
 
 def _measure(
     discovery: ColumnDiscovery, estimate: RangeEstimate, support: Support
-) -> RequestGenerator[_Measured | LeftOut]:
+) -> RequestGenerator[Measured | LeftOut]:
     """Spends all that is left on the fine histogram, and then joins the shared count of tails."""
     spec, quantity, scale, outliers = discovery.spec, estimate.quantity, estimate.quantity.scale, support.outliers
     kept: list[int] = []
@@ -159,9 +129,8 @@ def _measure(
     if spec.kind is None and scale.kind == "integer" and is_serial(body, cells.within(fine), fine.sigma):
         return LeftOut('it looks like a serial number; to keep it, declare type = "id" or "integer"')
     counted = dict(zip(histogram.highs.tolist(), cells.within(fine), strict=True))
-    apart = {
-        at: outliers.confirmed(discovery, at, Estimate(counted[at], fine.sigma**2), rows) for at, rows in apart.items()
-    }
+    again = {at: Estimate(counted[at], fine.sigma**2) for at in apart}
+    apart = {at: outliers.confirmed(discovery, at, again[at], rows) for at, rows in apart.items()}
     smooth = Counts.of(replace(histogram, rows=cells.within(fine)), max(fine.sigma, discovery.min_count) ** 2)
     grain = support.grain.allowing(smooth.where(~np.isin(histogram.highs, [*kept, *spikes])))
     tails = _with_apart(Tails(body, [], 0.0), apart)
@@ -196,8 +165,9 @@ def _measure(
     if hours and (vote := hours[0]).counts.std() > thresholds.UNEVEN_HOURS_SIGMAS * vote.sigma:
         weights = np.where(vote.counts > thresholds.HOUR_SIGMAS * vote.sigma, vote.counts, 0.0)
         bins = bins.model_copy(update={"hours": tuple(weights.tolist()) if weights.any() else ()})
-    refuted = tuple(each for each in support.unplaced if each not in unplaced)
-    return _Measured(cells, fine, tails, bins, refuted, amounts is not None)
+    refuted = [each for each in support.unplaced if each not in unplaced]
+    refuted += [each for at in apart for each in outliers.refuted(discovery, at, again[at]) if each.low == at]
+    return Measured(cells, fine, tails, bins, tuple(refuted), amounts is not None)
 
 
 def _fitted(evidence: Evidence, estimate: RangeEstimate, grain: Grain) -> Tails:
@@ -247,7 +217,7 @@ def _evidence(
 
 
 def _column(
-    discovery: ColumnDiscovery, support: Support, measured: _Measured, start: OrderedColumn | None, text: float
+    discovery: ColumnDiscovery, support: Support, measured: Measured, start: OrderedColumn | None, text: float
 ) -> DiscoveredColumn:
     """Builds the column, and sums the fine counts into those of its codes. `start` is its anchor, if it has one."""
     spec, scale, bins, fine = discovery.spec, measured.cells.estimate.quantity.scale, measured.bins, measured.answer
@@ -287,12 +257,12 @@ def _column(
         counts[-len(words) :], variance[-len(words) :] = zip(*words.values(), strict=True)
         counts[column.value_codes] -= counts[-len(words) :].sum()
         variance[column.value_codes] += variance[-len(words) :].sum()
-    fitted = measured.tails.code_counts(bins, counts, variance, fine.sigma)
+    fitted = measured.tails.code_counts(bins, counts, variance, measured.cells.raw_counts(fine))
     if missing and not words:
         fitted[0][column.value_codes], fitted[1][column.value_codes] = unread
     doubts = discovery.doubts(column.hidden, counts.sum())
-    doubts |= {Doubt.ENDS} if start is None and _has_vague_end(measured) else set()
-    notes = _notes(discovery, support, measured, column, text - sum(each.rows for each in words.values()))
+    doubts |= {Doubt.ENDS} if start is None and measured.has_vague_end() else set()
+    notes = notes_on(discovery, support, measured, column, text - sum(each.rows for each in words.values()))
     return DiscoveredColumn(column, counts, variance, notes, fitted, doubts)
 
 
@@ -306,71 +276,6 @@ def _words(
         if unread.rows - seen.rows < discovery.threshold((unread.variance + seen.variance) ** 0.5, thresholds.HINT):
             return {}, (word,)
     return words, support.blank_spellings
-
-
-def _has_vague_end(measured: _Measured) -> bool:
-    """Whether, at an end that is not declared, many rows are put past the last proof of any, or a few far past it."""
-    cells, sigma, bins = measured.cells, measured.answer.sigma, measured.bins
-    counted = replace(cells.histogram, rows=cells.within(measured.answer))
-    edges = np.union1d(bins.highs, np.array(bins.lows[1:], np.int64) - 1)
-    drawn = Histogram(bins.lows[0], edges, np.bincount(np.searchsorted(edges, bins.highs), bins.weights).astype(float))
-    far = thresholds.FAR_GUESS * np.ptp(drawn.quantiles([0.01, 0.99]))
-    sides = [(counted.mirrored(), drawn.mirrored()), (counted, drawn)]
-    for (raw, shape), is_fixed in zip(sides, cells.estimate.fixed, strict=True):
-        proved = int(raw.lows[np.flatnonzero(raw.rows > thresholds.SOLID_SIGMAS * sigma).max(initial=0)])
-        vague, total = shape.rows[shape.highs > proved].sum(), shape.rows.sum()
-        wild = shape.rows_within(proved + int(far) + 1, max(proved, shape.highs[-1]))
-        is_blurred = vague > thresholds.MIN_VAGUE_SHARE * total and shape.highs[-1] not in (-1, 0)
-        if not is_fixed and (is_blurred or wild > thresholds.MIN_FAR_GUESSES * total):
-            return True
-    return False
-
-
-def _notes(
-    discovery: ColumnDiscovery, support: Support, measured: _Measured, column: OrderedColumn, text: float
-) -> tuple[str, ...]:
-    """`text` is about how many cells hold text that is none of the column's words."""
-    bins, fine, fixed, scale = column.bins, measured.answer, measured.cells.estimate.fixed, column.scale
-    cells, highs = fine.counts[:BLANK].astype(float), np.append(measured.cells.edges, np.inf)
-    below = cells[(highs < bins.lows[0]) & (not fixed[0])][::-1]
-    above = cells[((np.append(-np.inf, highs[:-1] + 1) > bins.highs[-1]) | (highs == np.inf)) & (not fixed[1])]
-    notes = [*tail_notes(below, above, cells.sum(), fine.sigma, discovery.min_count, measured.tails.doubt)]
-    notes += [_FROM_LAW] if measured.follows_law else []
-    if column.size == 1 and bins.lows[0] == bins.highs[-1] and not all(fixed) and column.anchor is None:
-        hidden = discovery.hidden(Estimate(0.0, fine.sigma**2), None, 0.0)
-        notes.append(constant_note(column.code_labels[0], hidden, "`min` and `max`"))
-    for each in support.outliers.islands:
-        if fate := _fate(each, support, measured.tails.histogram, column):
-            low, high = scale.format_units(np.array([each.low, each.high])).to_pylist()
-            notes.append(
-                f"about {each.rows:,.0f} values lie apart from the rest, from {low} to {high}; they are too few to "
-                f"place, so {fate}; declare `spikes`, or `min` and `max`, to keep them"
-            )
-    if column.words:
-        notes.append(f"the words {', '.join(map(repr, column.words))} are kept as text, and queries take them as null")
-    if column.missing and text > max(thresholds.SOLID_SIGMAS * fine.sigma, discovery.min_count):
-        notes.append(f"about {text / (text + cells.sum()):.1%} of its filled cells are text, and count as blank")
-    wide = measured.tails.histogram.rows[measured.tails.histogram.widths > 1].sum() / max(cells.sum(), 1)
-    if _odd_spikes(support) > thresholds.MIN_GATHERED_SHARE and wide > thresholds.MIN_NOTED_SHARE:
-        notes.append(
-            f"the values gather on a few exact ones, and about {min(wide, 1):.0%} are drawn from the ranges between, "
-            'where they may never occur; if they are codes, declare type = "category"'
-        )
-    return tuple(notes)
-
-
-def _fate(island: Island, support: Support, histogram: Histogram, column: OrderedColumn) -> str | None:
-    """What became of an island's rows, unless they are in their place."""
-    if island in support.unplaced:
-        return "they are left blank" if column.unplaced else "their values are guesses"
-    if not island.is_lone:
-        return None
-    inside = (histogram.highs >= island.low) & (histogram.lows <= island.high)
-    if not histogram.rows[inside].any():
-        return "they are clamped"
-    is_vague = histogram.rows[inside & (histogram.widths * thresholds.PLACED_CELLS > island.high - island.low + 1)]
-    is_spread = island.low < island.high and not island.is_explained_by(support.spikes)
-    return "their values are guesses" if is_spread and is_vague.sum() > island.rows / 2 else None
 
 
 def _blank_column(discovery: ColumnDiscovery, scale: Scale) -> RequestGenerator[ColumnResult]:

@@ -97,14 +97,17 @@ class Outliers:
         if value in self.named:
             return max(fine.rows, seen / 2)
         if value not in self.likely:
-            islands = (fine.combined(each.count, self.masking) for each in self.islands if each.high == value)
-            is_refuted = any(both.rows < discovery.threshold(both.sigma, thresholds.RUIN) for both in islands)
-            return 0.0 if is_refuted else max(fine.rows, seen / 2)
+            return 0.0 if self.refuted(discovery, value, fine) else max(fine.rows, seen / 2)
         both = fine.combined(self.likely[value], self.masking)
         # One false value far out would swamp the column's mean.
         rate = thresholds.FAR_RUIN if value in self.unusual else thresholds.RUIN
         rate, tests = (thresholds.INVENTION, 1) if value == self.partner else (rate, len(_SENTINELS))
         return both.rows if both.rows > discovery.threshold(both.sigma, rate, tests) else 0.0
+
+    def refuted(self, discovery: ColumnDiscovery, value: int, fine: Estimate) -> list[Island]:
+        """The island that ends at this value, if the `fine` count of all of it shows that it was noise."""
+        islands = {each: fine.combined(each.count, self.masking) for each in self.islands if each.high == value}
+        return [each for each, both in islands.items() if both.rows < discovery.threshold(both.sigma, thresholds.RUIN)]
 
     def unexplained(self, spikes: dict[int, float]) -> list[Island]:
         """The islands that known values do not account for."""

@@ -65,6 +65,17 @@ class Support:
             words[word] = Estimate(*np.add(words.get(word, (0, 0)), self.texts[text]))
         return words
 
+    def odd_spikes(self) -> float:
+        """The share of rows on spikes, if they lie far apart and several are not round, as heaps and prices are."""
+        odd = [value for value in self.spikes if value % 10 not in (0, 5, 9) and abs(value) > thresholds.CELL_PER_VALUE]
+        if len(odd) < thresholds.MIN_ODD_SPIKES or self.grain.step > 1:
+            return 0.0
+        # A quantity's common values lie side by side.
+        gaps = np.diff(sorted(self.spikes))
+        if np.median(gaps) <= 2 or self.histogram.spread() < thresholds.CODE_SPARSITY * len(gaps):
+            return 0.0
+        return sum(rows for value, rows in self.spikes.items() if value) / float(self.histogram.rows.sum())
+
     def without(self, islands: Collection[Island]) -> "Support":
         outliers = replace(self.outliers, islands=tuple(each for each in self.outliers.islands if each not in islands))
         return replace(self, outliers=outliers, unplaced=[each for each in self.unplaced if each not in islands])

@@ -15,6 +15,7 @@ from emwem.coding.limits import MAX_UNITS
 from emwem.coding.ordered import Bins
 from emwem.coding.text import Floats, Integers
 from emwem.discovery import thresholds
+from emwem.discovery.column import sum_by_code
 from emwem.discovery.evidence import Evidence
 from emwem.discovery.grain import Grain
 from emwem.discovery.histograms import ROUND_STEPS, Histogram
@@ -31,11 +32,12 @@ class Tails(NamedTuple):
     guesses: Sequence[Histogram] = ()
     """Shapes for end cells, where the fit gives none."""
 
-    def code_counts(self, bins: Bins, counts: Floats, variance: Floats, sigma: float) -> tuple[Floats, Floats]:
-        """The raw `counts` and `variance` of a column's codes, with those of the bins in a tail taken from its fit.
+    def code_counts(self, bins: Bins, counts: Floats, variance: Floats, cells: Counts) -> tuple[Floats, Floats]:
+        """The raw `counts` and `variance` of a column's codes, less the noise of the thin `cells` that they sum.
 
-        An end bin has many thin cells, so its raw count is the noisiest, and yet moves the mean the most. One that
-        is far from the fit stands: it holds clamped outliers, or has next to no noise.
+        An end bin takes in every cell beyond it, so its raw count is the noisiest, and yet moves the mean the most.
+        In a tail it is taken from the fit. Elsewhere the cells that were found empty are left out. A count that is
+        far from either stands: it holds clamped outliers, or has next to no noise.
         """
         rows = np.bincount(bins.find(self.histogram.highs.astype(float)), self.histogram.rows, len(counts))
         lows, highs = bins.ranges()
@@ -43,7 +45,15 @@ class Tails(NamedTuple):
         for detail in self.details:
             fitted[: len(bins)] |= (highs >= detail.low) & (lows <= detail.highs[-1])
         fitted &= np.abs(rows - counts) < thresholds.AGREEMENT_SIGMAS * np.sqrt(variance)
-        return np.where(fitted, rows, counts), np.where(fitted, thresholds.FITTED_BIN_VARIANCE * sigma**2, variance)
+
+        empty = cells.where(self.histogram.rows_between(np.append(cells.starts[0], cells.ends)) <= 0)
+        noise, spread = sum_by_code(bins.find(empty.ends.astype(float)), empty.rows, empty.variances, len(counts))
+        is_noise = (np.abs(noise) < thresholds.AGREEMENT_SIGMAS * np.sqrt(spread)) & (rows > 0)
+        share = thresholds.EMPTY_CELL_NOISE * is_noise
+        return (
+            np.where(fitted, rows, counts - share * noise),
+            np.where(fitted, thresholds.FITTED_BIN_VARIANCE * cells.variances[0], variance - share * spread),
+        )
 
 
 def tail_edges(evidence: Evidence, sigma: float) -> Integers:

@@ -78,6 +78,7 @@ UPPER_LIMIT_SIGMAS = sigmas(0.025)  # For the rows that a count may hide, as in 
 NEGLIGIBLE_SHARE = 0.0005  # Of the rows. A column in which no more can hide does not pay for the joint count.
 MIN_HIDDEN_SHARE, MIN_VAGUE_SHARE = 0.01, 0.03  # Of the rows: more hidden cells, or more in a vague end, get a note.
 FAR_GUESS, MIN_FAR_GUESSES = 0.1, 0.002  # An end is also vague if, so much of the range out, this share are guesses.
+MAX_HIDDEN_PAST_END = 0.5  # Or if, of the rows off a column's usual value, this share more may be hidden past it.
 
 # ---- Outliers, codes and grain
 
@@ -243,6 +244,7 @@ MIN_FORESEEN_SHARE = 0.5  # Of a cell's rows. If the fit foresaw fewer, it does 
 LEDGE_SIGMAS = sigmas(MARK, 2)  # For the next few cells beyond the fit's end together.
 MAX_LEDGE_CELLS, MAX_LEDGE_LENGTH = 6, 3  # The length is a multiple of the fitted stretch's.
 FITTED_BIN_VARIANCE = 0.7  # Of one fine count's. The model takes a fitted bin's rows to be this sure.
+EMPTY_CELL_NOISE = 0.9  # The share of an empty cell's count that is put down to noise. The rest may be a few rows.
 
 # ---- The shared count of tails. A tail's doubt is how far so many sigmas of rows would move its outer percentile.
 
