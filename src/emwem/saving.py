@@ -27,6 +27,7 @@ from emwem.model import pool
 from emwem.notes import log
 from emwem.releases import Release
 from emwem.releases.folder import MODEL, Writer, claimed, write_file
+from emwem.transport import rows
 
 _HANG_UP = getattr(signal, "SIGHUP", None)
 
@@ -38,6 +39,7 @@ def load_kernels(*, model: bool = True, regressions: bool = False, tables: bool 
         coded.load_kernels()
         if model:
             pool.load_kernels()
+            rows.load_kernels()
         if regressions:
             equations.load_kernels()
         if tables:

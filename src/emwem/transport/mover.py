@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from emwem._kernels import blocks
+from emwem._kernels import blocks, in_parallel
 from emwem.coding.columns import Drawn
 from emwem.coding.ordered import with_anchors
 from emwem.coding.text import Flags, Floats, Integers
@@ -114,9 +114,12 @@ class Spread(NamedTuple):
 
 def by_rank(scores: Floats, blank: Flags, values: Sequence[NDArray[Any]], out: NDArray[Any]) -> None:
     """In each column of `out`, give the rows that are not blank the sorted `values`, in the order of their scores."""
-    for at, ascending in enumerate(values):
+
+    def hand_out(at: int) -> None:
         rows = np.flatnonzero(~blank[:, at])
-        out[rows[np.argsort(scores[rows, at])], at] = ascending
+        out[rows[np.argsort(scores[rows, at])], at] = values[at]
+
+    in_parallel(hand_out, range(len(values)))
 
 
 @dataclass(frozen=True, eq=False)

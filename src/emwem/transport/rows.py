@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emwem._kernels import kernel
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.rules.decoding import DrawnRows, size_of
 from emwem.schema import Codebook
@@ -22,7 +23,7 @@ class Indicators:
         self.count = 1 + max((max(each) for each in numbers.values()), default=0)
         self.places = [
             np.zeros(self.rows, np.int64),
-            *(np.array(each)[rows[name].units] for name, each in numbers.items()),
+            *(np.array(each, np.int64)[rows[name].units] for name, each in numbers.items()),
         ]
 
     def times(self, effects: Floats) -> Floats:
@@ -30,8 +31,10 @@ class Indicators:
 
     def means(self, values: Floats) -> Floats:
         """For each indicator and each column of `values`, the mean of their product."""
-        sums = [sum(np.bincount(places, column, self.count) for places in self.places) for column in values.T]
-        return np.asarray(np.array(sums).T / self.rows)
+        sums, values = np.zeros((self.count, values.shape[1])), np.require(values, np.float64, ["C", "W"])
+        for places in self.places:
+            _add_by_place(places, values, sums)
+        return sums / self.rows
 
     def dense(self, rows: Integers, chosen: Integers) -> Floats:
         """Some rows of the matrix, in the `chosen` columns."""
@@ -47,6 +50,17 @@ class Indicators:
         for first, second in itertools.product(self.places, repeat=2):
             pairs += np.bincount(first * self.count + second, minlength=self.count**2)
         return pairs.reshape(self.count, self.count) / self.rows
+
+
+@kernel
+def _add_by_place(places: Integers, values: Floats, sums: Floats) -> None:
+    for row in range(len(places)):
+        for column in range(values.shape[1]):
+            sums[places[row], column] += values[row, column]
+
+
+def load_kernels() -> None:
+    _add_by_place(np.zeros(1, np.int64), np.zeros((1, 1)), np.zeros((1, 1)))
 
 
 class Quantities(NamedTuple):
