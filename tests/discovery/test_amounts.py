@@ -56,6 +56,17 @@ def test_the_total_is_lost_without_the_second_count(monkeypatch):
     assert total_error(debts) > 0.5
 
 
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_days_that_show_only_in_several_cells_together_are_kept(monkeypatch, one_by_one):
+    if one_by_one:
+        monkeypatch.setattr("emwem.discovery.amounts._Side._has_lost_rows", lambda *_: False)
+    errors = []
+    for seed in range(10):
+        columns = table(np.random.default_rng(seed).integers(1, 11, 600))
+        errors.append(abs(published(run(columns, rho=EPSILON_ONE, seed=seed)).mean() / columns["x"].mean() - 1))
+    assert (max(errors) < 0.5) != one_by_one
+
+
 def test_the_law_is_noted_and_keeps_the_zeros_the_sign_and_a_declared_top():
     for real, result in runs(lambda rng: np.minimum(debts(rng), 9000), "[columns.x]\nmax = 9000"):
         values = published(result)

@@ -120,14 +120,23 @@ class _Side:
         return counts.where(counts.starts >= 0)
 
     def needs_law(self, first: Counted) -> bool:
-        """Whether the first count showed rows where it had no cells for them, or too few to shape a long stretch."""
+        """Whether the first count showed rows that got no place, or too few to shape a long stretch."""
         found, counts = self.turned(first.tails.histogram), first.cells.raw_counts(first.answer)
         planned = [first.cells.histogram.rows_within(low + 1, high) for low, high in zip(*counts[:2], strict=True)]
         held = (found.rows > 0) & (found.highs > 0)
         if found.rows[held].sum() > thresholds.AMPLE_AMOUNTS_SIGMAS * self.noise:
             return False
         unplanned = self.own(counts.where(np.array(planned) < 1)).rows.max(initial=0)
-        return bool(unplanned > self.least or found.widths[held].sum() > thresholds.CELL_PER_VALUE)
+        is_long = found.widths[held].sum() > thresholds.CELL_PER_VALUE
+        return bool(unplanned > self.least or is_long or self._has_lost_rows(self.own(counts), found))
+
+    def _has_lost_rows(self, counts: Counts, found: Histogram) -> bool:
+        """Whether the first few cells past those that were kept, each too faint alone, plainly hold rows together."""
+        if self.sign < 0:
+            return False  # Small negative numbers are more likely codes for blanks.
+        past = counts.where(counts.starts >= found.highs[found.rows > 0].max(initial=0))
+        sums = np.cumsum(past.rows[np.argsort(past.starts)])
+        return bool((sums / np.sqrt(1 + np.arange(len(sums))) > self.discovery.threshold(self.noise, tests=4)).any())
 
     @property
     def least(self) -> float:
