@@ -91,13 +91,17 @@ def _slopes(histogram: Histogram) -> Floats:
 def _pieces(
     low: int, high: int, weight: float, slope: float, details: Sequence[Histogram], grain: Grain
 ) -> list[tuple[int, int, float]]:
-    """A cell as (low, high, weight) pieces. It stays whole if some piece would have no possible value."""
-    if low < high:
-        pieces = _detailed(low, high, weight, details, grain.step) or _tapered(low, high, weight, slope, grain.step)
-        lows, highs, _ = map(np.array, zip(*pieces, strict=True))
-        if not grain.days or grain.counts(lows, highs).all():
-            return pieces
-    return [(low, high, weight)]
+    """A cell as (low, high, weight) pieces. One with no usual day gives its weight to the nearest that has both."""
+    if low == high:
+        return [(low, high, weight)]
+    pieces = _detailed(low, high, weight, details, grain.step) or _tapered(low, high, weight, slope, grain.step)
+    if not grain.days:
+        return pieces
+    lows, highs, weights = map(np.array, zip(*pieces, strict=True))
+    if not (takers := np.flatnonzero((grain.counts(lows, highs) > 0) & (weights > 0))).size:
+        return [(low, high, weight)]
+    nearest = takers[np.maximum(lows[takers] - highs[:, None], lows[:, None] - highs[takers]).argmin(axis=1)]
+    return list(zip(lows.tolist(), highs.tolist(), np.bincount(nearest, weights, len(lows)), strict=True))
 
 
 def _detailed(
@@ -105,7 +109,9 @@ def _detailed(
 ) -> list[tuple[int, int, float]]:
     """Splits a cell into (low, high, weight) pieces by the detail that has rows there. Empty if none has."""
     for detail in details:
-        inner = np.unique(np.append(detail.low - 1, detail.highs) // grain * grain)
+        # Where the rows stop, the edge goes up to a round value, or the last of them would fill the rest of the cell.
+        ends = detail.highs[(detail.rows > 0) & (np.append(detail.rows[1:], 0) == 0)]
+        inner = np.unique(np.concatenate([[detail.low - 1], detail.highs, ends + grain - 1]) // grain * grain)
         edges = np.concatenate([[low - 1], inner[(inner >= low) & (inner + grain <= high)], [high]])
         below = np.interp(edges, np.append(detail.low - 1, detail.highs), np.append(0, np.cumsum(detail.rows)))
         if below[-1] > below[0]:
