@@ -1,6 +1,7 @@
 """A release's own account of its accuracy: errors against the real table, measured with noise, with 95% limits.
 
-Each interval is a union bound over the noises, and the sample of marginals, that enter it.
+Each interval is a union bound over the noises, and the sample of marginals, that enter it. An error that noise has
+made negative counts as zero in its upper limit, which could otherwise claim that the rows are exact.
 
 A larger budget buys finer bins and rarer labels, and so a larger error in the release's own codes, though its rows are
 better. So the headline is the error in *bands*: groups of codes whose number and shares do not follow the budget.
@@ -196,7 +197,7 @@ def certify(
     return Certificate(
         mean_tv=mean,
         worst_tv=_interval(noisy.values.worst_shortfall / total, *worst, most=1, decimals=6),
-        worst_cell=_interval(cell, cell - radius, cell + radius, most=math.inf, decimals=1),
+        worst_cell=_interval(cell, cell - radius, max(cell, 0) + radius, most=math.inf, decimals=1),
         width=workload.width,
         marginals=len(marginals),
         marginals_in_all=len(workload),
@@ -242,7 +243,7 @@ def _distance(noisy: NoisyErrors, name: str, miss: float) -> tuple[float, float]
     shortfall, radius = getattr(noisy.values, name), _radius(noisy, name, miss - _MISS_ON_ROWS)
     rows, rows_radius = noisy.values.rows, _radius(noisy, "rows", _MISS_ON_ROWS)
     low = (shortfall - radius) / max(1, rows + rows_radius)
-    return low, (shortfall + radius) / (rows - rows_radius) if rows > rows_radius else 1
+    return low, (max(shortfall, 0) + radius) / (rows - rows_radius) if rows > rows_radius else 1
 
 
 def _sampled(noisy: NoisyErrors, marginals: int) -> tuple[float, float]:

@@ -245,9 +245,11 @@ def test_a_quantiles_limits_fail_as_seldom_as_they_say_on_the_edge_of_a_bin(true
 
 
 def test_arithmetic_shares_out_the_chance_of_failing():
-    tests = "town = 'Aa'", "tier = 'plus'"
-    first, second = (released(epsilon=1).ask(f"SELECT count_if({test}) FROM t")[0] for test in tests)
-    [both] = released(epsilon=1).ask(f"SELECT count_if({tests[0]}) - count_if({tests[1]}) FROM t")
+    tests, release = ("town = 'Aa'", "tier = 'plus'"), released(epsilon=1, seed=2)
+    first, second = (release.ask(f"SELECT count_if({test}) FROM t")[0] for test in tests)
+    # Limits that were stretched to hold their estimate would not add up.
+    assert all(row["low"] < row["estimate"] < row["high"] for row in (first, second))
+    [both] = release.ask(f"SELECT count_if({tests[0]}) - count_if({tests[1]}) FROM t")
     widths = [row["high"] - row["low"] for row in (first, second, both)]
     assert widths[2] == pytest.approx((widths[0] + widths[1]) * 2.2414 / 1.96, rel=0.05)
 

@@ -119,7 +119,7 @@ def test_independent_columns_stay_independent():
 
 @pytest.mark.parametrize(("condition", "warned"), [("tier = 'gold'", True), ("tier = 'plus'", False)])
 def test_a_group_below_the_noise_gets_a_warning(caplog, condition, warned):
-    release = released(epsilon=1)
+    release = released(epsilon=1, seed=2)
     caplog.clear()
     release.sample(10, where=condition)
     assert ("say little about the real group" in caplog.text) == warned

@@ -50,8 +50,8 @@ def survey(rows=20_000):
 
 
 @functools.cache
-def released(epsilon=100, **options):
-    with seeded_noise(1):
+def released(epsilon=100, seed=1, **options):
+    with seeded_noise(seed):
         return emwem.release(survey(), epsilon=epsilon, schema=SCHEMA, **options)
 
 
