@@ -32,3 +32,10 @@ def test_mondays_stay_within_the_shape_though_some_of_its_pieces_have_none(low, 
     values = drawn(detail, MONDAYS)
     assert np.is_busday(values.astype("M8[D]"), weekmask="Mon").all()
     assert low <= values.min() <= values.max() <= detail.highs[-1]
+
+
+@given(st.integers(10, 9000), st.integers(1, 6))
+def test_a_shape_between_two_mondays_gives_the_nearest(low, width):
+    values = drawn(Histogram(low, np.array([low + width - 1]), np.ones(1)), MONDAYS)
+    assert np.is_busday(values.astype("M8[D]"), weekmask="Mon").all()
+    assert low - 4 < values.min() <= values.max() < low + width + 3

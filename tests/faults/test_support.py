@@ -234,6 +234,11 @@ def test_a_negative_count_of_rows_gets_no_note_on_tails():
     assert "perhaps 25" in tail_notes(np.array([25.0]), np.empty(0), 40.0, 10.0, 2.5, 0.0)[0]
 
 
+def test_a_column_that_looks_constant_is_told_of_values_that_may_lie_beyond():
+    varied = Histogram(0, np.array([0]), np.array([5000.0])).varied_rows()
+    assert "perhaps 25" in tail_notes(np.empty(0), np.array([25.0]), varied, 10.0, 2.5, 0.0)[0]
+
+
 # ---- Codes and words
 
 

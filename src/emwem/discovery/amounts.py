@@ -18,7 +18,7 @@ from emwem.curator import NoisyHistogram
 from emwem.discovery import thresholds
 from emwem.discovery.column import ColumnDiscovery, RequestGenerator
 from emwem.discovery.histograms import Histogram
-from emwem.discovery.ranges import Cells, RangeEstimate
+from emwem.discovery.ranges import Cells, RangeEstimate, rows_shown
 from emwem.discovery.tail_fit import Counts, normal_hazards
 from emwem.discovery.tails import Tails
 
@@ -135,8 +135,7 @@ class _Side:
         if self.sign < 0:
             return False  # Small negative numbers are more likely codes for blanks.
         past = counts.where(counts.starts >= found.highs[found.rows > 0].max(initial=0))
-        sums = np.cumsum(past.rows[np.argsort(past.starts)])
-        return bool((sums / np.sqrt(1 + np.arange(len(sums))) > self.discovery.threshold(self.noise, tests=4)).any())
+        return rows_shown(past.rows[np.argsort(past.starts)], self.discovery.threshold(self.noise, tests=4), 0) > 0
 
     @property
     def least(self) -> float:

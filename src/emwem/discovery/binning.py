@@ -99,9 +99,18 @@ def _pieces(
         return pieces
     lows, highs, weights = map(np.array, zip(*pieces, strict=True))
     if not (takers := np.flatnonzero((grain.counts(lows, highs) > 0) & (weights > 0))).size:
-        return [(low, high, weight)]
+        return _on_nearest_day(low, high, weight, int(highs[weights.argmax()]), grain)
     nearest = takers[np.maximum(lows[takers] - highs[:, None], lows[:, None] - highs[takers]).argmin(axis=1)]
     return list(zip(lows.tolist(), highs.tolist(), np.bincount(nearest, weights, len(lows)), strict=True))
+
+
+def _on_nearest_day(low: int, high: int, weight: float, near: int, grain: Grain) -> list[tuple[int, int, float]]:
+    """A cell whose rows lie between two usual days, with all its weight on the nearest one that it has."""
+    if (start := grain.nearest_day(near, low, high)) is None:
+        return [(low, high, weight)]
+    first, last = max(low, start), min(high, start + grain.day - 1)
+    pieces = (low, first - 1, 0.0), (first, last, weight), (last + 1, high, 0.0)
+    return [each for each in pieces if each[0] <= each[1]]
 
 
 def _detailed(

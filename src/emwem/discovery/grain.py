@@ -57,6 +57,13 @@ class Grain:
                 counts[at] = 0
         return counts
 
+    def nearest_day(self, value: int, low: int, high: int) -> int | None:
+        """The start of the usual day that is nearest to a value, if this stretch has any."""
+        day, reach = value // self.day, _MAX_DAYS_LISTED
+        days = np.arange(max(low // self.day, day - reach), min(high // self.day, day + reach) + 1)
+        usual = days[calendar.day_weights(days, self.days) > 0]
+        return int(usual[np.abs(usual - day).argmin()]) * self.day if usual.size else None
+
     def allowing(self, counts: "Counts") -> "Grain":
         """With a finer step, if these noisy counts show rows in stretches that hold no multiple of the present one.
 

@@ -165,6 +165,7 @@ def _measure(
     if hours and (vote := hours[0]).counts.std() > thresholds.UNEVEN_HOURS_SIGMAS * vote.sigma:
         weights = np.where(vote.counts > thresholds.HOUR_SIGMAS * vote.sigma, vote.counts, 0.0)
         bins = bins.model_copy(update={"hours": tuple(weights.tolist()) if weights.any() else ()})
+    # An unplaced island must have a bin to stay. One of a single value keeps its note even if it is clamped.
     refuted = [each for each in support.unplaced if each not in unplaced]
     refuted += [each for at in apart for each in outliers.refuted(discovery, at, again[at]) if each.low == at]
     return Measured(cells, fine, tails, bins, tuple(refuted), amounts is not None)

@@ -370,17 +370,17 @@ def occupied(counts: Floats, sigma: float, floor: float, may_grow: Flags) -> Flo
 def tail_notes(below: Floats, above: Floats, rows: float, sigma: float, floor: float, doubt: float) -> tuple[str, ...]:
     """A note, if values lie or may lie beyond the discovered range, or if noise leaves the mean in `doubt`.
 
-    `below` and `above` are the noisy counts of the cells beyond each undeclared bound, nearest first. `rows` have a
-    value.
+    `below` and `above` are the noisy counts of the cells beyond each undeclared bound, nearest first. `rows` hold the
+    column's total.
     """
 
     def beyond(sigmas: float) -> float:
-        return sum(_rows_shown(side, sigmas * sigma, floor) for side in (below, above))
+        return sum(rows_shown(side, sigmas * sigma, floor) for side in (below, above))
 
     advice = "declare `min` and `max` to keep them"
     if shown := beyond(thresholds.SUPPORT_SIGMAS):
         return (f"about {shown:,.0f} values lie beyond the range found, and are clamped; {advice}",)
-    if rows > 0 and (hinted := beyond(thresholds.LIKELY_SIGMAS)) > max(thresholds.MIN_NOTED_SHARE * rows, floor):
+    if rows >= 0 and (hinted := beyond(thresholds.LIKELY_SIGMAS)) > max(thresholds.MIN_NOTED_SHARE * rows, floor):
         return (f"perhaps {hinted:,.0f} values lie beyond the range found, and are clamped if so; {advice}",)
     if doubt > thresholds.MIN_NOTED_SHARE:
         amount = f"by about {doubt:.0%}" if doubt < 0.5 else "a long way"
@@ -389,7 +389,7 @@ def tail_notes(below: Floats, above: Floats, rows: float, sigma: float, floor: f
     return ()
 
 
-def _rows_shown(counts: Floats, threshold: float, floor: float) -> float:
+def rows_shown(counts: Floats, threshold: float, floor: float) -> float:
     """How many rows stand out, in single cells or in the nearest few together. `threshold` is for one cell."""
     sums = np.cumsum(counts)
     for_sums = np.maximum(threshold * np.sqrt(np.arange(1, len(counts) + 1)), floor)
