@@ -20,6 +20,7 @@ from emwem.discovery.column import Estimate
 from emwem.discovery.histograms import Histogram
 from emwem.discovery.outliers import Island, Outliers, Outskirts
 from emwem.discovery.ranges import CoarseHistogram, tail_notes
+from emwem.discovery.support import Support
 
 ROWS = 5000
 FIRST_DAY = np.datetime64("2020-01-01")
@@ -248,8 +249,32 @@ def test_numbers_that_are_codes_become_labels_and_prices_do_not():
     result = run({"x": rng.choice(values, ROWS, p=weights / weights.sum())}, rho=EPSILON_ONE / 4)
     assert set(published(result)) <= {*map(str, values), "(other)"}
     assert 'for a quantity, declare type = "integer"' in own_notes(result)
+    assert run({"school_size": rng.choice(values, ROWS)}, rho=EPSILON_ONE / 4).codebook["school_size"].kind == "integer"
     prices = rng.choice([199, 249, 499, 750, 999], ROWS)
     assert run({"x": prices}, rho=EPSILON_ONE / 4).codebook["x"].kind == "integer"
+
+
+def weeks(rng):
+    return np.where(rng.random(ROWS) < 0.6, rng.choice([12, 26, 52, 98, 104], ROWS), rng.integers(0, 105, ROWS))
+
+
+GATHERED = {
+    "weeks": weeks,
+    "squares": lambda rng: rng.integers(22, 36, ROWS) ** 2,
+    "survey years": lambda rng: rng.choice([1972, 1981, 1983, 1996, 2002, 2004, 2021], ROWS),
+    "quarter pounds in grams": lambda rng: np.rint(np.rint(rng.normal(30, 4, ROWS)) * 113.4).astype(int),
+    "distances": lambda rng: rng.choice([184, 187, 529, 733, 762, 1096, 1389, 2454, 2475, 2586], ROWS),
+}
+
+
+@pytest.mark.parametrize("what", GATHERED)
+def test_quantities_that_gather_on_scattered_values_stay_numbers(monkeypatch, what):
+    values = GATHERED[what](np.random.default_rng(0))
+    result = run({"x": values}, rho=EPSILON_ONE / 4)
+    assert result.codebook["x"].kind == "integer"
+    assert published(result).astype(int).mean() == pytest.approx(values.mean(), abs=0.1 * values.std())
+    monkeypatch.setattr(Support, "holds_codes", lambda self: self.odd_spikes() > thresholds.MIN_CODES_SHARE)
+    assert run({"x": values}, rho=EPSILON_ONE / 4).codebook["x"].kind == "category"
 
 
 def ages():

@@ -109,3 +109,8 @@ def format_numbers(units: Integers, decimals: int) -> pa.Array:
     whole, part = np.divmod(np.abs(units), 10**decimals)
     sign = pc.if_else(to_arrow(units < 0), scalar("-"), scalar(""))
     return pc.binary_join_element_wise(sign, padded(whole, 1), scalar("."), padded(part, decimals), scalar(""))
+
+
+def are_alike(gaps: Integers) -> bool:
+    """Of the gaps between a column's values. Those of codes differ; those of whole pounds given in grams do not."""
+    return bool(np.quantile(gaps, 0.9) <= 3 * np.quantile(gaps, 0.1))

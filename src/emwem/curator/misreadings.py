@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from emwem.coding.numbers import are_alike
 from emwem.coding.text import matches
 from emwem.curator.preflight import Preflight
 from emwem.curator.profile import Profile, profiles
@@ -120,7 +121,6 @@ def _holds_codes(column: Profile) -> bool:
     if lengths.max() < 0.9 * counts.sum() or column.share(numbers % 10 == 0) > 0.8:
         return False
     gaps = np.diff(np.unique(values))
-    # A quantity in other units, such as whole pounds in grams, has gaps too, but they are alike.
-    is_scattered = len(gaps) > 1 and np.quantile(gaps, 0.9) > 3 * np.quantile(gaps, 0.1)
+    is_scattered = len(gaps) > 1 and not are_alike(gaps)
     is_alone = ~np.isin(values + 1, values) & ~np.isin(values - 1, values)
     return bool(is_scattered and counts[is_alone & (values % 50 > 0)].sum() > 0.25 * counts.sum())

@@ -93,7 +93,7 @@ def notes_on(
     if column.missing and text > max(thresholds.SOLID_SIGMAS * fine.sigma, discovery.min_count):
         notes.append(f"about {text / (text + cells.sum()):.1%} of its filled cells are text, and count as blank")
     wide = measured.tails.histogram.rows[measured.tails.histogram.widths > 1].sum() / max(cells.sum(), 1)
-    if support.odd_spikes() > thresholds.MIN_GATHERED_SHARE and wide > thresholds.MIN_NOTED_SHARE:
+    if support.odd_spikes() > thresholds.MIN_GATHERED_SHARE and wide > thresholds.MIN_BETWEEN_SHARE:
         notes.append(
             f"the values gather on a few exact ones, and about {min(wide, 1):.0%} are drawn from the ranges between, "
             'where they may never occur; if they are codes, declare type = "category"'

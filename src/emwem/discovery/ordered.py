@@ -33,6 +33,7 @@ from emwem.discovery.tail_fit import Counts
 from emwem.discovery.tails import Tails, tail_edges, with_tails, with_tested_ends
 from emwem.discovery.zoom import heavy_end_edges
 from emwem.rules.cells import cuts_for
+from emwem.schema.storage import names_a_quantity
 
 _NO_RANGE = LeftOut("too few rows hold values to find their range privately; declare `min` and `max`")
 _AS_CODES = 'its numbers gather on a few scattered values, so they are labels; for a quantity, declare type = "integer"'
@@ -87,10 +88,10 @@ def without_anchor(anchor: str) -> LeftOut:
 
 
 def _as_codes(discovery: ColumnDiscovery, estimate: RangeEstimate, support: Support) -> NoisyLabels | None:
-    """The column's search as one for labels, if its numbers are codes: a few, far apart, hold much of the rows."""
+    """The column's search as one for labels, if its numbers are codes."""
     search = support.search
     is_open = discovery.spec.kind is None and estimate.quantity.scale.kind == "integer" and not discovery.is_ruled
-    if search is None or not is_open or support.odd_spikes() < thresholds.MIN_CODES_SHARE:
+    if search is None or not is_open or names_a_quantity(discovery.name) or not support.holds_codes():
         return None
     found = {str(value): rows for value, rows in support.spikes.items()}
     found |= {word: each.rows for word, each in support.words.items()}

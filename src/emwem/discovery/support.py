@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from emwem.coding.limits import MAX_SPIKES
+from emwem.coding.numbers import are_alike
 from emwem.coding.requests import TOKEN, DayOf, RoundnessOf, ValueLabel
 from emwem.coding.scale import Scale
 from emwem.coding.text import fold, looks_blank, strings
@@ -75,6 +76,23 @@ class Support:
         if np.median(gaps) <= 2 or self.histogram.spread() < thresholds.CODE_SPARSITY * len(gaps):
             return 0.0
         return sum(rows for value, rows in self.spikes.items() if value) / float(self.histogram.rows.sum())
+
+    def holds_codes(self) -> bool:
+        """Whether such spikes hold much of the rows, and look like no quantity's.
+
+        Weeks of work, squares, distances and survey years gather on scattered values too, and as labels they would lose
+        their rare values and their slopes. But the codes of a list are of one length, and lie at uneven distances.
+        """
+        if self.odd_spikes() < thresholds.MIN_CODES_SHARE:
+            return False
+        values = np.array(sorted(value for value in self.spikes if value not in self.apart and value > 0))
+        by_length = self.histogram.rows_between(10 ** np.arange(16) - 1)
+        gaps, (first, last) = np.diff(values), thresholds.SURVEY_YEARS
+        return bool(
+            by_length[thresholds.MIN_CODE_DIGITS - 1 :].max() > thresholds.CODES_OF_ONE_LENGTH * by_length.sum()
+            and ((values < first) | (values > last)).any()
+            and (len(gaps) < thresholds.MIN_EVEN_GAPS or not are_alike(gaps))
+        )
 
     def without(self, islands: Collection[Island]) -> "Support":
         outliers = replace(self.outliers, islands=tuple(each for each in self.outliers.islands if each not in islands))

@@ -42,6 +42,13 @@ _OF_CODES = frozenset(
 _DURATION_WORDS = frozenset(
     ("duration", "dur", "elapsed", "length", "wait", "waited", "waiting", "delay", "lap", "pace", "spent", "runtime")
 )
+_QUANTITY_WORDS = frozenset(
+    (
+        *("size", "count", "total", "amount", "price", "cost", "fee", "income", "salary", "wage", "pay", "rent"),
+        *("population", "capacity", "volume", "weight", "height", "length", "distance", "altitude", "dose"),
+        *("miles", "km", "grams", "kg", "mg", "minutes", "hours", "days", "weeks", "months", "years"),
+    )
+)
 
 
 def _words(name: str) -> list[str]:
@@ -65,6 +72,11 @@ def names_a_code(name: str) -> bool:
         stems = {words[0].removesuffix(end) for end in ("id", *_NUMBER_WORDS)} - set(words)
         return words[0] in _CODE_WORDS | _OWNERS or not stems.isdisjoint(_OWNERS | _SHORT_OWNERS)
     return bool(words) and (words[-1] in _CODE_WORDS or words[0] == "id")
+
+
+def names_a_quantity(name: str) -> bool:
+    """Whether numbers under this name measure something, however like codes they are scattered."""
+    return not _QUANTITY_WORDS.isdisjoint(_words(name))
 
 
 def names_a_duration(name: str) -> bool:
