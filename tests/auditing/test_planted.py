@@ -181,3 +181,11 @@ def test_moments_that_are_clipped_too_little(monkeypatch, radius, step):
 
     monkeypatch.setattr(Whitening, "sums", sums)
     assert step in caught("release, schema", "replay", "an extreme number")
+
+
+def test_sums_by_blank_that_are_too_large(monkeypatch):
+    def sums(self, codes, real=Whitening.sums):
+        return real(self, codes) * (100 if self.flagged else 1)
+
+    monkeypatch.setattr(Whitening, "sums", sums)
+    assert "of numbers" in caught("release, blanks", "replay", "more rows than the cap")

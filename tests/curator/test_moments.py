@@ -29,6 +29,18 @@ def whitening_of(rng, d, groups, limit, radius, cross_radius, curved=True):
     return Whitening(table, starts, values(count, d), factor, weights, centres, owners, curves, radius, cross_radius)
 
 
+def with_flags(whitening, flagged, rng):
+    """With two more indicators for each of these scores, which are like some that it has."""
+    count, more = len(whitening.weights), 2 * len(flagged)
+    like = np.append(np.arange(count), rng.integers(count, size=more))
+    return whitening._replace(
+        table=np.append(whitening.table, count + np.arange(more)),
+        starts=np.append(whitening.starts, whitening.starts[-1] + np.arange(2, more + 1, 2)),
+        **{name: getattr(whitening, name)[like] for name in ("effects", "weights", "centres")},
+        flagged=tuple(flagged),
+    )
+
+
 @st.composite
 def problems(draw):
     rng, d, groups = np.random.default_rng(draw(st.integers(0, 999))), draw(st.integers(1, 64)), draw(st.integers(0, 9))
@@ -36,6 +48,7 @@ def problems(draw):
     whitening = whitening_of(
         rng, d, groups, draw(st.sampled_from([1, SCORE_UNIT, MAX_VALUE])), *radii, draw(st.booleans())
     )
+    whitening = with_flags(whitening, draw(st.lists(st.integers(0, d - 1), max_size=3)), rng)
     return whitening, rng.integers(CODES, size=(d + groups, 5)).astype(np.uint16)
 
 
@@ -65,6 +78,17 @@ def test_the_property_finds_a_length_that_is_rounded_down(monkeypatch):
     monkeypatch.setattr(moments, "_add_rows", moments._add_rows.py_func)
     monkeypatch.setattr(moments, "_root_above", lambda square: int(square**0.5))
     assert find(problems(), lambda problem: not within_bounds(problem), settings=settings(phases=["generate"]))
+
+
+def test_a_flagged_blank_counts_as_a_label():
+    rng = np.random.default_rng(0)
+    whitening = with_flags(whitening_of(rng, 3, 1, SCORE_UNIT, 300, 120_000), [2, 0], rng)
+    codes = rng.integers(CODES, size=(4, 200))
+    labelled = np.vstack([codes, codes[[2, 0]] == CODES - 1])
+    assert np.array_equal(whitening.sums(codes), whitening._replace(flagged=()).sums(labelled))
+    for flagged in ((2, 3), (2, -1), (2,)):
+        with pytest.raises(ValueError, match="does not suit"):
+            whitening._replace(flagged=flagged).check([CODES] * 4)
 
 
 def test_the_sums_are_those_of_floats():

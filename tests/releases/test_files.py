@@ -208,7 +208,7 @@ def test_a_flipped_byte_is_refused_or_changes_nothing(saved, tmp_path):
     assert refused >= 40
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6, 7])
 def test_each_version_opens_whole(tmp_path, version):
     stored = shutil.copytree(FIXTURES / f"version-{version}", tmp_path / "stored")
     release = emwem.load(stored)
@@ -265,6 +265,21 @@ def test_damaged_odds_are_refused(tmp_path, change):
         return json.dumps(stored)
 
     (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-6" / "model.emwem", transport=damaged))
+    with pytest.raises(emwem.RefusedError, match="damaged"):
+        emwem.load(tmp_path / "model.emwem")
+
+
+def test_version_7_keeps_the_effect_of_a_blank():
+    rows = emwem.load(FIXTURES / "version-7").sample(8000, seed=0).to_pandas()
+    assert (rows.fee - 3 * rows.age).groupby(rows.income.isna()).mean().diff()[True] == pytest.approx(10, abs=1)
+
+
+@pytest.mark.parametrize("flagged", [[], [9], [-1], [0, 1]])
+def test_damaged_indicators_of_blanks_are_refused(tmp_path, flagged):
+    def damaged(text):
+        return json.dumps(json.loads(text) | {"flagged": flagged})
+
+    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-7" / "model.emwem", transport=damaged))
     with pytest.raises(emwem.RefusedError, match="damaged"):
         emwem.load(tmp_path / "model.emwem")
 

@@ -26,7 +26,7 @@ from emwem.queries.limits import GAUSSIAN_95
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.sql.tree import Call
-from emwem.transport import Indicators, Quantities, Transport, curved
+from emwem.transport import Quantities, Transport, curved
 
 MAX_SUMS, _MAX_CELLS, _MAX_VALUES = 1_000, 800, 50_000_000
 """Of moments; of the marginals' cells; and of those times the rows that are used."""
@@ -164,7 +164,7 @@ def of_moments(sums: MomentSums, transport: Transport, codebook: Codebook, rows:
     """What `coding.moments` adds for each row, in floats."""
     own = Quantities.of(codebook, [score.column for score in transport.scores], rows)
     scores = np.column_stack([score.of(units) for score, units in zip(transport.scores, own.units.T, strict=True)])
-    indicators, factor = Indicators(transport.indicators, rows), np.array(sums.factor)
+    indicators, factor = transport.indicators_of(rows, own.blank), np.array(sums.factor)
     residuals = scores * fixed_point.SCORE_UNIT - indicators.times(np.array(sums.effects))
     whitened = np.zeros(scores.shape)
     for at, row in enumerate(factor):

@@ -33,6 +33,7 @@ from emwem.auditing.subjects import (
     frequent_visits,
     typed,
     visits,
+    visits_with_blanks,
     visits_with_outliers,
     written,
 )
@@ -369,6 +370,10 @@ SCENARIOS = (
     _variant(_release("release, untidy", None), table=lambda count, rng: rng.choice(HABITS).table(count, rng)),
     _variant(
         _release("release, outliers", None), table=lambda count, rng: visits_with_outliers(count, rng.randrange(2**32))
+    ),
+    _variant(
+        _release("release, blanks", {"columns": {"age": _AMOUNT, "fee": _AMOUNT}}),
+        table=lambda count, rng: visits_with_blanks(count, rng.randrange(2**32)),
     ),
     _variant(Scenario("release, frame", _of_frame), by_person=False),
     _uncapped("release, by norm", {"columns": {"ward": {}, "smoker": {}, "age": {}}}),

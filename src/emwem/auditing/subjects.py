@@ -85,6 +85,11 @@ def visits_with_outliers(count: int, seed: int) -> list[Row]:
     return [row | {"age": 6431} if at % 9 == 0 else row for at, row in enumerate(visits(count, seed))]
 
 
+def visits_with_blanks(count: int, seed: int) -> list[Row]:
+    """So many lack a fee that the moments are summed by whether it is blank."""
+    return [row | {"fee": ""} if at % 3 == 0 else row for at, row in enumerate(visits(count, seed))]
+
+
 def frequent_visits(count: int, seed: int) -> list[Row]:
     """People have from one row to about twenty, so that a cap and a lower one are both worth buying."""
     people = np.repeat(np.arange(count), np.random.default_rng(seed).geometric(0.3, count))

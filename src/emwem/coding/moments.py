@@ -1,8 +1,9 @@
 """One row's share of the second moments: clipped products of whitened residuals, in exact fixed point.
 
-A row has a *score* in each of d ordered columns, and one *indicator* in each of g groups: an intercept, and a label of
-each category. Its residual is its scores less the public effects of its indicators. Forward substitution through a
-public lower-triangular factor whitens that to w, with 0 where a cell is blank. The row then adds
+A row has a *score* in each of d ordered columns, and one *indicator* in each of g groups: an intercept, a label of
+each category, and for some ordered columns whether the cell is blank. Its residual is its scores less the public
+effects of its indicators. Forward substitution through a public lower-triangular factor whitens that to w, with 0 where
+a cell is blank. The row then adds
 
 - to `products`, 5 u[j]^2 and 7 u[j] u[k] for j < k, where u is w cut to a length of at most `radius`; and
 - to `crosses`, z[i] v for each of its *features* z[i], where v is w cut so that |z| |v| is at most `cross_radius`.
@@ -60,6 +61,8 @@ class Whitening(NamedTuple):
     """For each curve in turn, its height at each of that column's codes."""
     radius: int
     cross_radius: int
+    flagged: tuple[int, ...] = ()
+    """Ordered columns whose blanks have indicators. Each counts as one more category, with code 1 for a blank."""
 
     @property
     def products(self) -> int:
@@ -82,7 +85,9 @@ class Whitening(NamedTuple):
         indicators = np.concatenate([[0], *map(np.unique, groups)])
         if not (
             all(each.dtype == np.int64 for each in self[:8])
-            and np.array_equal(self.starts, np.cumsum([0, *sizes]))
+            and np.array_equal(self.starts, np.cumsum([0, *sizes, *[2] * len(self.flagged)]))
+            and d <= len(sizes)
+            and all(0 <= at < d for at in self.flagged)
             and (len(self.table), self.effects.shape, self.factor.shape) == (self.starts[-1], (count, d), (d, d))
             and d <= MAX_SCORED
             and len(groups) < _MAX_GROUPS
@@ -111,11 +116,11 @@ class Whitening(NamedTuple):
         """The upper triangle of the products by rows, and then the crosses, summed over these rows."""
 
         def of_block(block: tuple[int, int]) -> Integers:
-            sums = np.zeros(self.size, np.int64)
-            _add_rows(codes, block[0], block[1], *self, sums)
+            sums, own = np.zeros(self.size, np.int64), codes[:, slice(*block)]
+            blanks = [self.table[self.starts[at] :].take(own[at]) == NO_SCORE for at in self.flagged]
+            _add_rows(np.require(np.vstack([own, *blanks]), np.uint16, "C"), *self[:-1], sums)
             return sums
 
-        codes = np.require(codes, np.uint16, ["C", "W"])
         return sum(in_parallel(of_block, blocks(codes.shape[1], _ROWS_AT_ONCE)), np.zeros(self.size, np.int64))
 
 
@@ -140,8 +145,6 @@ def _cut(vector: Integers, length: int, limit: int, out: Integers) -> None:
 @kernel
 def _add_rows(
     codes: Codes,
-    first: int,
-    last: int,
     table: Integers,
     starts: Integers,
     effects: Integers,
@@ -161,7 +164,7 @@ def _add_rows(
     crosses, base_square = sums[d * (d + 1) // 2 :], weights[0] ** 2
     for centre in centres:  # An array method would make Numba import its compiler to load this kernel.
         base_square += centre * centre
-    for row in range(first, last):
+    for row in range(codes.shape[1]):
         feature_square = base_square
         for group in range(1, len(indicators)):
             indicators[group] = own = table[starts[d + group - 1] + codes[d + group - 1, row]]

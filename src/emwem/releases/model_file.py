@@ -19,7 +19,7 @@ from emwem.schema import Codebook
 from emwem.transport import Transport
 
 _FORMAT = "emwem-model"
-VERSION = 6
+VERSION = 7
 
 
 class _Manifest(BaseModel):

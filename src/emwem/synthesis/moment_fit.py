@@ -28,6 +28,7 @@ from emwem.synthesis.blur import Marginals
 from emwem.synthesis.scores import (
     alignment_for,
     fill_for,
+    flagged_places,
     in_fixed_point,
     indicator_numbers,
     movement_beside,
@@ -98,8 +99,10 @@ class MomentFit:
         old = Quantities.of(codebook, names, rows)
         values, d = old.sorted(), len(names)
         self._scores = tuple(map(score_for, (codebook.ordered_columns[name] for name in names), values))
-        self._numbers = indicator_numbers(codebook, rows)
-        self._indicators, self._blank = Indicators(self._numbers, rows), old.blank
+        self._numbers, self._flagged = indicator_numbers(codebook, rows), flagged_places(old.blank)
+        self._indicators, self._blank = Indicators(self._numbers, rows, list(old.blank.T[[*self._flagged]])), old.blank
+        known = (~old.blank).astype(np.float32)
+        self._known = np.maximum((known.T @ known).astype(float) / len(known), tuning.LEAST_KNOWN_SHARE)
         gram = self._indicators.gram()
         self._gram, self._inverse = gram, np.linalg.pinv(gram, rcond=1e-9, hermitian=True)
 
@@ -108,6 +111,7 @@ class MomentFit:
         )
         self._encoding = Encoding((*fine, *(codebook.modelled[name] for name in self._numbers)))
         self._tables = [*tables, *(np.array(each, np.int64) for each in self._numbers.values())]
+        self._tables += list(np.arange(self._indicators.count - 2 * len(self._flagged), len(gram)).reshape(-1, 2))
         self._old, self._values = old, values
         self._curves: Curves = tuple(map(Curve.fitted, map(Score.of, self._scores, values)))
         self._latent_curves = self._curves
@@ -139,6 +143,7 @@ class MomentFit:
             scores=self._scores,
             alignment=self._alignment,
             indicators=self._numbers,
+            flagged=self._flagged,
             winsorizer=self._winsorizer,
             mixing=self._mixing.tolist(),
             shifts=self._shifts.tolist(),
@@ -177,7 +182,8 @@ class MomentFit:
     def measure_and_match(self, curator: Curator, total: float, rho: Fraction, steps: int, with_curves: bool) -> float:
         """Returns the least share of its variance that the round has left to any direction."""
         whitening, factor = self._whitening(with_curves)
-        for_crosses = rho * (tuning.CROSSES_SHARE if whitening.features > 1 else tuning.MEANS_SHARE)
+        contrasts = self._indicators.count - len(self._indicators.places)
+        for_crosses = rho * tuning.crosses_share(len(factor), contrasts, len(whitening.curved))
         products, crosses = curator.moments(Moments(self._encoding, whitening), rho - for_crosses, for_crosses)
         now = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
         seen = _Means.of(np.append(products.values, crosses.values), whitening, total)
@@ -309,6 +315,7 @@ class MomentFit:
             np.concatenate([np.empty(0, np.int64), *curves]),
             min(round(radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS),
             min(round(cross_radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS * fixed_point.MAX_WEIGHT),
+            self._flagged,
         )
         return whitening, np.asarray(factor, np.float64)
 
@@ -342,11 +349,12 @@ class MomentFit:
 
         rate, deviations = 1.0, np.maximum(self._start.std(axis=0), 1e-12)  # A column may be blank in every row.
         for _ in range(steps):
-            have, want = (
-                factor @ (each.products + tuning.MATCHING_RIDGE * identity) @ factor.T for each in (now, target)
-            )
+            # Only the rows that have both numbers can mend a product, so they must move farther.
+            present = now.products / np.where(identity, self._known, 1) + tuning.MATCHING_RIDGE * identity
+            gaps = (target.products - now.products) / self._known, cross_gaps(now) / np.diag(self._known)
+            have, want = (factor @ each @ factor.T for each in (present, present + gaps[0]))
             matrix, passing = movement_beside(have, want, self._fixed)
-            stretch, pushes = rate * (matrix - identity), rate * inverse @ cross_gaps(now) @ factor.T @ passing
+            stretch, pushes = rate * (matrix - identity), rate * inverse @ gaps[1] @ factor.T @ passing
             effects = self._inverse @ self._indicators.means(self._latent)
             mixing = self._mixing + self._mixing @ stretch
             shifts = self._shifts + (self._shifts - effects) @ stretch + pushes[:labels]

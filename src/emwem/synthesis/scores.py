@@ -100,6 +100,21 @@ def indicator_numbers(codebook: Codebook, rows: DrawnRows) -> dict[str, tuple[in
     return numbers
 
 
+def flagged_places(blank: Flags) -> tuple[int, ...]:
+    """The columns whose blanks get indicators, as people who skip a question differ from those who answer it.
+
+    Of columns that are blank together, one serves for all.
+    """
+    shares, found = blank.mean(axis=0), list[int]()
+    for at in np.argsort(np.abs(shares - 0.5), kind="stable").tolist():
+        if min(shares[at], 1 - shares[at]) < tuning.MIN_FLAGGED_SHARE or len(found) == tuning.MAX_FLAGGED:
+            break
+        likeness = np.atleast_2d(np.corrcoef(blank.T[[at, *found]]))[0, 1:]
+        if (np.abs(likeness) < tuning.MAX_FLAGS_CORRELATION).all():
+            found.append(at)
+    return tuple(found)
+
+
 def matrix_power(matrix: Floats, exponent: float) -> Floats:
     values, vectors = np.linalg.eigh(matrix)
     return np.asarray((vectors * np.maximum(values, 1e-18) ** exponent) @ vectors.T)

@@ -236,8 +236,15 @@ HUGE_TABLE_ROWS, HUGE_TABLE_NOISE, HUGE_TABLE_THINNING = 1_000_000, 0.0005, 0.25
 direction's variance to this share."""
 MOMENT_ROUNDS = Fraction(1, 8), Fraction(7, 8)
 """Each round's share otherwise. The first only finds the thin directions, so that the last can see along them."""
-CROSSES_SHARE, MEANS_SHARE = Fraction(1, 2), Fraction(1, 10)
-"""Of a round, for sums by label; and for the plain sums, where there are no labels."""
+
+
+def crosses_share(scored: int, contrasts: int, curves: int) -> Fraction:
+    """Of a round, for the sums by feature. It follows their number against the products'; a curve counts little.
+
+    `contrasts` are the indicators, less one of each group.
+    """
+    features = 1 + contrasts + 0.15 * curves
+    return Fraction(round(100 * min(0.6, max(0.1, features / (features + scored)))), 100)
 
 
 def unclipped_share(noise: float) -> float:
@@ -248,6 +255,11 @@ def unclipped_share(noise: float) -> float:
 MIN_LABEL_SHARE, MIN_LABEL_ROWS = 0.002, 50
 """Rarer labels of a column share an indicator. Noise would drown their own sums, and a shift fitted to so few rows
 would mislead in fresh ones."""
+MIN_FLAGGED_SHARE, MAX_FLAGS_CORRELATION, MAX_FLAGGED = 0.1, 0.7, 4
+"""A column's blanks get indicators if they and its values each have this share, and no others are this like them. Each
+pair adds to the noise on all features."""
+LEAST_KNOWN_SHARE = 0.2
+"""A step is lengthened for the rows with blanks, but by no more than if this share had values."""
 
 
 def indicator_weights(shares: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -283,7 +295,7 @@ LOGARITHM_HANDICAP, BEND_HANDICAP = 0.1, 0.25
 """By how much a logarithm, or any other bent scale, must lower the skewness to be chosen."""
 BENDS = (0.01, 0.1)
 """The shares of a column's range over which a bent scale stays linear."""
-TILT_RIDGE = 0.5
+TILT_RIDGE = 2
 """Keeps tilts small. A gap in the moments is often one of dependence, and a tilt for it would bend a sound tail."""
 
 

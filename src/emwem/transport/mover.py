@@ -18,7 +18,7 @@ from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
 from emwem.transport.relations import Follower, Tie
-from emwem.transport.rows import Indicators, Quantities, places_in
+from emwem.transport.rows import Indicators, Quantities, count_of, places_in
 from emwem.transport.scores import Curves, Finite, Score, curved, suit_scores
 
 _REFERENCE_ROWS = 100_000
@@ -41,6 +41,8 @@ class Transport(Finite):
     alignment: Alignment
     indicators: dict[str, tuple[int, ...]]
     """For each category, the number of each code's indicator. Every row also has indicator 0."""
+    flagged: tuple[int, ...] = ()
+    """The places among the scores of the columns whose blanks have indicators too."""
     winsorizer: Winsorizer
     mixing: tuple[tuple[float, ...], ...]
     shifts: tuple[tuple[float, ...], ...]
@@ -79,7 +81,13 @@ class Transport(Finite):
                 and 0 <= min(numbers) <= max(numbers) < count
                 for name, numbers in self.indicators.items()
             )
+            and all(0 <= at < d for at in self.flagged)
+            and count == count_of(self.indicators) + 2 * len(self.flagged)
         )
+
+    def indicators_of(self, rows: DrawnRows, blank: Flags) -> Indicators:
+        """`blank` has a column for each score."""
+        return Indicators(self.indicators, rows, [blank[:, at] for at in self.flagged])
 
 
 class Spread(NamedTuple):
@@ -206,7 +214,7 @@ class Mover:
         return scores
 
     def _mapped(self, rows: DrawnRows, old: Quantities, levels: Sequence[Levels], chances: Floats) -> Floats:
-        transport, indicators = self.transport, Indicators(self.transport.indicators, rows)
+        transport, indicators = self.transport, self.transport.indicators_of(rows, old.blank)
         scores, mixing = old.scores(transport.scores), np.array(transport.mixing)
         jitter = jitter_of(levels, scores, old.blank, chances)
         if transport.mixes_jitter:

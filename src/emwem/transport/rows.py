@@ -15,15 +15,22 @@ from emwem.transport.scores import Score
 _LONG_ARRAY = 1000
 
 
+def count_of(numbers: Mapping[str, Sequence[int]]) -> int:
+    """The indicators of the intercept and the labels."""
+    return 1 + max((max(each) for each in numbers.values()), default=0)
+
+
 class Indicators:
     """A matrix of 0s and 1s, with a row for each row of a table, held as the places of its 1s."""
 
-    def __init__(self, numbers: Mapping[str, Sequence[int]], rows: DrawnRows) -> None:
-        self.rows = size_of(rows)
-        self.count = 1 + max((max(each) for each in numbers.values()), default=0)
+    def __init__(self, numbers: Mapping[str, Sequence[int]], rows: DrawnRows, blanks: Sequence[Flags] = ()) -> None:
+        """The labels have these `numbers`. Each of `blanks` gets two more, of which a blank has the last."""
+        first = count_of(numbers)
+        self.rows, self.count = size_of(rows), first + 2 * len(blanks)
         self.places = [
             np.zeros(self.rows, np.int64),
             *(np.array(each, np.int64)[rows[name].units] for name, each in numbers.items()),
+            *(each + np.int64(first + 2 * at) for at, each in enumerate(blanks)),
         ]
 
     def times(self, effects: Floats) -> Floats:
