@@ -244,7 +244,7 @@ def crosses_share(scored: int, contrasts: int, curves: int) -> Fraction:
     `contrasts` are the indicators, less one of each group.
     """
     features = 1 + contrasts + 0.15 * curves
-    return Fraction(round(100 * min(0.6, max(0.1, features / (features + scored)))), 100)
+    return Fraction(round(100 * min(0.5, max(0.1, features / (features + scored)))), 100)
 
 
 def unclipped_share(noise: float) -> float:
