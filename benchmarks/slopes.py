@@ -39,7 +39,10 @@ def regression(table: pd.DataFrame, terms: list[str]) -> tuple[np.ndarray, np.nd
     return values[:-1], np.sqrt(np.diag(inverse @ (x.T * (y - fitted) ** 2) @ x @ inverse))[:-1]
 
 
-def scores(real: pd.DataFrame, test: pd.DataFrame | None, rows: pd.DataFrame, terms: list[str]) -> dict[str, float]:
+def scores(
+    real: pd.DataFrame, test: pd.DataFrame | None, rows: pd.DataFrame, terms: list[str], least_t: float = 1.96
+) -> dict[str, float]:
+    """A term is `claimed` if its synthetic t passes `least_t`, and `false` unless the real one is significant too."""
     numbers = real.select_dtypes("number").columns
     labels = {name: pd.CategoricalDtype(real[name].value_counts().index) for name in real if name not in numbers}
 
@@ -52,13 +55,15 @@ def scores(real: pd.DataFrame, test: pd.DataFrame | None, rows: pd.DataFrame, te
 
     real, rows = typed(real), typed(rows)
     (values, errors), (found, own_errors) = regression(real, terms), regression(rows, terms)
-    significant = (abs(values) > 1.96 * errors) & (abs(found) > 1.96 * own_errors)
+    claimed = abs(found) > least_t * own_errors
     gaps = (real[numbers].corr() - rows[numbers].corr().fillna(0)).abs().to_numpy()
     wide = [name for name in numbers if real[name].nunique() > 20]
     top = real[wide].quantile(0.99)
     return {
         "coefficients": np.median(abs(found - values) / errors),
-        "flipped": (significant & (values * found < 0)).sum(),
+        "flipped": (claimed & (np.sign(found) * values < -1.96 * errors)).sum(),
+        "claimed": claimed.sum(),
+        "false": (claimed & (np.sign(found) * values < 1.96 * errors)).sum(),
         "correlations": gaps[np.triu_indices(len(numbers), 1)].mean(),
         "p99": ((rows[wide].quantile(0.99) - top) / (top - real[wide].median())).abs().max(),
     } | ({} if test is None else {"R2": learned(rows, typed(test), terms[0].removeprefix("log(").removesuffix(")"))})

@@ -2,6 +2,7 @@ import math
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -194,3 +195,46 @@ def test_an_axis_reaches_its_largest_value_in_a_few_steps(largest):
     ticks = Axis.up_to(largest, 0, 100).ticks
     assert largest <= ticks[-1] * (1 + 1e-6)
     assert 2 <= len(ticks) <= 5
+
+
+def chain(rows=6000, columns=8):
+    """Each number follows from the last alone, so only neighbours have an effect on each other."""
+    values = np.cumsum(np.random.default_rng(0).normal(size=(columns, rows)), axis=0)
+    return pa.table({f"x{at}": each.round(2) for at, each in enumerate(values)})
+
+
+def least_t(release):
+    found = re.search(r"t or z is under ([\d.]+)", report_html(release._contents))
+    return found and float(found[1])
+
+
+def test_effects_that_do_not_exist_seldom_pass_the_least_t_and_often_pass_two():
+    passed = []
+    for seed in range(3):
+        with seeded_noise(seed):
+            release = emwem.release(chain(), epsilon=1)
+        rows = release.synthetic().to_pandas().dropna()
+        precision = np.linalg.inv(rows.corr())
+        partial = precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
+        t = np.abs(partial) * np.sqrt(len(rows) / np.maximum(1 - partial**2, 1e-9))
+        assert np.diag(t, 1).min() > least_t(release)
+        passed.append(t[np.triu_indices(len(t), 2)][:, None] > [least_t(release), 2])
+    beyond_least, beyond_two = np.concatenate(passed).mean(axis=0)
+    assert beyond_least < 0.1 < 0.25 < beyond_two
+
+
+def test_the_least_t_is_stored_and_grows_with_the_rows_that_are_drawn(tmp_path):
+    with seeded_noise(0):
+        release = emwem.release(chain(3000, 3), epsilon=1, rows=300)
+    release.save(tmp_path)
+    loaded = emwem.load(tmp_path)
+    more = SimpleNamespace(_contents=replace(loaded._contents, row_count=30_000))
+    assert 2 < least_t(loaded) == least_t(release) < 3 < 10 < least_t(more)
+
+
+def test_there_is_no_least_t_without_moments_or_for_people_with_several_rows():
+    table = chain(3000, 2).append_column("who", pa.array(np.arange(3000) // 2))
+    with seeded_noise(0):
+        assert least_t(emwem.release(pets(), epsilon=1, schema=SMALL)) is None
+        by_person = emwem.release(table, epsilon=5, person="who", max_rows=2)
+    assert by_person._contents.transport and least_t(by_person) is None

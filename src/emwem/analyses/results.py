@@ -110,6 +110,8 @@ class Target(Frozen):
 
 class Results(Frozen):
     moments: MomentSums | None = None
+    slope_error: Annotated[FiniteFloat, Field(ge=0, le=1e3)] | None = None
+    """The deviation that is typical of the error in a partial correlation, from noise and the model. It is no limit."""
     life_tables: tuple[LifeTable, ...] = ()
     targets: tuple[Target, ...] = ()
     regressions: tuple[Regression, ...] = ()

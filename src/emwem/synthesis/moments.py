@@ -103,7 +103,10 @@ def with_moments(
         relations = _relations(Mover(transport, codebook, model.pool), pairs, followers, fitted, model.total, rng)
         transport = transport.model_copy(update={"relations": relations})
     moved = Mover(transport, codebook, model.pool).shuffle(rows, rng)
-    outcome = replace(outcome, analyses=outcome.analyses.model_copy(update={"moments": fit.last_sums()}))
+    # Ordinary standard errors do not suit people with several rows, so there is nothing to set this beside.
+    error = tuning.slope_error(noise, model.total) if curator.unit.column is None else None
+    analyses = outcome.analyses.model_copy(update={"moments": fit.last_sums(), "slope_error": error})
+    outcome = replace(outcome, analyses=analyses)
     return replace(outcome, rows=codebook.codes_of(moved), units=codebook.units_of(moved), transport=transport)
 
 

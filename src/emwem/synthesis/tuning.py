@@ -336,6 +336,11 @@ def marginals_weight(noise: float, rows: float, ordered_share: float) -> float:
     return min(0.75, max(0.5, noise * math.sqrt(rows))) * max(0.6, 2 * (1 - ordered_share))
 
 
+def slope_error(noise: float, rows: float) -> float:
+    """With that noise on a correlation. The model's own part was fitted on public tables, as a few standard errors."""
+    return math.sqrt(noise**2 + 3 / rows)
+
+
 # Ties (ties.py)
 
 MAX_TIES, MOST_FOR_TIES = 3, Fraction(1, 3)

@@ -76,6 +76,7 @@ def report_html(contents: Contents, findings: Findings | None = None) -> str:
         accuracy=receipt.accuracy,
         certificate=_certificate(receipt.accuracy),
         findings=findings or Findings(),
+        least_t=_least_t(contents),
         facts=[facts_row(column.name, column.facts()) for column in codebook.columns],
         left_out=codebook.left_out,
         notes=[note.text for note in receipt.typed_notes if note.kind not in (NoteKind.LEFT_OUT, NoteKind.TOTAL)],
@@ -87,6 +88,12 @@ def report_html(contents: Contents, findings: Findings | None = None) -> str:
         max_mapped=MAX_MAPPED,
         rounds=_rounds(receipt.rounds),
     )
+
+
+def _least_t(contents: Contents) -> float | None:
+    """Twice a slope's typical error, in the standard errors that software gives on these rows."""
+    error = contents.analyses.slope_error
+    return None if error is None else 2 * (1 + contents.row_count * error**2) ** 0.5
 
 
 class _Figure(NamedTuple):
