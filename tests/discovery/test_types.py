@@ -13,6 +13,7 @@ from emwem.coding.forms import Form
 from emwem.curator import Curator, NoisyHistogram, PrivacyUnit
 from emwem.discovery.type_inference import (
     clock_spelling,
+    hangs_on_faint_form,
     infer_decimal_mark,
     infer_kind,
     significant_votes,
@@ -290,3 +291,21 @@ def test_a_few_ambiguous_cells_do_not_cost_a_column_of_labels(ambiguous):
     labels = {"ward": ["east", "west"] * 500 + [ambiguous] * 40}
     assert run(labels).spelled() == labels
     assert "ward" in run({"ward": ["east", "west"] * 20 + [ambiguous] * 1000}).codebook.left_out
+
+
+@pytest.mark.parametrize(
+    ("form", "rows", "is_doubted"),
+    [
+        (Form.TEXT, 210, True),
+        (Form.TRUTH, 210, True),
+        (len(Form), 250, True),  # A date.
+        (Form.TEXT, 100, False),
+        (Form.TEXT, 400, False),
+        (Form.TOKEN, 210, False),
+    ],
+)
+def test_faint_text_among_numbers_is_voted_on_again_as_it_could_cost_the_column(form, rows, is_doubted):
+    counts = np.zeros(FINE_FORMS, np.int64)
+    counts[[Form.POINT, form]] = 2000, rows
+    curator = Curator(text_table({"x": ["1"]}), Accountant(Budget(EPSILON_ONE)), PrivacyUnit(None))
+    assert hangs_on_faint_form("x", NoisyHistogram(counts, 50.0), curator) == is_doubted

@@ -261,6 +261,7 @@ def weeks(rng):
 GATHERED = {
     "weeks": weeks,
     "squares": lambda rng: rng.integers(22, 36, ROWS) ** 2,
+    "squared schooling": lambda rng: rng.choice([11, 12, 14, 16, 18], ROWS) ** 2,
     "survey years": lambda rng: rng.choice([1972, 1981, 1983, 1996, 2002, 2004, 2021], ROWS),
     "quarter pounds in grams": lambda rng: np.rint(np.rint(rng.normal(30, 4, ROWS)) * 113.4).astype(int),
     "distances": lambda rng: rng.choice([184, 187, 529, 733, 762, 1096, 1389, 2454, 2475, 2586], ROWS),

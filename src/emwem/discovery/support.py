@@ -91,6 +91,7 @@ class Support:
         return bool(
             by_length[thresholds.MIN_CODE_DIGITS - 1 :].max() > thresholds.CODES_OF_ONE_LENGTH * by_length.sum()
             and ((values < first) | (values > last)).any()
+            and (np.sqrt(values) % 1).any()
             and (len(gaps) < thresholds.MIN_EVEN_GAPS or not are_alike(gaps))
         )
 

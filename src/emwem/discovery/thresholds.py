@@ -114,7 +114,7 @@ GRAIN_ROUGHNESS = 0.05  # The share by which a count may stray from its pattern.
 
 FORM_SIGMAS = sigmas(INVENTION, 5)  # The forms of numbers.
 NON_NUMERIC_FORM_SIGMAS = sigmas(RUIN, 3)  # Text, truth words and codes.
-SURE_FORM_SIGMAS = 5.5  # If a fainter form would make numbers or dates a category, the vote is taken again.
+SURE_FORM_SIGMAS = 5.5  # If a fainter form would make numbers or dates a category, or mixed, the vote is taken again.
 TWO_VOTES_NOISE = 0.85  # Of one vote's. Their mean has less, but the first was repeated because it was high.
 WORDS_SIGMAS = 8.5  # Under 1 in 10^16, as a false alarm could show that one person kept a frame's column as text.
 DATE_FORM_SIGMAS = sigmas(RUIN, 320)  # The forms of dates, times and codes.

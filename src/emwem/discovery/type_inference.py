@@ -86,10 +86,16 @@ def votes_of_table(noisy: Mapping[str, NoisyHistogram], curator: Curator) -> dic
 
 
 def hangs_on_faint_form(name: str, vote: NoisyHistogram, curator: Curator) -> bool:
-    """Whether a column of plain numbers or dates is a category only for a form that noise may have made."""
+    """Whether a column of plain numbers or dates is a category, or has text, only for a form that noise may have made.
+
+    Text that a search cannot find makes a category too, which for want of labels is then left out.
+    """
     votes = significant_votes(vote, curator)
     sure = np.where(votes > curator.equivalent_sigmas(thresholds.SURE_FORM_SIGMAS) * vote.sigma, votes, 0)
-    return infer_kind(votes, name) == "category" != infer_kind(sure, name)
+    kind, sure_kind = infer_kind(votes, name), infer_kind(sure, name)
+    if {kind, sure_kind} & {"category", "boolean"}:
+        return kind == "category" != sure_kind
+    return _count_text(kind, votes) > 0 == _count_text(sure_kind, sure)
 
 
 def has_words(vote: NoisyHistogram, curator: Curator) -> bool:
@@ -113,7 +119,7 @@ def infer_type(
     if kind in ("category", "boolean"):
         return InferredType(kind)
     forms, values = coarse(votes), count_values(kind, votes)
-    text = 0.0 if spec.kind else votes[Form.TEXT :].sum() - values
+    text = 0.0 if spec.kind else _count_text(kind, votes)
     tokens = bool(votes[Form.TOKEN] or votes[Form.TEXT])
     if kind in ("time", "duration"):
         return InferredType(kind, clock_spelling(kind, votes), values, text, tokens)
@@ -134,6 +140,10 @@ def infer_type(
     whole = spec.kind is None and not forms[fractions].any() and not votes[Detail.HUGE]
     may_be_codes = spec.kind is None and bool(votes[Detail.ONE_PLACE] and votes[_PADDED].any())
     return InferredType("integer" if whole else kind, {"decimal_marks": marks}, values, text, tokens, may_be_codes)
+
+
+def _count_text(kind: str, votes: Floats) -> float:
+    return float(votes[Form.TEXT :].sum()) - count_values(kind, votes)
 
 
 def count_values(kind: str, votes: Floats) -> float:
