@@ -308,3 +308,15 @@ def test_rows_that_trade_cells_by_chance_count_as_no_blur_but_a_bias_does():
     # Sampling error alone would give 1.
     assert blur(codes[3]) < 0.2
     assert blur(0 * codes[3]) > 100
+
+
+@pytest.mark.parametrize("has_moments", [True, False])
+def test_the_strong_correlations_of_a_small_wide_table_survive(monkeypatch, has_moments):
+    if not has_moments:
+        monkeypatch.setattr(tuning, "MAX_NOISE_FOR_MANY", 0)
+    rng = np.random.default_rng(0)
+    real = (rng.normal(size=(12, 3)) @ rng.normal(size=(3, 2500)) + rng.normal(size=(12, 2500))).round(1)
+    with seeded_noise(0):
+        rows = emwem.release(pa.table({f"x{at}": each for at, each in enumerate(real)}), epsilon=1).synthetic()
+    gaps = np.abs(rows.to_pandas().corr().to_numpy() - np.corrcoef(real))[np.triu(np.abs(np.corrcoef(real)), 1) > 0.3]
+    assert (gaps.mean() < 0.1) == has_moments, gaps.mean()

@@ -198,7 +198,9 @@ class MomentFit:
             by_feature[kind] = shrunk(by_feature[kind], sigma[kind])
         target = _Means(now.products + turn.T @ gaps @ turn, now.crosses + by_feature @ turn)
         # A variance below the noise may be that of any thinner direction, and the next round will look again.
-        least = max(tuning.MIN_VARIANCE_RATIO, products.sigma / (total * _product_units(1)[0]))
+        # The noise on all the products together moves an eigenvalue by about sqrt(d) times that on one.
+        noise, usual = d**0.5 * products.sigma / (total * _product_units(1)[0]), np.diag(now.products).mean()
+        least = max(tuning.MIN_VARIANCE_RATIO, min(noise, tuning.MAX_VARIANCE_FLOOR * usual))
         values, vectors = np.linalg.eigh(target.products)
         floors = np.minimum(least, np.einsum("ji,jk,ki->i", vectors, now.products, vectors))
         target = target._replace(products=(vectors * np.maximum(values, floors)) @ vectors.T)

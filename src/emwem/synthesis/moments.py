@@ -36,13 +36,17 @@ def rho_for_moments(
     """What to keep for moments of the rho `at_hand`, if so many of the columns are ordered.
 
     It is this `part` of their usual share, or more where noise rules the slopes, or zero where it would drown them.
+    Many ordered columns can bear more noise, as the rounds could relate few of their pairs.
     """
     scored = min(ordered, fixed_point.MAX_SCORED)
     if not scored or columns < 2 or budget.pure_epsilon is not None:
         return Fraction(0)
     usual = budget.rho * Fraction(part * tuning.moments_share(scored / columns)).limit_denominator(100)
-    if not usual or (noise := _noise(scored, rows, unit.sigma(budget, usual))) > tuning.MAX_MOMENT_NOISE:
+    if not usual:
         return Fraction(0)
+    if (noise := _noise(scored, rows, unit.sigma(budget, usual))) > tuning.MAX_MOMENT_NOISE:
+        is_worth = scored >= tuning.MANY_SCORED and noise <= tuning.MAX_NOISE_FOR_MANY
+        return min(usual, at_hand * tuning.MOST_FOR_MANY) if is_worth else Fraction(0)
     wanted = usual * Fraction(tuning.moments_factor(noise, rows)).limit_denominator(20)
     return max(usual, min(wanted, at_hand * tuning.MOST_FOR_MOMENTS))
 

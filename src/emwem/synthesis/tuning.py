@@ -227,8 +227,9 @@ TYPICAL_SQUARED_RADIUS = 1.7
 """For each scored column: about what the clipping radius comes to. It forecasts the noise before anything is fitted."""
 MAX_MOMENT_NOISE = 0.07
 """If even their whole share would leave more noise than this on a correlation, marginals make better use of it."""
-
-
+MANY_SCORED, MAX_NOISE_FOR_MANY, MOST_FOR_MANY = 5, 0.15, Fraction(1, 2)
+"""But the few rounds of a small table would leave most pairs of so many columns unrelated. Up to this noise, moments
+still find the strong correlations, with at most this part of what discovery leaves."""
 MAX_NOISE_FOR_DETAIL = 0.03
 """Through more noise, neither thin directions nor curves can be seen, and looking for them wastes budget."""
 HUGE_TABLE_ROWS, HUGE_TABLE_NOISE, HUGE_TABLE_THINNING = 1_000_000, 0.0005, 0.25
@@ -272,8 +273,8 @@ GAP_SCALES = (0, 0.5, 1, 2, 4, 8, 16, 32, 100, 400, 1e4)
 MIN_ROWS_FITTED = 2_000
 MIN_DEVIATION = 0.01
 """Of any direction, in standard scores. Thinner ones would show only the steps in which scores are looked up."""
-MIN_VARIANCE_RATIO = 0.02
-"""The most that one round may thin a direction's variance."""
+MIN_VARIANCE_RATIO, MAX_VARIANCE_FLOOR = 0.02, 0.7
+"""The most that one round may thin a direction's variance; and how far it may, however great the noise."""
 MATCHING_STEPS, MATCHING_RIDGE = 3, 0.01
 """Steps towards each round's moments; and what is added to both covariances, so that a flat direction stays finite."""
 FEW_ROUNDS_STEPS = 6
