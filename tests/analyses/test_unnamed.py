@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from support import survey
 from support.noise import seeded_noise
 
 import emwem
@@ -72,13 +73,14 @@ def test_what_nothing_supports_has_an_estimate_and_a_reason(formula, reason):
     assert np.isfinite(entry["estimate"])
 
 
-def test_the_floats_sum_to_what_the_kernel_does(monkeypatch):
+@pytest.mark.parametrize("has_blanks", [False, True])
+def test_the_floats_sum_to_what_the_kernel_does(monkeypatch, has_blanks):
     monkeypatch.setattr("emwem.synthesis.tuning.MIN_WAVE_CORRELATION", 0)
-    contents, rng = released()._contents, np.random.default_rng(0)
+    contents, rng = (survey.released() if has_blanks else released())._contents, np.random.default_rng(0)
     fit = MomentFit(contents.codebook, rows := contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
     fit.add_waves(noise=0)
     whitening = fit._whitening(with_curves=True)[0]
-    assert len(whitening.curved) > len(whitening.factor)
+    assert len(whitening.curved) > len(whitening.factor) and bool(whitening.flagged) == has_blanks
     text = contents.codebook.format(contents.codebook.typed(rows, 2000)).to_batches()[0]
     fit._last, fit._sums = [whitening], (whitening.sums(fit._encoding.encode(text)), (1, 1))
     found = of_moments(fit.last_sums(), fit.transport(), contents.codebook, rows)
