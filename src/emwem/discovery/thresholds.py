@@ -95,10 +95,7 @@ MIN_GAP_SIDES, GAP_SIDE_SHARE = 2, 0.1  # Nor one so many times as wide as this 
 FLANK_CELLS, MAX_FLANK_SHARE = 3, 0.25  # Its ends are counted apart, for so many cells' width, if that is little of it.
 # Whole numbers are codes if so many spikes are not round, spikes hold this share, and they are this many values apart.
 MIN_ODD_SPIKES, MIN_CODES_SHARE, CODE_SPARSITY = 2, 0.3, 10
-MIN_CODE_DIGITS, CODES_OF_ONE_LENGTH = (
-    3,
-    0.7,
-)  # And if this share of the rows has one length, of so many digits or more.
+CODES_OF_ONE_LENGTH, MIN_CODE_DIGITS = 0.7, 3  # And if this share of rows has one length, of so many digits or more.
 SURVEY_YEARS, MIN_EVEN_GAPS = (1900, 2050), 5  # Unless all lie here, or so many gaps between them are alike.
 # A column that stays a quantity gets a note, with the first share on such spikes and the second between them.
 MIN_GATHERED_SHARE, MIN_BETWEEN_SHARE = 0.15, 0.01

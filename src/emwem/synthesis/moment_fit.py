@@ -51,6 +51,7 @@ from emwem.transport import (
     Transport,
     Winsorizer,
     by_rank,
+    count_of,
     curved,
     filled,
     jitter_of,
@@ -111,7 +112,7 @@ class MomentFit:
         )
         self._encoding = Encoding((*fine, *(codebook.modelled[name] for name in self._numbers)))
         self._tables = [*tables, *(np.array(each, np.int64) for each in self._numbers.values())]
-        self._tables += list(np.arange(self._indicators.count - 2 * len(self._flagged), len(gram)).reshape(-1, 2))
+        self._tables += list(np.arange(count_of(self._numbers), len(gram)).reshape(-1, 2))
         self._old, self._values = old, values
         self._curves: Curves = tuple(map(Curve.fitted, map(Score.of, self._scores, values)))
         self._latent_curves = self._curves

@@ -10,7 +10,7 @@ hold: a total that follows from its parts, and numbers that are often equal.
 
 from emwem.transport.mover import Mover, Spread, Transport, by_rank
 from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
-from emwem.transport.rows import Indicators, Quantities
+from emwem.transport.rows import Indicators, Quantities, count_of
 from emwem.transport.scores import Curve, Curves, Score, Wave, curved, places_of, suit_scores
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "Wave",
     "Winsorizer",
     "by_rank",
+    "count_of",
     "curved",
     "filled",
     "jitter_of",
