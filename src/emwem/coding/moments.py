@@ -75,14 +75,19 @@ class Whitening(NamedTuple):
         return len(self.weights) + len(self.curved)
 
     @property
+    def groups(self) -> list[Integers]:
+        """The indicators of each category. A row has one of each."""
+        return [np.unique(each) for each in np.split(self.table, self.starts[len(self.factor) :])[1:-1]]
+
+    @property
     def size(self) -> int:
         return self.products + self.features * len(self.factor)
 
     def check(self, sizes: Sequence[int]) -> None:
         """Raise unless the argument above holds for codes of these sizes. The kernel checks nothing."""
         d, count = len(self.factor), len(self.weights)
-        scores, groups = self.table[: self.starts[d]], np.split(self.table, self.starts[d:])[1:-1]
-        indicators = np.concatenate([[0], *map(np.unique, groups)])
+        scores, groups = self.table[: self.starts[d]], self.groups
+        indicators = np.concatenate([[0], *groups])
         if not (
             all(each.dtype == np.int64 for each in self[:8])
             and np.array_equal(self.starts, np.cumsum([0, *sizes, *[2] * len(self.flagged)]))

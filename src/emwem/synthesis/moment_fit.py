@@ -2,13 +2,13 @@
 
 A round whitens by the synthetic rows as they then stand. That spends the noise evenly on wide directions and on thin
 ones, where regression coefficients live. The same clipped sums are then taken of the private and the synthetic rows, so
-clipping biases neither against the other. Their difference is shrunk to what noise cannot explain, and the transport
-is changed until it is gone.
+clipping biases neither against the other. `moment_target` takes the noise out of their difference, and the transport
+is changed until the rest is gone.
 """
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.blur import Marginals
+from emwem.synthesis.moment_target import WEIGHT_UNIT, Effects, Means, denoised, floored
 from emwem.synthesis.scores import (
     alignment_for,
     fill_for,
@@ -35,7 +36,6 @@ from emwem.synthesis.scores import (
     odds_for,
     score_for,
     scored_columns,
-    shrunk,
     stepped,
     waves_for,
     winsorizer_for,
@@ -60,34 +60,6 @@ from emwem.transport import (
 
 _MAX_TEMPERED_SINGLY = 16
 """Each trial is a pass over the rows, so only the columns that blur most get one."""
-_WEIGHT_UNIT = 16
-
-
-class _Means(NamedTuple):
-    """Over the rows, of the whitened residuals' clipped products with each other and with the features."""
-
-    products: Floats
-    crosses: Floats
-
-    @classmethod
-    def of(cls, sums: NDArray[Any], whitening: Whitening, rows: float) -> "_Means":
-        d = len(whitening.factor)
-        upper = np.zeros((d, d))
-        upper[np.triu_indices(d)] = sums[: whitening.products] / (rows * _product_units(d))
-        crosses = sums[whitening.products :].reshape(-1, d) / (rows * _cross_units(whitening))
-        return cls(upper + np.triu(upper, 1).T, crosses)
-
-
-def _product_units(d: int) -> Floats:
-    first, second = np.triu_indices(d)
-    return np.where(first == second, fixed_point.DIAGONAL, fixed_point.OFF_DIAGONAL) * float(
-        fixed_point.RESIDUAL_UNIT**2
-    )
-
-
-def _cross_units(whitening: Whitening) -> Floats:
-    of_curves = np.full(whitening.features - len(whitening.weights), _WEIGHT_UNIT * tuning.CURVE_WEIGHT)
-    return np.append(whitening.weights, of_curves)[:, None] * fixed_point.RESIDUAL_UNIT
 
 
 class MomentFit:
@@ -105,7 +77,7 @@ class MomentFit:
         known = (~old.blank).astype(np.float32)
         self._known = np.maximum((known.T @ known).astype(float) / len(known), tuning.LEAST_KNOWN_SHARE)
         gram = self._indicators.gram()
-        self._gram, self._inverse = gram, np.linalg.pinv(gram, rcond=1e-9, hermitian=True)
+        self._gram, self._inverse = gram, np.asarray(np.linalg.pinv(gram, rcond=1e-9, hermitian=True), np.float64)
 
         fine, tables = zip(
             *(stepped(codebook.ordered_columns[each.column], each) for each in self._scores), strict=True
@@ -164,7 +136,7 @@ class MomentFit:
         return MomentSums(
             **{name: getattr(whitening, name).tolist() for name in ("effects", "factor", "weights", "centres")},
             curves=self._curves if len(whitening.curves) else (),
-            curve_weight=_WEIGHT_UNIT * tuning.CURVE_WEIGHT,
+            curve_weight=WEIGHT_UNIT * tuning.CURVE_WEIGHT,
             radius=whitening.radius,
             cross_radius=whitening.cross_radius,
             values=values.tolist(),
@@ -186,34 +158,20 @@ class MomentFit:
         contrasts = self._indicators.count - len(self._indicators.places)
         for_crosses = rho * tuning.crosses_share(len(factor), contrasts, len(whitening.curved))
         products, crosses = curator.moments(Moments(self._encoding, whitening), rho - for_crosses, for_crosses)
-        now = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
-        seen = _Means.of(np.append(products.values, crosses.values), whitening, total)
-        # Noise is the same along any axes. Along those nearest the columns' own, most true gaps are near zero.
-        left, _, right = np.linalg.svd(factor)
-        turn, d = left @ right, len(factor)
-        gaps, upper = turn @ (seen.products - now.products) @ turn.T, np.triu_indices(d)
-        gaps[upper] = shrunk(gaps[upper], products.sigma / (total * _product_units(d)))
-        gaps = np.triu(gaps) + np.triu(gaps, 1).T
-        by_feature, sigma = (seen.crosses - now.crosses) @ turn.T, crosses.sigma / (total * _cross_units(whitening))
-        for kind in (slice(self._indicators.count), slice(self._indicators.count, None))[: 1 + with_curves]:
-            by_feature[kind] = shrunk(by_feature[kind], sigma[kind])
-        target = _Means(now.products + turn.T @ gaps @ turn, now.crosses + by_feature @ turn)
-        # A variance below the noise may be that of any thinner direction, and the next round will look again.
-        # The noise on all the products together moves an eigenvalue by about sqrt(d) times that on one.
-        noise, usual = d**0.5 * products.sigma / (total * _product_units(1)[0]), np.diag(now.products).mean()
-        least = max(tuning.MIN_VARIANCE_RATIO, min(noise, tuning.MAX_VARIANCE_FLOOR * usual))
-        values, vectors = np.linalg.eigh(target.products)
-        floors = np.minimum(least, np.einsum("ji,jk,ki->i", vectors, now.products, vectors))
-        target = target._replace(products=(vectors * np.maximum(values, floors)) @ vectors.T)
+        now = Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
+        self._sums = np.append(products.values, crosses.values), (products.sigma, crosses.sigma)
+        noise = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
+        seen, sigmas = Means.of(self._sums[0], whitening, total), Means.of(noise, whitening, total)
+        target, thinning = floored(denoised(seen, now, sigmas, whitening, factor), now, sigmas)
+        effects = Effects(whitening, factor, self._gram, self._inverse)
+        target = floored(effects.sparser(target, now, sigmas, self._known), now, sigmas)[0]
         if not self._is_measured:
             have, want = (factor @ each.products @ factor.T for each in (now, target))
             self._winsorize(have, want, curator.sigma(curator.budget.rho) / total)
-            now, self._is_measured = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows), True
+            now, self._is_measured = Means.of(whitening.sums(self._codes), whitening, self._indicators.rows), True
         self._match(target, now, whitening, factor, steps)
-        sigmas = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
-        self._sums = np.append(products.values, crosses.values), (products.sigma, crosses.sigma)
-        self._last = whitening, factor, target, _Means.of(sigmas, whitening, total)
-        return float(values[0] / max(np.linalg.eigvalsh(now.products)[0], least))
+        self._last = whitening, factor, target, sigmas
+        return thinning
 
     def temper(self, marginals: Marginals, weight: float) -> None:
         """Drop the move of each column whose marginals lose more by it than the moments gain, in chi-square.
@@ -233,7 +191,7 @@ class MomentFit:
         def cost(moves: Flags) -> float:
             codes = unmoved.copy()
             codes[:d][moves] = moved[:d][moves]
-            means = _Means.of(whitening.sums(codes), whitening, self._indicators.rows)
+            means = Means.of(whitening.sums(codes), whitening, self._indicators.rows)
             products, crosses = ((a - b) / sigma for a, b, sigma in zip(means, target, sigmas, strict=True))
             of_moments = (np.triu(products) ** 2).sum() + (crosses**2).sum()
             return float(of_moments + weight * chi_square(moves.astype(int).tolist()))
@@ -255,7 +213,7 @@ class MomentFit:
             # The others' moves were fitted beside those that are now dropped.
             self._latent = np.where(best, self._latent, self._start)
             self._recode()
-            now = _Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
+            now = Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
             self._match(target, now, whitening, factor, tuning.MATCHING_STEPS)
 
     def _winsorize(self, have: Floats, want: Floats, noise: float) -> None:
@@ -295,7 +253,7 @@ class MomentFit:
         lengths = np.linalg.norm(np.where(self._blank, 0, residuals @ np.linalg.inv(factor).T), axis=1)
 
         shares = np.diag(self._gram)
-        weights = np.rint(_WEIGHT_UNIT * tuning.indicator_weights(shares)).astype(np.int64)
+        weights = np.rint(WEIGHT_UNIT * tuning.indicator_weights(shares)).astype(np.int64)
         centres = np.append(0, np.rint(weights * shares)[1:]).astype(np.int64)
         own_squares = np.asarray((weights - centres) ** 2 - centres**2, np.float64)
         squares = self._indicators.times(own_squares[:, None])[:, 0] + centres @ centres
@@ -327,18 +285,18 @@ class MomentFit:
         tables, limit = [], fixed_point.MAX_WEIGHT
         for curve, at in zip(self._curves, places_of(self._curves), strict=True):
             scores = self._tables[at]
-            values = np.rint(_WEIGHT_UNIT * tuning.CURVE_WEIGHT * curve.of(scores / fixed_point.SCORE_UNIT))
+            values = np.rint(WEIGHT_UNIT * tuning.CURVE_WEIGHT * curve.of(scores / fixed_point.SCORE_UNIT))
             tables.append(np.where(scores == fixed_point.NO_SCORE, 0, np.clip(values, -limit, limit)).astype(np.int64))
         return tables
 
-    def _match(self, target: _Means, now: _Means, whitening: Whitening, factor: Floats, steps: int) -> None:
+    def _match(self, target: Means, now: Means, whitening: Whitening, factor: Floats, steps: int) -> None:
         """Newton's steps, as if scores were Gaussian and nothing were clipped. One that does harm is halved."""
         labels, identity = self._indicators.count, np.eye(len(factor))
         with_curves = whitening.features > labels
         inverse = self._inverse_with_curves() if with_curves else self._inverse
         own_axes = (factor / np.linalg.norm(factor, axis=1, keepdims=True))[whitening.curved]
 
-        def cross_gaps(means: _Means) -> Floats:
+        def cross_gaps(means: Means) -> Floats:
             """With the indicators no longer centred, and without a curve's gap in its own column, which ranks undo."""
             gaps = target.crosses - means.crosses
             gaps[:labels] += np.outer(whitening.centres / whitening.weights, gaps[0])
@@ -346,7 +304,7 @@ class MomentFit:
                 gaps[labels:] -= (gaps[labels:] * own_axes).sum(axis=1, keepdims=True) * own_axes
             return gaps
 
-        def misfit(means: _Means) -> float:
+        def misfit(means: Means) -> float:
             gaps = cross_gaps(means)
             return float(((means.products - target.products) ** 2).sum() + 2 * (gaps * (inverse @ gaps)).sum())
 
@@ -373,7 +331,7 @@ class MomentFit:
             wanted = [means - self._latent.mean(axis=0), variances + means**2 - (self._latent**2).mean(axis=0)]
             tilts = self._tilts + np.einsum("jab,bj->ja", self._tilting, wanted) * ~self._fixed[:, None]
             codes = self._coded(self._ranks(latent, mixing * scale, tilts))
-            then = _Means.of(whitening.sums(codes), whitening, self._indicators.rows)
+            then = Means.of(whitening.sums(codes), whitening, self._indicators.rows)
             if misfit(then) >= misfit(now):
                 rate /= 2
                 continue

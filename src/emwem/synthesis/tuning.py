@@ -270,6 +270,14 @@ def indicator_weights(shares: NDArray[np.float64]) -> NDArray[np.float64]:
 
 GAP_SCALES = (0, 0.5, 1, 2, 4, 8, 16, 32, 100, 400, 1e4)
 """The deviations, in sigmas of the noise, from which the prior on the gaps between moments is mixed."""
+NOISE_LEFT = 0.7
+"""The part of its noise that a shrunk gap is taken to keep. More draws weak effects nearer zero, real ones too."""
+EFFECT_WIDTH, MODEL_EFFECT_WIDTH, LEAST_EFFECT = 1.6, 0.9, 0.3
+"""The parts of a partial correlation's prior deviation: multiples of itself, of the model's, and of the noise."""
+MODEL_EFFECT_KEPT, PRECISION_WIDTH = 0.35, 0.05
+"""That prior's centre, as a part of the model's value; and the relative deviation of a column's own precision."""
+RIDGE_STEPS, MIN_TANGENT_VARIANCE = 2, 0.1
+"""More steps leave fewer effects. They take no direction to have thinned further, where a tangent would mislead."""
 MIN_ROWS_FITTED = 2_000
 MIN_DEVIATION = 0.01
 """Of any direction, in standard scores. Thinner ones would show only the steps in which scores are looked up."""
