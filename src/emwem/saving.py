@@ -19,7 +19,7 @@ from typing import Literal, Self
 
 from emwem._checks import user_path
 from emwem.analyses import exchange
-from emwem.coding import equations
+from emwem.coding import equations, search
 from emwem.curator import coded
 from emwem.curator.spending import Watch, after_spending, cause_of, watch
 from emwem.errors import Interrupted, RefusedError, StoppedError
@@ -37,6 +37,7 @@ def load_kernels(*, model: bool = True, regressions: bool = False, tables: bool 
     """Compile or load the kernels before the debit, while a failure or Ctrl-C still costs nothing."""
     try:
         coded.load_kernels()
+        search.load_kernels()
         if model:
             pool.load_kernels()
             rows.load_kernels()

@@ -14,6 +14,7 @@ from emwem.coding.columns import BLANK_LABEL, Coded, Drawn, LabelColumn, Reading
 from emwem.coding.floating import DIGITS
 from emwem.coding.limits import MAX_UNITS
 from emwem.coding.scale import Frozen, Scale
+from emwem.coding.search import places_in
 from emwem.coding.text import Flags, Floats, Integers, defused, positions, scalar, strings, to_arrow, to_numpy
 from emwem.sql import Box
 
@@ -73,7 +74,7 @@ class Bins(Frozen):
 
     def find(self, units: Floats) -> Integers:
         """The bin of each value. Those beyond the ends count in the end bins."""
-        return np.searchsorted(self.ranges()[1][:-1], units)
+        return places_in(self.ranges()[1][:-1], units)
 
     def allows(self, units: Integers, day: int) -> Flags:
         """Which of these values could be drawn: in a cell with rows, round enough, and on a usual day and hour."""
@@ -100,7 +101,7 @@ class Bins(Frozen):
             live = np.flatnonzero(weights)
             owner = np.searchsorted(edges, live, side="right") - 1
             shares = weights[live] / np.bincount(owner, weights[live])[owner]
-            at = np.searchsorted(np.cumsum(shares), bins + rng.random(count), side="right")
+            at = places_in(np.cumsum(shares), bins + rng.random(count))
             firsts = np.searchsorted(owner, np.arange(len(edges) + 1))
             cells = live[np.clip(at, firsts.take(bins, mode="clip"), firsts[1:].take(bins, mode="clip") - 1)]
         return self.between(np.array(self.lows)[cells], np.array(self.highs)[cells], rng, day)

@@ -12,13 +12,14 @@ from pydantic import Field
 from emwem._kernels import blocks, in_parallel
 from emwem.coding.columns import Drawn
 from emwem.coding.ordered import with_anchors
+from emwem.coding.search import places_in
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.marginals import Codes
 from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
 from emwem.transport.relations import Follower, Tie
-from emwem.transport.rows import Indicators, Quantities, count_of, places_in
+from emwem.transport.rows import Indicators, Quantities, count_of
 from emwem.transport.scores import Curves, Finite, Score, curved, suit_scores
 
 _REFERENCE_ROWS = 100_000

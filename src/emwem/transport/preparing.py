@@ -10,8 +10,9 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from emwem.coding.search import places_in
 from emwem.coding.text import Flags, Floats, Integers
-from emwem.transport.rows import Indicators, places_in
+from emwem.transport.rows import Indicators
 from emwem.transport.scores import Finite, Score
 
 _SLACK = 0.1

@@ -12,8 +12,6 @@ from emwem.rules.decoding import DrawnRows, size_of
 from emwem.schema import Codebook
 from emwem.transport.scores import Score
 
-_LONG_ARRAY = 1000
-
 
 def count_of(numbers: Mapping[str, Sequence[int]]) -> int:
     """The indicators of the intercept and the labels."""
@@ -96,12 +94,3 @@ class Quantities(NamedTuple):
     def scores(self, scores: Sequence[Score]) -> Floats:
         """With 0 for a blank."""
         return np.where(self.blank, 0, np.column_stack(list(map(Score.of, scores, self.units.T))))
-
-
-def places_in(ascending: Floats, values: Floats) -> Integers:
-    """As `np.searchsorted`, which in a long array is several times as quick on values that are in order."""
-    if len(ascending) < _LONG_ARRAY:
-        return np.searchsorted(ascending, values)
-    order, places = np.argsort(values), np.empty(len(values), np.int64)
-    places[order] = np.searchsorted(ascending, values[order])
-    return places
