@@ -2,7 +2,7 @@
 
 A random sample adds its own error to the model's. Here each cell of each row in turn takes the code that most
 lowers sum over workload cells of stiffness * (count - target)^2. It uses the model alone, so it costs no privacy.
-Swapping whole rows as well, and a second pass towards the model's own marginals, were measured and gained nothing.
+Swapping whole rows as well was measured and gained nothing.
 """
 
 from collections.abc import Sequence

@@ -116,7 +116,8 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         corrections = [replace(each, counts=each.counts + estimate.counts(each.columns)) for each in corrections]
         pool.add_rows(estimate.rows, estimate.counts)
         _refit(pool)
-    model, rows = finish(pool, task, corrections)
+    passes = tuning.rounding_passes(task.rows_to_keep(pool.total), curator.sigma(task.rho), bool(corrections))
+    model, rows = finish(pool, task, corrections, passes)
     return Outcome(model, rows, measurements, errors, tuple(notes), discovered=discovered, weighted=weighted)
 
 
@@ -215,8 +216,8 @@ def _measure_all(curator: CodedCurator, task: Task, rho: Fraction) -> list[Measu
     return [curator.measure(marginal, rho / len(chosen)) for marginal in chosen]
 
 
-def finish(pool: Pool, task: Task, corrections: Sequence[Measurement]) -> tuple[Model, Codes]:
-    """Fit the model on a larger pool, and round it to the synthetic rows. Returns both.
+def finish(pool: Pool, task: Task, corrections: Sequence[Measurement], passes: int = 1) -> tuple[Model, Codes]:
+    """Fit the model on a larger pool, and round it to the synthetic rows in so many passes. Returns both.
 
     `corrections` are measurements that the model was not fitted to. They adjust the rounding's targets instead.
     """
@@ -248,7 +249,7 @@ def finish(pool: Pool, task: Task, corrections: Sequence[Measurement]) -> tuple[
     # One short fit may overshoot a rare code by a tenth, so fresh rows also follow the mean of several.
     model = pool.model(min(pool.size, _MAX_POOL_ROWS_SAVED), counts)
     rows = pool.subsample(wanted) if wanted <= pool.size else model.draw(wanted, task.rng)
-    for _ in range(tuning.MEASURE_ALL_ROUNDING_PASSES if corrections else 1):
+    for _ in range(passes):
         round_to_targets(rows, model.domain, layout, targets, weights, model.forbidden)
     return model, rows
 

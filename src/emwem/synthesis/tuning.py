@@ -110,12 +110,18 @@ most at the end, since a step's time is in proportion to it."""
 AVERAGED_POOLS, STEPS_BETWEEN_POOLS = 3, 3
 """Rounding aims at the mean of this many successive pools, which has less sampling error than one. Each costs a
 refresh and a fit of this many steps."""
-MEASURE_ALL_ROUNDING_PASSES = 3
-"""Passes of rounding, in place of one, when measurements of every triple have moved the targets away from the pool."""
 CORRECTION_FLOOR = 0.01
 """The part of the mean count that is added to each cell's, so that such a measurement can raise an empty cell."""
 KEPT_ROUNDING_WEIGHT = 3
 """Added to a kept marginal's weight in rounding, where a triple has 1. The other marginals pay for it."""
+
+
+def rounding_passes(rows: float, sigma: float, has_measured_all: bool) -> int:
+    """Further passes cut the error by up to 3% where noise is slight, and take little time on a short table.
+
+    They are needed when measurements of every triple have moved the targets away from the pool.
+    """
+    return 3 if has_measured_all or rows * max(0.5, sigma**2) < 100_000 else 1
 
 
 def rounding_weight(width: int, columns: int) -> float:
