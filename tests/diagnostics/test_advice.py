@@ -125,6 +125,18 @@ def test_numbers_that_are_codes():
     assert misread(columns).codes == ["a", "b"]
 
 
+def test_short_codes_are_told_from_round_answers_even_steps_and_rare_values():
+    rng, states = np.random.default_rng(0), [11, 12, 13, 14, 21, 22, 23, 31, 32, 41, 42, 43, 51, 93]
+    values = {
+        "state": states,
+        "size": states,
+        "rating": [0, 1, 2, 5, 10, 15, 20, 25, 30, 40, 50, 75],
+        "term": range(6, 73, 6),
+        "visits": [*np.repeat(range(12), 1000), 23, 31, 42, 57, 88],
+    }
+    assert misread({name: rng.choice(each, ROWS) for name, each in values.items()}).codes == ["state"]
+
+
 def test_sentinels_and_steps():
     age, score = RNG.integers(18, 91, ROWS), RNG.integers(1, 6, ROWS)
     columns = {

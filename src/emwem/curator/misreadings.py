@@ -6,9 +6,10 @@ They rest on true cells, so they go to the steward's terminal, and change nothin
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from emwem.coding.numbers import are_alike
 from emwem.coding.text import matches
@@ -17,7 +18,7 @@ from emwem.curator.profile import Profile, profiles
 from emwem.curator.recurrence import Recurrence, recurrences
 from emwem.notes import by_cause
 from emwem.readers import Table
-from emwem.schema.storage import names_a_code, names_a_code_list
+from emwem.schema.storage import names_a_code, names_a_code_list, names_a_quantity
 
 SERIAL_DATES = (
     "numbers that look like a spreadsheet's count of days, and would be published as numbers. If they are dates, "
@@ -30,6 +31,7 @@ CODES = (
 
 _FIRST_ROWS = 20_000
 _MIN_VALUES, _MIN_LETTERED = 10, 5
+_MIN_HOLES, _MIN_ROWS_BESIDE_HOLE = 4, 10
 
 # A spreadsheet's days count from the end of 1899.
 _DAY_IN_1905, _DAY_IN_1930, _DAY_IN_1990, _DAY_IN_2040 = 1_828, 10_959, 32_874, 51_136
@@ -106,13 +108,18 @@ def _holds_serial_dates(column: Profile, recurs: bool) -> bool:
 
 
 def _holds_codes(column: Profile) -> bool:
-    """Numbers of like length, of which some come often while their neighbours never do, or some have a letter."""
+    """Numbers of like length, of which some come often while their neighbours never do, or some have a letter.
+
+    This sees exact counts, so it warns of codes that noise hides from `Support.holds_codes`.
+    """
     numbers, counts = column.numbers, column.counts
     is_named = names_a_code(column.name) or names_a_code_list(column.name)  # Discovery takes these for labels.
     if column.distinct < _MIN_VALUES or column.share(numbers >= 0) < 0.5 or is_named:
         return False
     if np.count_nonzero(matches(column.cells, _LETTERED_CODE) & np.isnan(numbers)) >= _MIN_LETTERED:
         return True
+    if column.is_mostly(short := (numbers % 1 == 0) & (numbers >= 0) & (numbers < 100)):
+        return not names_a_quantity(column.name) and _has_holes(np.bincount(numbers[short].astype(int), counts[short]))
     whole = (numbers % 1 == 0) & (numbers >= 100)
     if not column.is_mostly(whole) or counts.sum() < 10 * column.distinct:
         return False
@@ -124,3 +131,14 @@ def _holds_codes(column: Profile) -> bool:
     is_scattered = len(gaps) > 1 and not are_alike(gaps)
     is_alone = ~np.isin(values + 1, values) & ~np.isin(values - 1, values)
     return bool(is_scattered and counts[is_alone & (values % 50 > 0)].sum() > 0.25 * counts.sum())
+
+
+def _has_holes(rows: NDArray[Any]) -> bool:
+    """Whether common values, with so many `rows` each, often border on some that never occur, as 11 to 16 and 21 do.
+
+    Round answers and even steps leave holes too.
+    """
+    values = np.flatnonzero(rows)
+    gaps, beside = np.diff(values), np.minimum(rows[values[:-1]], rows[values[1:]])
+    holes = np.count_nonzero((gaps > 2) & (beside >= _MIN_ROWS_BESIDE_HOLE))
+    return bool(holes >= _MIN_HOLES and not are_alike(gaps) and rows[::5].sum() < rows.sum() / 2)
