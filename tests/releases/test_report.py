@@ -208,19 +208,26 @@ def least_t(release):
     return found and float(found[1])
 
 
-def test_effects_that_do_not_exist_seldom_pass_the_least_t_and_often_pass_two():
+def chain_of_labels(rows=4000, columns=12):
+    """The same, where each label is the last one but for a flip."""
+    flips = np.random.default_rng(0).random((columns, rows)) < [[0.5], *[[0.25]] * (columns - 1)]
+    return pa.table({f"x{at}": np.where(each % 2, "up", "down") for at, each in enumerate(flips.cumsum(axis=0))})
+
+
+@pytest.mark.parametrize(("table", "seldom", "often"), [(chain, 0.1, 0.25), (chain_of_labels, 0.03, 0.08)])
+def test_effects_that_do_not_exist_seldom_pass_the_least_t_and_often_pass_two(table, seldom, often):
     passed = []
     for seed in range(3):
         with seeded_noise(seed):
-            release = emwem.release(chain(), epsilon=1)
+            release = emwem.release(table(), epsilon=1)
         rows = release.synthetic().to_pandas().dropna()
-        precision = np.linalg.inv(rows.corr())
+        precision = np.linalg.inv((rows if table is chain else rows == "up").corr())
         partial = precision / np.sqrt(np.outer(np.diag(precision), np.diag(precision)))
         t = np.abs(partial) * np.sqrt(len(rows) / np.maximum(1 - partial**2, 1e-9))
         assert np.diag(t, 1).min() > least_t(release)
         passed.append(t[np.triu_indices(len(t), 2)][:, None] > [least_t(release), 2])
     beyond_least, beyond_two = np.concatenate(passed).mean(axis=0)
-    assert beyond_least < 0.1 < 0.25 < beyond_two
+    assert beyond_least < seldom < often < beyond_two
 
 
 def test_the_least_t_is_stored_and_grows_with_the_rows_that_are_drawn(tmp_path):
@@ -232,9 +239,15 @@ def test_the_least_t_is_stored_and_grows_with_the_rows_that_are_drawn(tmp_path):
     assert 2 < least_t(loaded) == least_t(release) < 3 < 10 < least_t(more)
 
 
-def test_there_is_no_least_t_without_moments_or_for_people_with_several_rows():
-    table = chain(3000, 2).append_column("who", pa.array(np.arange(3000) // 2))
+def test_there_is_no_least_t_for_numbers_without_moments_or_for_people_with_several_rows():
+    who = pa.array(np.arange(3000) // 2)
     with seeded_noise(0):
-        assert least_t(emwem.release(pets(), epsilon=1, schema=SMALL)) is None
-        by_person = emwem.release(table, epsilon=5, person="who", max_rows=2)
-    assert by_person._contents.transport and least_t(by_person) is None
+        small = emwem.release(chain(1000, 3), epsilon=0.5, force=True)
+        numbers, labels = (
+            emwem.release(each(3000, 2).append_column("who", who), epsilon=5, person="who", max_rows=2)
+            for each in (chain, chain_of_labels)
+        )
+    assert small._contents.codebook.ordered_columns and not small._contents.transport and numbers._contents.transport
+    for each in (small, numbers, labels):
+        assert least_t(each) is None
+        assert "no size of t or z is known to be evidence" in report_html(each._contents)

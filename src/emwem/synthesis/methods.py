@@ -219,6 +219,8 @@ def synthesize(
     if for_moments:
         progress("Matching moments", 0.92)
         outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)
+    elif is_plain and curator.unit.column is None and not found.codebook.ordered_columns:
+        outcome = _with_slope_error(outcome)
     if named:
         progress("Measuring the analyses", 0.93)
         outcome = tables.measure_others(curator, found.codebook, outcome, fitted, for_queries, rng)
@@ -234,3 +236,10 @@ def synthesize(
     if sums.rho:
         outcome = with_certified_sums(curator, found.codebook, outcome, accuracy, sums, rng)
     return outcome, accuracy
+
+
+def _with_slope_error(outcome: Outcome) -> Outcome:
+    """For labels alone. Among numbers that got no moments, even large effects are often false."""
+    variances = [each.variance.mean() for each in outcome.measurements if len(each.columns) > 1]
+    error = tuning.label_slope_error(math.sqrt(np.median(variances)), outcome.model.total) if variances else None
+    return replace(outcome, analyses=outcome.analyses.model_copy(update={"slope_error": error}))

@@ -356,6 +356,11 @@ def slope_error(noise: float, rows: float) -> float:
     return math.sqrt(noise**2 + 3 / rows)
 
 
+def label_slope_error(sigma: float, rows: float) -> float:
+    """The same for a table of labels alone, whose rounds put this noise on a count. Both parts were fitted likewise."""
+    return math.sqrt(8 * (sigma / rows) ** 2 + 0.5 / rows)
+
+
 # Ties (ties.py)
 
 MAX_TIES, MOST_FOR_TIES = 3, Fraction(1, 3)
