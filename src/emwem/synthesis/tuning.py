@@ -233,7 +233,7 @@ TYPICAL_SQUARED_RADIUS = 1.7
 """For each scored column: about what the clipping radius comes to. It forecasts the noise before anything is fitted."""
 MAX_MOMENT_NOISE = 0.07
 """If even their whole share would leave more noise than this on a correlation, marginals make better use of it."""
-MANY_SCORED, MAX_NOISE_FOR_MANY, MOST_FOR_MANY = 5, 0.15, Fraction(1, 2)
+MANY_SCORED, MAX_NOISE_FOR_MANY, MOST_FOR_MANY = 5, 0.2, Fraction(1, 2)
 """But the few rounds of a small table would leave most pairs of so many columns unrelated. Up to this noise, moments
 still find the strong correlations, with at most this part of what discovery leaves."""
 MAX_NOISE_FOR_DETAIL = 0.03
