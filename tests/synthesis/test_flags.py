@@ -13,7 +13,8 @@ from support.noise import seeded_noise
 import emwem
 from emwem.coding.columns import Drawn
 from emwem.synthesis import tuning
-from emwem.transport import Indicators, Odds
+from emwem.synthesis.scores import odds_for
+from emwem.transport import Indicators, Levels, Odds
 
 ROWS = 12_000
 NUMBERS = list("abcdefgh")
@@ -83,3 +84,16 @@ def test_a_shift_of_jittered_flags_adds_to_their_log_odds():
     jitter = odds.jitter(scores, no_labels(len(x)), rng.random(len(x)))
     moved = pd.DataFrame({"x": x, "y": (scores[:, 0] + jitter + 0.05 * x > 0).astype(int)})
     assert smf.logit("y ~ x", moved).fit(disp=0).params.tolist() == pytest.approx([-3, 1.5], abs=0.04)
+
+
+@pytest.mark.parametrize("by_variance", [False, True])
+def test_a_wider_residual_does_not_reverse_a_flag_that_a_label_nearly_fixes(by_variance):
+    rng = np.random.default_rng(0)
+    label = rng.integers(3, size=ROWS)
+    flag = ((label == 0) != (rng.random(ROWS) < 0.003)).astype(float)[:, None]
+    indicators = Indicators({"x": (1, 2, 3)}, {"x": Drawn(label, np.zeros(ROWS, bool))})
+    [odds] = odds_for([Levels(np.array([0.0, 1.0]), np.ones(3))], flag, flag < 0, indicators, indicators.gram())
+    odds = odds.model_copy(update={"scale": 0.003}) if by_variance else odds
+    moved = 1.5 * (flag[:, 0] + odds.jitter(flag, indicators, rng.random(ROWS))) - 0.5 * (label == 0)
+    changed = np.mean((moved > np.quantile(moved, 1 - flag.mean())) != flag[:, 0])
+    assert changed > 0.3 if by_variance else 0 < changed < 0.03

@@ -170,13 +170,19 @@ def odds_for(
 
 
 def _logistic(design: Floats, outcomes: Flags) -> tuple[Floats, float]:
-    """The coefficients, under a ridge as outcomes are often separated; and the mean variance that they leave."""
+    """The coefficients, under a ridge as outcomes are often separated; and the rise in the chance per unit of log odds.
+
+    That is the mean variance which they leave, or the outcomes' slope on the log odds. The two agree unless the rest of
+    the row nearly fixes the outcome. The first is then so small that any move would dwarf the odds, and reverse them.
+    """
     weights, ridge = np.zeros(design.shape[1]), np.eye(design.shape[1])
     for _ in range(_ODDS_STEPS):
         shares = mean_of("logistic", design @ weights)
         variances = shares * (1 - shares)
         weights += np.linalg.solve((design.T * variances) @ design + ridge, design.T @ (outcomes - shares) - weights)
-    return weights, float(variances.mean())
+    logs = design @ weights
+    slope = np.mean((logs - logs.mean()) * outcomes) / max(logs.var(), 1e-9)
+    return weights, float(max(variances.mean(), slope))
 
 
 def waves_for(scores: Floats, blank: Flags, residuals: Floats, covariance: Floats, noise: float) -> tuple[Wave, ...]:
