@@ -145,7 +145,6 @@ def test_chunks_made_side_by_side_and_moved_in_blocks_are_those_made_one_by_one(
     assert sample.mover is not None
     one_by_one = [sample.chunk(number) for number in range(sample.chunks)]
     monkeypatch.setattr("emwem.transport.mover._ROWS_AT_ONCE", 150)
-    monkeypatch.setattr("emwem.transport.rows._LONG_ARRAY", np.inf)
     assert list(sample) == one_by_one
 
 

@@ -116,7 +116,9 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         corrections = [replace(each, counts=each.counts + estimate.counts(each.columns)) for each in corrections]
         pool.add_rows(estimate.rows, estimate.counts)
         _refit(pool)
-    passes = tuning.rounding_passes(task.rows_to_keep(pool.total), curator.sigma(task.rho), bool(corrections))
+    passes = tuning.rounding_passes(
+        task.rows_to_keep(pool.total), len(domain), curator.sigma(task.rho), bool(corrections)
+    )
     model, rows = finish(pool, task, corrections, passes)
     return Outcome(model, rows, measurements, errors, tuple(notes), discovered=discovered, weighted=weighted)
 

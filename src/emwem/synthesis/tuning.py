@@ -116,12 +116,13 @@ KEPT_ROUNDING_WEIGHT = 3
 """Added to a kept marginal's weight in rounding, where a triple has 1. The other marginals pay for it."""
 
 
-def rounding_passes(rows: float, sigma: float, has_measured_all: bool) -> int:
+def rounding_passes(rows: float, columns: int, sigma: float, has_measured_all: bool) -> int:
     """Further passes cut the error by up to 3% where noise is slight, and take little time on a short table.
 
-    They are needed when measurements of every triple have moved the targets away from the pool.
+    With few columns they blur slopes a little. They are needed when measurements of every triple have moved the targets
+    away from the pool.
     """
-    return 3 if has_measured_all or rows * max(0.5, sigma**2) < 100_000 else 1
+    return 3 if has_measured_all or (columns > 5 and rows * max(0.5, sigma**2) < 100_000) else 1
 
 
 def rounding_weight(width: int, columns: int) -> float:
