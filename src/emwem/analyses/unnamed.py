@@ -177,10 +177,9 @@ def of_moments(sums: MomentSums, transport: Transport, codebook: Codebook, rows:
     lengths, heights = np.linalg.norm(whitened, axis=1), np.ceil(np.linalg.norm(labels, axis=1))
     u = (whitened.T * sums.radius / np.maximum(lengths, sums.radius)).astype(np.float32)
     v = (whitened.T * sums.cross_radius / np.maximum(lengths * heights, sums.cross_radius)).astype(np.float32)
-    first, second = np.triu_indices(len(factor))
-    units = np.where(first == second, fixed_point.DIAGONAL, fixed_point.OFF_DIAGONAL).astype(np.float32)
+    first, second, units = fixed_point.pairs_of(len(factor))
     crosses = (labels.T.astype(np.float32)[:, None] * v).reshape(-1, len(scores))
-    features = np.vstack([units[:, None] * u[first] * u[second], crosses])
+    features = np.vstack([units[:, None].astype(np.float32) * u[first] * u[second], crosses])
     return Evidence(features, np.array(sums.values), np.repeat(np.square(sums.sigmas), [len(units), len(crosses)]))
 
 

@@ -25,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emwem._kernels import blocks, in_parallel, kernel
-from emwem.coding.text import Integers
+from emwem.coding.text import Floats, Integers
 from emwem.marginals import Codes
 
 SCORE_UNIT = 2**12
@@ -40,6 +40,12 @@ MAX_VALUE = 2**20
 """With these limits no step of a row overflows, and nor do the sums of 20 billion rows."""
 _MAX_GROUPS, _MAX_CURVES = 1_001, 2 * MAX_SCORED
 _ROWS_AT_ONCE = 2**15
+
+
+def pairs_of(d: int) -> tuple[Integers, Integers, Integers]:
+    """For each product of d scores, in the order of the sums: its two scores, and its factor."""
+    first, second = np.triu_indices(d)
+    return first, second, np.where(first == second, DIAGONAL, OFF_DIAGONAL)
 
 
 class Whitening(NamedTuple):
@@ -78,6 +84,11 @@ class Whitening(NamedTuple):
     def groups(self) -> list[Integers]:
         """The indicators of each category. A row has one of each."""
         return [np.unique(each) for each in np.split(self.table, self.starts[len(self.factor) :])[1:-1]]
+
+    @property
+    def shares(self) -> Floats:
+        """What centring takes from each indicator, as a part of its weight."""
+        return self.centres / self.weights
 
     @property
     def size(self) -> int:

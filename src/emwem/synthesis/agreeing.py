@@ -100,7 +100,7 @@ def _agreeing(
             break
     else:
         missed += [design for design, target, sigmas in matched if _misses(design, taken(rows, part), target, sigmas)]
-    return _noting(replace(outcome, analyses=outcome.analyses.model_copy(update={"targets": targets})), missed)
+    return _noting(outcome.with_results(targets=targets), missed)
 
 
 def _misses(design: Design, rows: DrawnRows, target: Floats, allowed: Floats | float) -> bool:

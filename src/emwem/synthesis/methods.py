@@ -220,7 +220,7 @@ def synthesize(
         progress("Matching moments", 0.92)
         outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)
     elif is_plain and curator.unit.column is None and not found.codebook.ordered_columns:
-        outcome = _with_slope_error(outcome)
+        outcome = outcome.with_results(slope_error=_label_slope_error(outcome))
     if named:
         progress("Measuring the analyses", 0.93)
         outcome = tables.measure_others(curator, found.codebook, outcome, fitted, for_queries, rng)
@@ -238,8 +238,7 @@ def synthesize(
     return outcome, accuracy
 
 
-def _with_slope_error(outcome: Outcome) -> Outcome:
+def _label_slope_error(outcome: Outcome) -> float | None:
     """For labels alone. Among numbers that got no moments, even large effects are often false."""
     variances = [each.variance.mean() for each in outcome.measurements if len(each.columns) > 1]
-    error = tuning.label_slope_error(math.sqrt(np.median(variances)), outcome.model.total) if variances else None
-    return replace(outcome, analyses=outcome.analyses.model_copy(update={"slope_error": error}))
+    return tuning.label_slope_error(math.sqrt(np.median(variances)), outcome.model.total) if variances else None

@@ -299,7 +299,7 @@ class MomentFit:
         def cross_gaps(means: Means) -> Floats:
             """With the indicators no longer centred, and without a curve's gap in its own column, which ranks undo."""
             gaps = target.crosses - means.crosses
-            gaps[:labels] += np.outer(whitening.centres / whitening.weights, gaps[0])
+            gaps[:labels] += np.outer(whitening.shares, gaps[0])
             if with_curves:
                 gaps[labels:] -= (gaps[labels:] * own_axes).sum(axis=1, keepdims=True) * own_axes
             return gaps

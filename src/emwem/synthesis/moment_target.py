@@ -29,8 +29,8 @@ class Means(NamedTuple):
     @classmethod
     def of(cls, sums: NDArray[Any], whitening: Whitening, rows: float) -> "Means":
         d = len(whitening.factor)
-        first, second = np.triu_indices(d)
-        units = np.where(first == second, fixed_point.DIAGONAL, fixed_point.OFF_DIAGONAL) * fixed_point.RESIDUAL_UNIT**2
+        first, second, factors = fixed_point.pairs_of(d)
+        units = factors * fixed_point.RESIDUAL_UNIT**2
         of_curves = np.full(len(whitening.curved), WEIGHT_UNIT * tuning.CURVE_WEIGHT)
         weights = np.append(whitening.weights, of_curves)[:, None] * fixed_point.RESIDUAL_UNIT
         products = np.zeros((d, d))
@@ -57,7 +57,7 @@ def _pooling(whitening: Whitening, variances: Floats) -> Floats:
     """Least squares under the constraint that a column's labels hold every row, so that yes also measures no."""
     constraints = np.zeros((len(whitening.groups), len(variances)))
     for constraint, group in zip(constraints, whitening.groups, strict=True):
-        constraint[group], constraint[0] = 1, (whitening.centres / whitening.weights)[group].sum() - 1
+        constraint[group], constraint[0] = 1, whitening.shares[group].sum() - 1
     spread = constraints * variances
     return np.asarray(np.eye(len(variances)) - spread.T @ np.linalg.solve(spread @ constraints.T, constraints))
 
@@ -85,7 +85,7 @@ class Effects:
     def __init__(self, whitening: Whitening, factor: Floats, gram: Floats, inverse: Floats) -> None:
         """`gram` holds the indicators' mean products in the synthetic rows, and `inverse` is its pseudo-inverse."""
         shares, contrasts, uncentring = np.diag(gram), np.zeros_like(gram), np.eye(len(gram))
-        uncentring[:, 0] += whitening.centres / whitening.weights
+        uncentring[:, 0] += whitening.shares
         for group in whitening.groups:  # A label's effect is taken against the mean of its column's.
             contrasts[np.ix_(group, group)] = np.sqrt(shares[group, None]) * (np.eye(len(group)) - shares[group])
         self._factor, self._usual = factor, contrasts @ whitening.effects / fixed_point.SCORE_UNIT

@@ -109,8 +109,7 @@ def with_moments(
     moved = Mover(transport, codebook, model.pool).shuffle(rows, rng)
     # Ordinary standard errors do not suit people with several rows, so there is nothing to set this beside.
     error = tuning.slope_error(noise, model.total) if curator.unit.column is None else None
-    analyses = outcome.analyses.model_copy(update={"moments": fit.last_sums(), "slope_error": error})
-    outcome = replace(outcome, analyses=analyses)
+    outcome = outcome.with_results(moments=fit.last_sums(), slope_error=error)
     return replace(outcome, rows=codebook.codes_of(moved), units=codebook.units_of(moved), transport=transport)
 
 

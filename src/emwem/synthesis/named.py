@@ -56,8 +56,8 @@ def with_formulas(
             if own:
                 found.append(measure_regression(curator, design, design.of_drawn(drawn), total, own, rng))
                 measured.append((design, found[-1]))
-    analyses = outcome.analyses.model_copy(update={"regressions": tuple(found), "life_tables": tuple(life_tables)})
-    outcome = replace(outcome, analyses=analyses, notes=(*outcome.notes, *filter(None, map(_note_on, found))))
+    outcome = outcome.with_results(regressions=tuple(found), life_tables=tuple(life_tables))
+    outcome = replace(outcome, notes=(*outcome.notes, *filter(None, map(_note_on, found))))
     return agreeing(codebook, outcome, [(design, *evidence_of(each)) for design, each in measured if each.terms], rng)
 
 

@@ -163,8 +163,8 @@ def odds_for(
         rows = np.flatnonzero(~blank[:, at])[:_MAX_ROWS_LOOKED_AT]
         design = np.column_stack([scores[rows][:, chosen[chosen < d]], indicators.dense(rows, chosen[chosen >= d] - d)])
         (low, high), weights = levels[at].scores, np.zeros(len(deviations))
-        weights[chosen], variance = _logistic(design, scores[rows, at] > (low + high) / 2)
-        slopes, effects, scale = weights[:d].tolist(), weights[d:].tolist(), (high - low) * variance
+        weights[chosen], rise = _logistic(design, scores[rows, at] > (low + high) / 2)
+        slopes, effects, scale = weights[:d].tolist(), weights[d:].tolist(), (high - low) * rise
         found.append(Odds(place=at, cut=(low + high) / 2, slopes=slopes, effects=effects, scale=scale))
     return tuple(found)
 

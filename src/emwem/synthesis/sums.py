@@ -1,7 +1,6 @@
 """Certifies the synthetic rows' sums, so that `ask` has useful limits on sums and means that nobody named."""
 
 import math
-from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -135,4 +134,4 @@ def with_certified_sums(
     parts = (stored.claims(request, table, at) for at in (None, *range(len(by))))
     worst, sigma = sums.worst_error(Claims(*map(np.concatenate, zip(*parts, strict=True))), for_worst if pairs else rho)
     stored = stored.model_copy(update={"worst": worst, "sigma": sigma, "by_label": tuple(by_label)})
-    return replace(outcome, analyses=outcome.analyses.model_copy(update={"sums": stored}))
+    return outcome.with_results(sums=stored)

@@ -134,8 +134,7 @@ class Tables:
             wanted = [each._replace(rho=self._part(each, rho)) for each in self.others]
             typed = SyntheticRows(codebook, codebook.typed(rows, size_of(rows)))
             tallies += measure_questions(curator, wanted, typed, outcome.model.total)
-        analyses = outcome.analyses.model_copy(update={"queries": self.texts, "tallies": tallies})
-        return replace(outcome, analyses=analyses, notes=(*outcome.notes, *self.notes))
+        return replace(outcome.with_results(queries=self.texts, tallies=tallies), notes=(*outcome.notes, *self.notes))
 
     def agreeing(self, codebook: Codebook, outcome: Outcome, fitted: Fitted, rng: np.random.Generator) -> Outcome:
         """It comes last, as moments and formulas move the rows."""

@@ -1,7 +1,7 @@
 """What every method of synthesis takes and returns, and how the steward steers it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -87,6 +87,9 @@ class Outcome:
     """Those of `rows`, if they were raked to totals."""
     weighted: tuple[Measurement, ...] | None = None
     """Of the population. Limits rest on these alone, as all the others are of the sample."""
+
+    def with_results(self, **results: object) -> "Outcome":
+        return replace(self, analyses=self.analyses.model_copy(update=results))
 
     def evidence(self, found: Discovery) -> tuple[Measurement, ...]:
         """One measurement for each column, and then the rest."""

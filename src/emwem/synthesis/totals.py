@@ -31,11 +31,10 @@ def with_totals(matcher: Matcher, outcome: Outcome, count: int | None, rng: np.r
     )
     notes = [Note(NoteKind.PUBLISHED_TOTALS, each) for each in ([text] if matches else [text, _MISSED])]
     return replace(
-        outcome,
+        outcome.with_results(totals=matcher.stored() if matches else ()),
         model=replace(outcome.model, total=max(1.0, totals.total / (codebook.weight.mean if codebook.weight else 1))),
         rows=codebook.codes_of(rows),
         units=codebook.units_of(rows),
         weights=weights,
         notes=(*outcome.notes, *notes),
-        analyses=outcome.analyses.model_copy(update={"totals": matcher.stored() if matches else ()}),
     )
