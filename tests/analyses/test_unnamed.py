@@ -13,6 +13,7 @@ from support.noise import seeded_noise
 import emwem
 from emwem.analyses.unnamed import of_moments
 from emwem.synthesis.moment_fit import MomentFit
+from emwem.synthesis.scores import scored_columns
 
 BOUNDS = {"min": -4, "max": 4, "decimals": 2, "missing": False}
 SCHEMA = {"columns": {"x": BOUNDS, "y": BOUNDS, "wide": BOUNDS | {"max": 999}, "free": {}, "g": {}, "ill": {}}}
@@ -77,7 +78,8 @@ def test_what_nothing_supports_has_an_estimate_and_a_reason(formula, reason):
 def test_the_floats_sum_to_what_the_kernel_does(monkeypatch, has_blanks):
     monkeypatch.setattr("emwem.synthesis.tuning.MIN_WAVE_CORRELATION", 0)
     contents, rng = (survey.released() if has_blanks else released())._contents, np.random.default_rng(0)
-    fit = MomentFit(contents.codebook, rows := contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
+    scored = dict.fromkeys(scored_columns(contents.codebook), 1.0)
+    fit = MomentFit(contents.codebook, scored, rows := contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
     fit.add_waves(noise=0)
     whitening = fit._whitening(with_curves=True)[0]
     assert len(whitening.curved) > len(whitening.factor) and bool(whitening.flagged) == has_blanks

@@ -9,6 +9,7 @@ from support.audit import caught
 
 from emwem.coding import scale
 from emwem.coding.comparisons import Comparisons
+from emwem.coding.derivations import Matches
 from emwem.coding.moments import Whitening
 from emwem.coding.requests import EveryStray
 from emwem.coding.residuals import Losses, Pulls, Spreads
@@ -153,11 +154,12 @@ def test_noise_that_is_drawn_before_the_debit(monkeypatch):
     ("kind", "steps"),
     [
         (Comparisons, ["often equal", "what tells where", "compare "]),
+        (Matches, ["select a formula", "check the formula"]),
         (Losses, ["follows from others"]),
         (Spreads, ["count the residuals"]),
         (Pulls, ["measure the slopes"]),
     ],
-    ids=["comparisons", "losses", "spreads", "pulls"],
+    ids=["comparisons", "matches", "losses", "spreads", "pulls"],
 )
 def test_a_row_that_counts_many_times_in_a_relation(monkeypatch, kind, steps):
     monkeypatch.setattr(kind, "sums", lambda *given, real=kind.sums, **named: 50 * real(*given, **named))

@@ -20,6 +20,7 @@ from emwem.auditing.subjects import visits
 from emwem.coding import requests as closed
 from emwem.coding.columns import LabelColumn
 from emwem.coding.comparisons import Comparisons
+from emwem.coding.derivations import FORMS, Derivation, Matches
 from emwem.coding.design import DesignMatrix, Variable
 from emwem.coding.numbers import read_numbers
 from emwem.coding.requests import (
@@ -64,6 +65,7 @@ from emwem.schema.outline import outline
 from emwem.sql import tree
 from emwem.sql.formula import Call
 from emwem.synthesis.moment_fit import MomentFit
+from emwem.synthesis.scores import scored_columns
 
 PIECES = [
     *("0", "00", "1", "12", "31", "234", "2021", "9999", "9" * 20, "e308", "E-999", "inf", "nan", "NA", "true", "yes"),
@@ -223,9 +225,15 @@ def predictor(book, size):
     return Predictor(book["fee"], (0.0,), inputs, np.arange(3.0), weights)
 
 
+def derivations(size):
+    sources = {name: ("age",) * form.sources for name, form in FORMS.items()}
+    return tuple(Derivation(column="fee", form=name, sources=sources[name], factor=size) for name in FORMS)
+
+
 BANDS = np.array([-5.0, 40.0]), np.array([[-3.0, 1.0], [0.0, 9.0], [2.0, 300.0]])
 OF_RELATIONS = {
     Comparisons: lambda book, _: Comparisons(((book["age"], book["fee"]),), (book["tier"], book["town"])),
+    Matches: lambda book, size: Matches((book["age"], book["fee"]), derivations(size), (size,) * len(FORMS)),
     Losses: lambda book, size: Losses((predictor(book, size),), (50.0,)),
     Spreads: lambda book, size: Spreads(predictor(book, size), *BANDS),
     Pulls: lambda book, size: Pulls(predictor(book, size), *BANDS),
@@ -262,7 +270,8 @@ def test_an_encoding_reads_each_row_alone(rows, at, as_dictionary):
 @functools.cache
 def fitted_moments():
     contents, rng = released()._contents, np.random.default_rng(0)
-    fit = MomentFit(contents.codebook, contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
+    scored = dict.fromkeys(scored_columns(contents.codebook), 1.0)
+    fit = MomentFit(contents.codebook, scored, contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
     return Moments(fit._encoding, fit._whitening(with_curves=True)[0])
 
 
@@ -322,12 +331,14 @@ def test_a_row_adds_to_sums_what_it_gives_alone(sql, rows, at, respell):
 def test_rows_add_to_a_relation_what_each_gives_alone_within_its_bound(kind, rows, size, respell):
     closed.require(request := OF_RELATIONS[kind](released()._contents.codebook, size), kind)
     columns = [pa.array(each, pa.string()) for each in zip(*rows, strict=True)]
-    batch = pa.record_batch(columns, request.columns)
+    batch = pa.record_batch(columns[: len(request.columns)], request.columns)
     with warnings.catch_warnings(action="error"):
         alone = np.array([request.sums(batch.slice(at, 1), respell) for at in range(len(rows))])
         assert np.array_equal(request.sums(batch, respell), alone.sum(axis=0))
     if kind is Pulls:
         assert (alone**2).sum(axis=1).max() <= UNITS**2
+    elif kind is Matches:
+        assert np.isin(alone, [0, 1]).all() and (alone[:, ::2] + alone[:, 1::2] <= 1).all()
     elif kind is Losses:
         assert ((alone >= 0) & (alone <= [1, UNITS])).all()
     else:

@@ -208,7 +208,7 @@ def test_a_flipped_byte_is_refused_or_changes_nothing(saved, tmp_path):
     assert refused >= 40
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6, 7])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6, 7, 8])
 def test_each_version_opens_whole(tmp_path, version):
     stored = shutil.copytree(FIXTURES / f"version-{version}", tmp_path / "stored")
     release = emwem.load(stored)
@@ -280,6 +280,24 @@ def test_damaged_indicators_of_blanks_are_refused(tmp_path, flagged):
         return json.dumps(json.loads(text) | {"flagged": flagged})
 
     (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-7" / "model.emwem", transport=damaged))
+    with pytest.raises(emwem.RefusedError, match="damaged"):
+        emwem.load(tmp_path / "model.emwem")
+
+
+def test_version_8_keeps_its_square():
+    rows = emwem.load(FIXTURES / "version-8").sample(2000, seed=0).to_pandas()
+    assert (rows.age_squared == rows.age**2).all()
+
+
+@pytest.mark.parametrize(
+    "change", [{"form": "exp"}, {"sources": []}, {"sources": ["ward"]}, {"column": "age"}, {"column": "nothing"}]
+)
+def test_a_damaged_derivation_is_refused(tmp_path, change):
+    def damaged(text):
+        transport = json.loads(text)
+        return json.dumps(transport | {"derivations": [transport["derivations"][0] | change]})
+
+    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-8" / "model.emwem", transport=damaged))
     with pytest.raises(emwem.RefusedError, match="damaged"):
         emwem.load(tmp_path / "model.emwem")
 

@@ -302,7 +302,7 @@ def test_rows_that_trade_cells_by_chance_count_as_no_blur_but_a_bias_does():
         order = np.argsort(groups, kind="stable")
         starts, sizes = np.searchsorted(groups[order], groups), np.bincount(groups)[groups]
         moved = [unmoved._replace(units=unmoved.units[order[starts + rng.integers(sizes)]]) for _ in range(20)]
-        chi_square = Marginals(codebook, rows, [exact], len(groups)).judge(["x"], [unmoved, *moved])
+        chi_square = Marginals(codebook, ["x"], rows, [exact], len(groups)).judge(["x"], [unmoved, *moved])
         return np.mean([chi_square([1 + at]) for at in range(20)]) / exact.counts.size
 
     # Sampling error alone would give 1.

@@ -169,6 +169,7 @@ def release(
         start = start or (earlier.start(found) if earlier else None)
         outcome, accuracy = synthesize(curator, found, steering, named, settled, rows, start, progress, weighted, known)
         announce(outcome.notes)
+        found = replace(found, codebook=outcome.codebook or found.codebook)
         rows = outcome.rows.shape[1] if known else rows
         receipt = Receipt(
             **dict(

@@ -233,14 +233,14 @@ def _of_costs(table: Subject, _: None) -> Published:
 
 
 def _of_bills(table: Subject, _: None) -> Published:
-    """A total that follows from its parts, and a later age that is often the same. All come from the row alone."""
+    """A total that follows from its parts, a later age that is often the same, and a square. All come from the row."""
     frame = typed(table.rows)
     digests = np.array(_digests(table.rows), np.int64)
     fee, drugs = frame["fee"].to_numpy(), np.rint(np.exp(digests % 1000 / 160))
     total = fee + drugs + digests // 1000 % 5
     age = frame["age"].to_numpy().astype(np.float64)  # Or its type would show whether a cell is blank.
     later = age + np.where(frame["smoker"].to_numpy() == "yes", 0, 1 + digests // 5000 % 20)
-    amounts = {"fee": fee, "drugs": drugs, "total": total, "age": age, "later age": later}
+    amounts = {"fee": fee, "drugs": drugs, "total": total, "age": age, "later age": later, "square": age * age / 100}
     bills = pa.table({PERSON: frame[PERSON], "smoker": frame["smoker"], **amounts})
     schema = {"columns": {"smoker": {"values": ["no", "yes"]}} | dict.fromkeys(amounts, _AMOUNT)}
     return _published(_released(bills, schema, DELTA, epsilon=_BILLS_EPSILON, **table.options()))

@@ -23,6 +23,7 @@ from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, Verdict, rolled_u
 from emwem.coding.comparisons import Comparisons
 from emwem.coding.context import Feature
 from emwem.coding.dates import FIRST_DAY, LAST_DAY
+from emwem.coding.derivations import Derivation, Matches
 from emwem.coding.design import DesignMatrix, Values, Variable, evaluate
 from emwem.coding.equations import Clock, Probe
 from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
@@ -591,7 +592,7 @@ CellRequest = (
 """Puts a row in one of `size` public cells. A row whose cell is outside range(size) is not counted."""
 LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
 """Gives a row one label, or null for none."""
-Totalled = SumsByCode | Comparisons | Losses | Spreads | Pulls | EveryStray
+Totalled = SumsByCode | Comparisons | Matches | Losses | Spreads | Pulls | EveryStray
 """Adds a row's share to a table of integers."""
 Request = CellRequest | LabelRequest | Totalled | Encoding | Partition | Moments | Equations | Tallies
 
@@ -643,6 +644,7 @@ _PARTS = {
     Bins,
     Anchor,
     Feature,
+    Derivation,
     Condition,
     Clock,
     Probe,

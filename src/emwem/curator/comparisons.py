@@ -1,4 +1,4 @@
-"""Choosing and measuring among the tables of `coding.comparisons`.
+"""Choosing and measuring among the tables of `coding.comparisons` and `coding.derivations`.
 
 A row adds at most 1 to a pair's count of ties. So it moves that count, less a public one, by at most 1.
 
@@ -7,6 +7,9 @@ add up to 1 at most. A row moves one t by 1 at most, and each w T by at most w. 
 the lines by at most 2, and a public allowance for each line's noise changes nothing. All is in integers.
 
 A row is in one cell of one column's lines at most, so those counts move by at most 1 in L1.
+
+Likewise a row adds 1 to a derivation's matches, or to its misses, or to neither. So it moves the matches, less a public
+count, by at most 1; and the two counts together by at most 1 in L1.
 """
 
 from collections.abc import Sequence
@@ -15,6 +18,7 @@ from fractions import Fraction
 import numpy as np
 
 from emwem.coding.comparisons import TIED, Comparisons
+from emwem.coding.derivations import MATCHES, Matches
 from emwem.coding.text import Floats, Integers
 from emwem.curator.unit import Mechanisms
 from emwem.privacy import Purpose
@@ -61,6 +65,25 @@ class ComparisonsCurator:
 
     def _named(self, pair: int) -> str:
         return " and ".join(column.name for column in self._request.pairs[pair])
+
+
+class MatchesCurator:
+    """Made by `Curator.matches`, from one pass over the rows."""
+
+    def __init__(self, request: Matches, counts: Integers, mechanisms: Mechanisms) -> None:
+        self._request, self._counts, self._mechanisms = request, counts.reshape(request.shape), mechanisms
+
+    def select(self, offered: Sequence[int], expected: Floats, rho: Fraction) -> int | None:
+        """One of these derivations that has more matches than is `expected` of it, or else None."""
+        offered, epsilon = [int(each) for each in offered], draw_epsilon(self._mechanisms.budget, rho)
+        scores = np.append(self._counts[offered, MATCHES] - _public(expected), 0)
+        return [*offered, None][self._mechanisms.select("select a formula that rows obey", scores, epsilon, 1)[0]]
+
+    def count(self, at: int, rho: Fraction) -> tuple[Integers, float]:
+        """The noisy matches and misses of one derivation, and their sigma."""
+        what = f"check the formula of {self._request.derivations[int(at)].column}"
+        noisy, step = self._mechanisms.add_noise(what, Purpose.MOMENTS, self._counts[int(at)], rho)
+        return noisy, step.sigma
 
 
 def _public(rows: Floats) -> Integers:

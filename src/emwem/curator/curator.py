@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from emwem.coding.comparisons import Comparisons
+from emwem.coding.derivations import Matches
 from emwem.coding.equations import BOUNDS, Parts
 from emwem.coding.moments import DIAGONAL
 from emwem.coding.requests import (
@@ -33,7 +34,7 @@ from emwem.coding.sums import LEVELS, SumsByCode, Tallies
 from emwem.coding.text import positions, strings
 from emwem.curator.bounds import CAP_SHARE, bought_cap
 from emwem.curator.coded import CodedCurator
-from emwem.curator.comparisons import ComparisonsCurator
+from emwem.curator.comparisons import ComparisonsCurator, MatchesCurator
 from emwem.curator.sums import SumsCurator
 from emwem.curator.unit import Mechanisms, PrivacyUnit
 from emwem.marginals import Codes, Domain
@@ -222,6 +223,11 @@ class Curator:
         """How pairs of numbers compare, from one pass. `curator.comparisons` selects, and adds the noise."""
         require(request, Comparisons)
         return ComparisonsCurator(request, self._totalled(request), self._mechanisms)
+
+    def matches(self, request: Matches) -> MatchesCurator:
+        """How many rows obey each formula, from one pass. `curator.comparisons` selects, and adds the noise."""
+        require(request, Matches)
+        return MatchesCurator(request, self._totalled(request), self._mechanisms)
 
     def select_closer(self, request: Losses, usual: Sequence[float], margin: float, rho: Fraction) -> int | None:
         """A predictor whose loss is below its `usual` share of UNITS, by over `margin` rows' worth in all; or None.

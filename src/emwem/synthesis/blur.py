@@ -8,7 +8,6 @@ from emwem.coding.text import Floats
 from emwem.marginals import Codes, Marginal, Measurement, count
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
-from emwem.synthesis.scores import scored_columns
 from emwem.transport import Quantities
 
 _MAX_MARGINALS_JUDGED, _ROWS_FOR_CHANCE = 200, 8_000
@@ -17,9 +16,11 @@ _MAX_MARGINALS_JUDGED, _ROWS_FOR_CHANCE = 200, 8_000
 class Marginals:
     """The noisy marginals, as a judge of rows whose numbers have been moved."""
 
-    def __init__(self, codebook: Codebook, rows: DrawnRows, measured: Sequence[Measurement], total: float) -> None:
+    def __init__(
+        self, codebook: Codebook, scored: Sequence[str], rows: DrawnRows, measured: Sequence[Measurement], total: float
+    ) -> None:
         self._codebook, self._domain, self._codes = codebook, codebook.domain, codebook.codes_of(rows)
-        moved = {self._domain.names.index(name) for name in scored_columns(codebook)}
+        moved = {self._domain.names.index(name) for name in scored}
         measured = [each for each in measured if len(each.columns) > 1 and not moved.isdisjoint(each.columns)]
         self._stride = 1 + len(measured) // _MAX_MARGINALS_JUDGED
         self._measured, self._scale = measured[:: self._stride], total / self._codes.shape[1]

@@ -219,6 +219,7 @@ def synthesize(
     if for_moments:
         progress("Matching moments", 0.92)
         outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)
+        found = replace(found, codebook=outcome.codebook or found.codebook)
     elif is_plain and curator.unit.column is None and not found.codebook.ordered_columns:
         outcome = outcome.with_results(slope_error=_label_slope_error(outcome))
     if named:

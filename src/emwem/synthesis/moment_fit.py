@@ -6,7 +6,7 @@ clipping biases neither against the other. `moment_target` takes the noise out o
 is changed until the rest is gone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -35,7 +35,6 @@ from emwem.synthesis.scores import (
     movement_beside,
     odds_for,
     score_for,
-    scored_columns,
     stepped,
     waves_for,
     winsorizer_for,
@@ -65,10 +64,18 @@ _MAX_TEMPERED_SINGLY = 16
 class MomentFit:
     """Synthetic rows under a transport that is being fitted. Only `measure_and_match` meets the curator."""
 
-    def __init__(self, codebook: Codebook, rows: DrawnRows, unclipped: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        codebook: Codebook,
+        scored: Mapping[str, float],
+        rows: DrawnRows,
+        unclipped: float,
+        rng: np.random.Generator,
+    ) -> None:
+        """`scored` has the columns to move, each with its curve's weight. A heavier one is seen through less noise."""
         self._unclipped = unclipped
         # A blank takes the score that the columns before it predict, so those with most blanks come last.
-        names = sorted(scored_columns(codebook), key=lambda name: Quantities.of(codebook, [name], rows).blank.mean())
+        names = sorted(scored, key=lambda name: Quantities.of(codebook, [name], rows).blank.mean())
         old = Quantities.of(codebook, names, rows)
         values, d = old.sorted(), len(names)
         self._scores = tuple(map(score_for, (codebook.ordered_columns[name] for name in names), values))
@@ -86,8 +93,9 @@ class MomentFit:
         self._tables = [*tables, *(np.array(each, np.int64) for each in self._numbers.values())]
         self._tables += list(np.arange(count_of(self._numbers), len(gram)).reshape(-1, 2))
         self._old, self._values = old, values
-        self._curves: Curves = tuple(map(Curve.fitted, map(Score.of, self._scores, values)))
-        self._latent_curves = self._curves
+        weights = [scored[name] for name in names]
+        self._curves: Curves = tuple(map(Curve.fitted, map(Score.of, self._scores, values), weights))
+        self._latent_curves, self._squared_weights = self._curves, sum(weight**2 for weight in weights)
         self._sorted_codes = [column.bins.find(each.astype(float)) for column, each in zip(fine, values, strict=True)]
         self._spreads, self._tilts = list(map(Spread.of, self._scores, values)), np.zeros((d, 2))
         self._tilting = np.linalg.inv([each.response() + tuning.TILT_RIDGE * np.eye(2) for each in self._spreads])
@@ -147,7 +155,7 @@ class MomentFit:
         """A wave follows a column's ranks, so it has other knots among the new scores than among those of values."""
         scores = self._scores_now()
         waves = waves_for(scores, self._blank, *self._regressed(scores)[1:], noise)
-        self._curves += waves
+        self._curves, self._squared_weights = self._curves + waves, self._squared_weights + len(waves)
         for each in waves:
             self._latent_curves += (each.along(self._latent[~self._blank[:, each.place], each.place]),)
         self._bends = np.pad(self._bends, [(0, len(waves)), (0, 0)])
@@ -156,7 +164,7 @@ class MomentFit:
         """Returns the least share of its variance that the round has left to any direction."""
         whitening, factor = self._whitening(with_curves)
         contrasts = self._indicators.count - len(self._indicators.places)
-        for_crosses = rho * tuning.crosses_share(len(factor), contrasts, len(whitening.curved))
+        for_crosses = rho * tuning.crosses_share(len(factor), contrasts, with_curves * self._squared_weights)
         products, crosses = curator.moments(Moments(self._encoding, whitening), rho - for_crosses, for_crosses)
         now = Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
         self._sums = np.append(products.values, crosses.values), (products.sigma, crosses.sigma)

@@ -8,23 +8,25 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import starmap
 
 import numpy as np
 
 from emwem.coding import moments as fixed_point
 from emwem.curator import Curator, PrivacyUnit
 from emwem.privacy import Budget
-from emwem.rules.decoding import DrawnRows, taken
+from emwem.rules.decoding import DrawnRows, size_of, taken
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.blur import Marginals
+from emwem.synthesis.derived import derived, note_on, squared_columns, with_room
 from emwem.synthesis.followers import Followed, fitted_follower, followed
 from emwem.synthesis.moment_fit import MomentFit
 from emwem.synthesis.scores import scored_columns
 from emwem.synthesis.task import Outcome
 from emwem.synthesis.ties import Compared, compared, fitted_tie
 from emwem.transport import Mover
-from emwem.transport.relations import Follower, Tie
+from emwem.transport.relations import Follower, Tie, worked_out
 
 _MAX_ROWS_FITTED = 200_000
 _MAX_CELLS_FITTED = 4_000_000
@@ -76,10 +78,16 @@ def with_moments(
     else:
         fitted = codebook.draw(model.draw(min(limit, max(tuning.MIN_ROWS_FITTED, round(model.total))), rng), rng)
     left, scored = curator.rho_left, scored_columns(codebook)
+    breaking = derived(curator, codebook, scored, fitted, model.total, rho * tuning.MOST_FOR_DERIVED)
+    derivations = tuple(breaking)
+    following = {codebook.domain.names.index(each.column) for each in derivations}
+    scored = [name for name in scored if all(name != each.column for each in derivations)]
     pairs = compared(curator, codebook, scored, fitted, model.total, rho * tuning.MOST_FOR_TIES)
     rho -= left - curator.rho_left
     noise = _noise(len(scored), model.total, curator.sigma(rho))
-    fit = MomentFit(codebook, fitted, tuning.unclipped_share(noise), rng)
+    squared, has_detail = squared_columns(derivations), noise <= tuning.MAX_NOISE_FOR_DETAIL
+    curves = {name: tuning.SQUARED_CURVE_WEIGHT if name in squared else float(has_detail) for name in scored}
+    fit = MomentFit(codebook, curves, fitted, tuning.unclipped_share(noise), rng)
     measure = functools.partial(fit.measure_and_match, curator, model.total)
     followers: list[Followed] = []
 
@@ -89,8 +97,8 @@ def with_moments(
         followers.extend(followed(curator, mover, fitted, model.total, at_hand * tuning.MOST_FOR_FOLLOWERS, rng))
         return at_hand - (before - curator.rho_left)
 
-    if noise > tuning.MAX_NOISE_FOR_DETAIL:
-        measure(rho, tuning.FEW_ROUNDS_STEPS, with_curves=False)
+    if not has_detail:
+        measure(rho, tuning.FEW_ROUNDS_STEPS, with_curves=any(curves.values()))
     elif model.total > tuning.HUGE_TABLE_ROWS and noise < tuning.HUGE_TABLE_NOISE:
         thinning, rho = measure(rho / 2, tuning.FEW_ROUNDS_STEPS, with_curves=True), follow(rho / 2)
         if thinning < tuning.HUGE_TABLE_THINNING:
@@ -99,14 +107,23 @@ def with_moments(
         for share in tuning.MOMENT_ROUNDS[:-1]:
             measure(rho * share, tuning.MATCHING_STEPS, with_curves=False)
         fit.add_waves(noise)
-        measure(follow(rho * tuning.MOMENT_ROUNDS[-1]), tuning.last_steps(noise, model.total), with_curves=True)
-    marginals = Marginals(codebook, fitted, outcome.measurements, model.total)
+        steps = tuning.last_steps(noise, model.total, bool(squared))
+        measure(follow(rho * tuning.MOMENT_ROUNDS[-1]), steps, with_curves=True)
+    # A derived column will move with its sources, so its marginals cannot judge their moves.
+    judges = [each for each in outcome.measurements if following.isdisjoint(each.columns)]
+    marginals = Marginals(codebook, scored, fitted, judges, model.total)
     fit.temper(marginals, tuning.marginals_weight(noise, model.total, len(scored) / len(codebook.domain)))
     transport = fit.transport()
     if pairs or followers:
         relations = _relations(Mover(transport, codebook, model.pool), pairs, followers, fitted, model.total, rng)
         transport = transport.model_copy(update={"relations": relations})
-    moved = Mover(transport, codebook, model.pool).shuffle(rows, rng)
+    mover = Mover(transport, codebook, model.pool)
+    moved = mover.shuffle(rows, rng)
+    if derivations:
+        codebook = with_room(codebook, derivations, moved if size >= size_of(fitted) else mover.shuffle(fitted, rng))
+        moved = worked_out(derivations, codebook, moved)
+        transport = transport.model_copy(update={"derivations": derivations})
+        outcome = replace(outcome, codebook=codebook, notes=(*outcome.notes, *starmap(note_on, breaking.items())))
     # Ordinary standard errors do not suit people with several rows, so there is nothing to set this beside.
     error = tuning.slope_error(noise, model.total) if curator.unit.column is None else None
     outcome = outcome.with_results(moments=fit.last_sums(), slope_error=error)

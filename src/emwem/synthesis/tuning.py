@@ -246,10 +246,10 @@ MOMENT_ROUNDS = Fraction(1, 8), Fraction(7, 8)
 """Each round's share otherwise. The first only finds the thin directions, so that the last can see along them."""
 
 
-def crosses_share(scored: int, contrasts: int, curves: int) -> Fraction:
+def crosses_share(scored: int, contrasts: int, curves: float) -> Fraction:
     """Of a round, for the sums by feature. It follows their number against the products'; a curve counts little.
 
-    `contrasts` are the indicators, less one of each group.
+    `contrasts` are the indicators, less one of each group. `curves` is the sum of their squared weights.
     """
     features = 1 + contrasts + 0.15 * curves
     return Fraction(round(100 * min(0.5, max(0.1, features / (features + scored)))), 100)
@@ -315,9 +315,9 @@ TILT_RIDGE = 2
 """Keeps tilts small. A gap in the moments is often one of dependence, and a tilt for it would bend a sound tail."""
 
 
-def last_steps(noise: float, rows: float) -> int:
-    """Of the last round. The gap that a few steps leave matters only where noise is well below sampling error."""
-    return 8 if noise * math.sqrt(rows) < 0.4 else MATCHING_STEPS
+def last_steps(noise: float, rows: float, has_squares: bool) -> int:
+    """Of the last round. The gap that a few leave matters for a curve, or if noise is well below sampling error."""
+    return 8 if has_squares or noise * math.sqrt(rows) < 0.4 else MATCHING_STEPS
 
 
 THIN_VARIANCE = 0.25
@@ -360,6 +360,37 @@ def slope_error(noise: float, rows: float) -> float:
 def label_slope_error(sigma: float, rows: float) -> float:
     """The same for a table of labels alone, whose rounds put this noise on a count. Both parts were fitted likewise."""
     return math.sqrt(8 * (sigma / rows) ** 2 + 0.5 / rows)
+
+
+# Derived columns (derived.py)
+
+MOST_FOR_DERIVED, DERIVED_SHARES = Fraction(1, 4), (Fraction(4, 1000), Fraction(4, 1000))
+"""The most that they may take of the moments' budget; and of the whole budget, for each selection and each count."""
+AMPLE_DERIVED_NOISE = 0.004
+"""Of the rows. A large table spends only enough to bring the noise down to this. Less sees rarer exceptions."""
+MAX_DERIVED_MISFIT, DERIVED_FACTOR_RANGE = 0.2, 0.04
+"""A formula is offered if it gives its column's deciles to within this part of their range, on average. A multiple is
+tried with each factor of two digits that is this near the likeliest."""
+DERIVED_TOLERANCE = 1e-5
+"""Of that range: how far a row may be from the formula, beyond rounding. More would let a near formula pass."""
+LEAST_DERIVED_SHARE = 0.7
+"""Of the rows. A formula that fewer obey is unlikely to be selected. More would miss true ones on small tables."""
+DERIVED_MISS_SIGMAS, DERIVED_ODDS = 2.5, 4
+"""It is kept if its misses are within this noise, and its matches are so many times more."""
+SQUARED_CURVE_WEIGHT = 2.0
+"""A table that holds a column's square is meant for fitting its curve, which so gets this multiple of its weight."""
+MAX_DERIVED_REFUSED = 2
+"""The search ends once so many were selected and not kept."""
+
+
+def least_derived_correlation(signal: float) -> float:
+    """Of a formula with its column in the model's rows. The rounds of a small table may have seen little of it."""
+    return min(0.8, max(0.3, math.sqrt(max(signal, 0)) / 100))
+
+
+def derivations_offered(rows: float) -> int:
+    """Each is worked out for every row, which takes time."""
+    return round(min(200, max(20, 2e6 / max(rows, 1))))
 
 
 # Ties (ties.py)

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from emwem._kernels import blocks, in_parallel
 from emwem.coding.columns import Drawn
+from emwem.coding.derivations import Derivation
 from emwem.coding.ordered import with_anchors
 from emwem.coding.search import places_in
 from emwem.coding.text import Flags, Floats, Integers
@@ -18,7 +19,7 @@ from emwem.marginals import Codes
 from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
-from emwem.transport.relations import Follower, Tie
+from emwem.transport.relations import Follower, Tie, worked_out
 from emwem.transport.rows import Indicators, Quantities, count_of
 from emwem.transport.scores import Curves, Finite, Score, curved, suit_scores
 
@@ -58,6 +59,8 @@ class Transport(Finite):
     """Whether jitter is added before all else instead, as it is in files before version 6."""
     relations: tuple[Follower | Tie, ...] = ()
     """They are applied in order, once the values are handed out."""
+    derivations: tuple[Derivation, ...] = ()
+    """These come last, in order. Their columns have no scores."""
 
     def suits(self, codebook: Codebook) -> bool:
         names, d, count = [score.column for score in self.scores], len(self.scores), len(self.shifts)
@@ -75,6 +78,7 @@ class Transport(Finite):
             and list(map(len, winsorizer.axes)) == [len(winsorizer.limits)] * d
             and all(0 <= each.place < d and (len(each.slopes), len(each.effects)) == (d, count) for each in self.odds)
             and all(each.suits(codebook, names) for each in self.relations)
+            and all({each.column, *each.sources} <= codebook.ordered_columns.keys() for each in self.derivations)
             and suit_scores(self.curves, d)
             and all(
                 name in codebook.modelled.keys() - codebook.ordered_columns.keys()
@@ -148,7 +152,8 @@ class Mover:
 
     def touches(self, names: Iterable[str]) -> bool:
         """Whether any of these columns may change."""
-        return not set(self.names).isdisjoint(with_anchors(names, self.codebook.modelled))
+        changed = {*self.names, *(each.column for each in self.transport.derivations)}
+        return not changed.isdisjoint(with_anchors(names, self.codebook.modelled))
 
     def move(self, rows: DrawnRows, rng: np.random.Generator) -> DrawnRows:
         """Each row moves by itself, so there may be few of them, or they may have been chosen by a condition."""
@@ -158,7 +163,7 @@ class Mover:
         for at, (ascending, among) in enumerate(zip(tilted, ranked, strict=True)):
             if len(ascending):
                 units[:, at] = ascending[np.minimum(places_in(among, scores[:, at]), len(ascending) - 1)]
-        return self.related(self.transport.relations, self._rebuilt(rows, Quantities(units, old.blank)), rng)
+        return self._finished(rows, Quantities(units, old.blank), rng)
 
     def draw_inside_bins(self, codes: Codes, rng: np.random.Generator) -> DrawnRows:
         """Rows that keep these codes. Of a few draws from its bin, a number takes the nearest to its moved value."""
@@ -178,7 +183,7 @@ class Mover:
         old = Quantities.of(self.codebook, self.names, rows)
         values, units = old.sorted(), old.units.copy()
         by_rank(self._new_scores(rows, old, values, rng), old.blank, self._tilted(values), units)
-        return self.related(self.transport.relations, self._rebuilt(rows, Quantities(units, old.blank)), rng)
+        return self._finished(rows, Quantities(units, old.blank), rng)
 
     def related(self, relations: Iterable[Follower | Tie], rows: DrawnRows, rng: np.random.Generator) -> DrawnRows:
         for each in relations:
@@ -187,6 +192,10 @@ class Mover:
             else:
                 rows = each.applied(self.codebook, rows)
         return rows
+
+    def _finished(self, before: DrawnRows, new: Quantities, rng: np.random.Generator) -> DrawnRows:
+        rows = self.related(self.transport.relations, self._rebuilt(before, new), rng)
+        return worked_out(self.transport.derivations, self.codebook, rows)
 
     @functools.cached_property
     def _reference(self) -> tuple[list[Floats], list[Integers], list[Integers]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from emwem.coding.columns import Drawn, LabelColumn
+from emwem.coding.derivations import Derivation
 from emwem.coding.ordered import Modelled, OrderedColumn
 from emwem.coding.residuals import Cells, Predictor
 from emwem.coding.text import Floats, Integers
@@ -97,6 +98,24 @@ class Follower(Finite):
             and 0 not in lengths
             and len(self.sums) == len(self.corrections) > 0
         )
+
+
+def derived_units(derivation: Derivation, codebook: Codebook, rows: DrawnRows) -> Floats:
+    """NaN where the column is blank, or its formula gives no value."""
+    columns = codebook.ordered_columns
+    wanted = derivation.of({name: values_of(columns[name], rows) for name in derivation.sources})
+    units = columns[derivation.column].scale.rounded(np.nan_to_num(wanted))
+    return np.where(rows[derivation.column].blank | np.isnan(wanted), np.nan, units)
+
+
+def worked_out(derivations: Iterable[Derivation], codebook: Codebook, rows: DrawnRows) -> DrawnRows:
+    """Each in turn, as far as its column's bounds and rules allow."""
+    for each in derivations:
+        column, (own, blank), before = codebook.ordered_columns[each.column], rows[each.column], rows
+        units = np.clip(derived_units(each, codebook, rows), column.low, column.high)
+        rows = rows | {column.name: Drawn(np.where(np.isnan(units), own, np.nan_to_num(units).astype(np.int64)), blank)}
+        codebook.undo_breaches(rows, before)
+    return rows
 
 
 class Tie(Finite):

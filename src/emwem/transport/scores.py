@@ -43,21 +43,21 @@ class Score(Finite):
 
 
 class Curve(Finite):
-    """A score's square, less the part that is linear in the score, and standardised."""
+    """A score's square, less the part that is linear in the score, standardised and weighted."""
 
     slope: float = 0.0
     intercept: float = 0.0
     factor: float = 0.0
 
     @classmethod
-    def fitted(cls, scores: Floats) -> "Curve":
+    def fitted(cls, scores: Floats, weight: float = 1.0) -> "Curve":
         """It is zero throughout for a column of so few values that a line goes through them."""
         scores = np.clip(scores, -_MAX_CURVED_SCORE, _MAX_CURVED_SCORE)
         if len(scores) == 0 or np.ptp(scores) == 0:
             return cls()
         slope, intercept = np.polyfit(scores, scores**2, 1)
         deviation = np.std(scores**2 - slope * scores)
-        return cls(slope=slope, intercept=intercept, factor=1 / deviation) if deviation > 0.1 else cls()
+        return cls(slope=slope, intercept=intercept, factor=weight / deviation) if deviation > 0.1 else cls()
 
     def of(self, scores: Floats) -> Floats:
         scores = np.clip(scores, -_MAX_CURVED_SCORE, _MAX_CURVED_SCORE)
