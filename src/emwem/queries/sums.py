@@ -170,6 +170,9 @@ class SumLimits:
                 return np.asarray(side * centre + margin + doubt + strays * room + rounding + hidden[side])
 
             low, high = limits_of(excess, question, (window.low, window.high), means)
+            if measured and question.query.aggregate == "avg":
+                # In a group that may be empty, such a sum stands clear of zero mostly when noise has made it so.
+                low, high = np.where(np.subtract(*certain(None)) > 0, [low, high], np.nan)
             return Limits(low, high, 2 * bound(means)[1], np.full(len(low), measured))
 
         best = limits_by(certain, strays, False)
