@@ -150,21 +150,19 @@ def test_noise_that_is_drawn_before_the_debit(monkeypatch):
     assert "noise was drawn before the ledger was debited" in caught("mwem", "recount")
 
 
-@pytest.mark.parametrize(
-    ("kind", "steps"),
-    [
-        (Comparisons, ["often equal", "what tells where", "compare "]),
-        (Matches, ["select a formula", "check the formula"]),
-        (Losses, ["follows from others"]),
-        (Spreads, ["count the residuals"]),
-        (Pulls, ["measure the slopes"]),
-    ],
-    ids=["comparisons", "matches", "losses", "spreads", "pulls"],
-)
-def test_a_row_that_counts_many_times_in_a_relation(monkeypatch, kind, steps):
-    monkeypatch.setattr(kind, "sums", lambda *given, real=kind.sums, **named: 50 * real(*given, **named))
+def test_a_row_that_counts_many_times_in_a_relation(monkeypatch):
+    """Each step reads one kind of request, so one run shows that each plant is caught."""
+    steps = {
+        Comparisons: ["often equal", "what tells where", "compare "],
+        Matches: ["select a formula", "check the formula"],
+        Losses: ["follows from others"],
+        Spreads: ["count the residuals"],
+        Pulls: ["measure the slopes"],
+    }
+    for kind in steps:
+        monkeypatch.setattr(kind, "sums", lambda *given, real=kind.sums, **named: 50 * real(*given, **named))
     faults = caught("followers and ties", "replay", "more rows than the cap")
-    assert all(step in faults for step in steps), faults
+    assert all(step in faults for own in steps.values() for step in own), faults
 
 
 def test_a_row_that_counts_in_full_in_each_of_its_tails(monkeypatch):

@@ -49,7 +49,7 @@ def derived(
     if len(values) < 2 or rho < selecting + counting:
         return {}
     sigma, floor = curator.sigma(selecting), curator.rho_left - rho
-    offered = _suggested(values, tuning.least_derived_correlation(total / curator.sigma(curator.budget.rho)))
+    offered = _suggested(values, total / curator.sigma(curator.budget.rho))
     offered = offered[: tuning.derivations_offered(total)]
     least = (math.log(len(offered) or 1) + tuning.TIE_LOG_ODDS) * sigma
     counted = {each: total * np.mean(np.abs(values[each.column] + 0 * each.of(values)) > 0) for each in offered}
@@ -131,14 +131,16 @@ def _can_join(derivation: Derivation, found: Mapping[str, Derivation]) -> bool:
     return derivation.column not in found and not any(map(needs, derivation.sources))
 
 
-def _suggested(values: Mapping[str, Floats], least_correlation: float) -> list[Derivation]:
+def _suggested(values: Mapping[str, Floats], signal: float) -> list[Derivation]:
     """Those that give about their column's quantiles and its order of rows, with the closest first."""
-    names, found = list(values), []
+    names, known, found = list(values), 1.0 - np.isnan([*values.values()]), []
     ranks, quantiles = np.array([*map(_ranks, values.values())]), [*map(_quantiles, values.values())]
     for form, sources in _terms(values):
         own = term(form, *(values[name] for name in sources))
-        correlations = ranks @ _ranks(own)
-        places = [at for at in np.flatnonzero(np.abs(correlations) > least_correlation) if names[at] not in sources]
+        # Over the rows that have both.
+        is_known, least = ~np.isnan(own), tuning.least_derived_correlation(signal, len(sources))
+        correlations = ranks @ _ranks(own) * np.sqrt(known.sum(axis=1) * is_known.sum()) / (known @ is_known + 1)
+        places = [at for at in np.flatnonzero(np.abs(correlations) > least) if names[at] not in sources]
         if not places or not _spread(have := _quantiles(own)):
             continue
         for at in places:

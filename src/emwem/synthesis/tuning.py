@@ -383,9 +383,13 @@ MAX_DERIVED_REFUSED = 2
 """The search ends once so many were selected and not kept."""
 
 
-def least_derived_correlation(signal: float) -> float:
-    """Of a formula with its column in the model's rows. The rounds of a small table may have seen little of it."""
-    return min(0.8, max(0.3, math.sqrt(max(signal, 0)) / 100))
+def least_derived_correlation(signal: float, sources: int) -> float:
+    """Of a formula with its column in the model's rows. More spares a pass over the table, and misses true formulas.
+
+    The rounds of a small table may have seen little of one, and those of any table see less of three columns than two.
+    """
+    most, blur = (0.96, 1_000) if sources == 1 else (0.8, 3_000)
+    return min(most, max(0.3, 1 - blur / max(signal, 1)))
 
 
 def derivations_offered(rows: float) -> int:
