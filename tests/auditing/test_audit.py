@@ -84,6 +84,7 @@ def whole():
         return emwem("audit", "--json", "--seed", 0), unreached, len(tests)
 
 
+@pytest.mark.whole_audit
 def test_the_audit_passes_and_covers_every_method(whole, tmp_path):
     result = whole[0]
     report = json.loads(result.stdout)
@@ -98,12 +99,14 @@ def test_the_audit_passes_and_covers_every_method(whole, tmp_path):
     assert max(check["epsilon"] for check in report["checks"] if check["check"] == "membership") > 1
 
 
+@pytest.mark.whole_audit
 def test_some_scenario_reaches_each_mechanism_and_each_of_the_curators_methods(whole):
     known = {(Accountant, "labels"), (CodedCurator, "pair_error"), (WeakLearner, "choose"), (QueryCurator, "sample")}
     assert known < set(public_methods())
     assert sorted(f"{kind.__name__}.{name}" for kind, name in whole[1]) == []
 
 
+@pytest.mark.whole_audit
 def test_the_chance_of_a_false_alarm_is_as_stated(whole):
     attacks = sum(each.attack is not None for each in SCENARIOS)
     # Twice over, for the tests of repeats and of scale, which are far fewer.
