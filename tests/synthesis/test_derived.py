@@ -2,6 +2,7 @@
 
 import functools
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ import emwem
 from emwem.coding.derivations import FORMS, Derivation, term
 from emwem.sql import parse_formula
 from emwem.synthesis import tuning
+from emwem.synthesis.derived import _is_usable, _suggested
 
 ROWS = 6_000
 
@@ -109,6 +111,20 @@ def test_blanks_bounds_and_rules_still_hold():
     assert found(made) == {"age sq": ("square", "age")}
     assert rows["age sq"].isna().mean() == pytest.approx(0.2, abs=0.03)
     assert rows["age sq"].dropna().between(625, 3600).all() and not (rows["age sq"] == 1600).any()
+
+
+def test_a_formula_whose_source_is_mostly_blank_is_left_to_the_moments():
+    table = workers()[["wage", "log_wage"]].copy()
+    table.loc[table.index % 5 < 3, "wage"] = np.nan
+    assert found(released(table)) == {}
+
+
+def test_columns_of_far_different_sizes_overflow_nothing():
+    sizes = np.random.default_rng(0).lognormal(size=500)
+    with warnings.catch_warnings(action="error"):
+        offered = _suggested({"tiny": sizes * 1e-45, "huge": sizes * 2e45}, 1_000)
+        assert Derivation(column="huge", form="plain", sources=("tiny",), factor=2e90) in offered
+        assert not _is_usable(np.array([-1e308, 1e308])) and not _is_usable(np.array([1e-300, 2e-300]))
 
 
 def test_a_table_of_just_such_a_pair():

@@ -3,7 +3,7 @@
 A table often holds age beside its square, or a wage beside its logarithm. Bins and moments leave such a pair close but
 not exact, and a regression on both then fits that scatter in place of the curve. So the model's rows suggest formulas,
 one that most real rows obey is selected, and a count of the rows that break it confirms it. A true formula holds in
-all rows and a false one in few, so little budget tells them apart. A table with none pays for one selection at most.
+all rows and a false one in few, so little budget tells them apart. A table with none mostly pays for one selection.
 """
 
 import graphlib
@@ -27,6 +27,7 @@ from emwem.synthesis.ties import changeable, worth
 from emwem.transport.relations import derived_units, values_of, worked_out
 
 _ROWS_LOOKED_AT, _MIN_ROWS, _MAX_PAIRED = 2_000, 100, 24
+_MAX_SIZE = 1e50
 _SHARES = np.linspace(0.1, 0.9, 9)
 _CONVERSIONS = np.array([2.54, 30.48, 2.20462, 1.609344, 365, 365.25, 0.45359237, 0.3048, 1 / 2.54, 1 / 12, 1 / 60])
 _POUNDS_AND_INCHES = 703
@@ -44,7 +45,7 @@ def derived(
     columns, rows = codebook.ordered_columns, taken(rows, slice(_ROWS_LOOKED_AT))
     names = [name for name in changeable(codebook, names) if columns[name].kind in ("integer", "number")]
     values = {name: values_of(columns[name], rows) for name in names}
-    values = {name: each for name, each in values.items() if _spread(_quantiles(each)) > 0}
+    values = {name: each for name, each in values.items() if _is_usable(_quantiles(each))}
     selecting, counting = (worth(curator, each, tuning.AMPLE_DERIVED_NOISE * total) for each in tuning.DERIVED_SHARES)
     if len(values) < 2 or rho < selecting + counting:
         return {}
@@ -53,7 +54,9 @@ def derived(
     offered = offered[: tuning.derivations_offered(total)]
     least = (math.log(len(offered) or 1) + tuning.TIE_LOG_ODDS) * sigma
     counted = {each: total * np.mean(np.abs(values[each.column] + 0 * each.of(values)) > 0) for each in offered}
-    if not (offered := [each for each in offered if counted[each] > least + sigma]):
+    # The column will get no moments, so its formula must give most of its values.
+    needed = {name: tuning.LEAST_DERIVED_SHARE * total * np.mean(np.abs(own) > 0) for name, own in values.items()}
+    if not (offered := [each for each in offered if counted[each] > max(least + sigma, needed[each.column])]):
         return {}
     read = {name: columns[name] for each in offered for name in (each.column, *each.sources)}
     tolerances = tuple(_tolerance(columns[each.column], values[each.column]) for each in offered)
@@ -85,14 +88,10 @@ def with_room(codebook: Codebook, derivations: Sequence[Derivation], rows: Drawn
         units = derived_units(each, codebook, rows)
         # Where each value has a code, the ends are sure, and answers rely on that.
         if column.ordered <= column.high - column.low:
-            least, greatest = column.scale.limits
-            ends = {
-                "low": column.low if "min" in column.declared else max(least, np.nanmin(units, initial=column.low)),
-                "high": column.high
-                if "max" in column.declared
-                else min(greatest, np.nanmax(units, initial=column.high)),
-            }
-            wider = column.model_copy(update={end: int(at) for end, at in ends.items()})
+            units = np.clip(units, *column.scale.limits)
+            low = column.low if "min" in column.declared else int(np.nanmin(units, initial=column.low))
+            high = column.high if "max" in column.declared else int(np.nanmax(units, initial=column.high))
+            wider = column.model_copy(update={"low": low, "high": high})
             codebook = replace(codebook, columns=tuple(wider if own is column else own for own in codebook.columns))
         rows = worked_out([each], codebook, rows)
     return codebook
@@ -141,7 +140,7 @@ def _suggested(values: Mapping[str, Floats], signal: float) -> list[Derivation]:
         is_known, least = ~np.isnan(own), tuning.least_derived_correlation(signal, len(sources))
         correlations = ranks @ _ranks(own) * np.sqrt(known.sum(axis=1) * is_known.sum()) / (known @ is_known + 1)
         places = [at for at in np.flatnonzero(np.abs(correlations) > least) if names[at] not in sources]
-        if not places or not _spread(have := _quantiles(own)):
+        if not places or not _is_usable(have := _quantiles(own)):
             continue
         for at in places:
             want, sign = quantiles[at], int(np.sign(correlations[at]))
@@ -183,6 +182,11 @@ def _quantiles(values: Floats) -> Floats:
     """Of the values other than zero, which says nothing of a formula. They are all zero if those are too few."""
     ascending = np.sort(values[np.abs(values) > 0])
     return ascending[(_SHARES * len(ascending)).astype(int)] if len(ascending) >= _MIN_ROWS else 0 * _SHARES
+
+
+def _is_usable(quantiles: Floats) -> bool:
+    """Whether they vary, at a size where no ratio of two columns' can overflow."""
+    return bool(quantiles[0] < quantiles[-1] and 1 / _MAX_SIZE < np.abs(quantiles).max() < _MAX_SIZE)
 
 
 def _spread(quantiles: Floats) -> float:
