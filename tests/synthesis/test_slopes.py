@@ -55,7 +55,8 @@ def errors(table, real=None):
 
 
 def test_a_column_with_no_effect_gets_none():
-    found = np.array([errors(release_of(seed).synthetic()) for seed in range(10)])
+    """One release's error has a deviation of about 1.5, so the mean of ten would say little about this limit."""
+    found = np.array([errors(release_of(seed).synthetic()) for seed in range(24)])
     assert abs(found[:, 1].mean()) < 1.5
     assert (np.abs(found.mean(axis=0)) < 2.5).all()
 
@@ -156,7 +157,7 @@ def test_a_huge_table_gets_a_second_round_only_for_a_direction_that_bins_hide(mo
     x, y, z = (confounded()[name].to_numpy() for name in "xyz")
     table = confounded().set_column(1, "y", [(gain * (z - x) + 0.2 * (y - x)).round(3)])
     release = emwem.release(table, epsilon=100, schema=SCHEMA)
-    assert sum(step["purpose"] == "moments" for step in release.receipt["steps"]) == 2 * rounds
+    assert sum(step["what"] == "measure products of numbers" for step in release.receipt["steps"]) == rounds
     # Where y nearly follows from the others, a standard error is under a thousandth of a slope.
     slopes, deviations = regression(table)
     assert (np.abs(regression(release.synthetic())[0] - slopes) < 2 * deviations + 0.01 * gain).all()
