@@ -338,7 +338,7 @@ def test_rows_add_to_a_relation_what_each_gives_alone_within_its_bound(kind, row
     if kind is Pulls:
         assert (alone**2).sum(axis=1).max() <= UNITS**2
     elif kind is Matches:
-        assert np.isin(alone, [0, 1]).all() and (alone[:, ::2] + alone[:, 1::2] <= 1).all()
+        assert np.isin(alone, [0, 1]).all() and (alone.reshape(len(rows), *request.shape).sum(axis=2) <= 1).all()
     elif kind is Losses:
         assert ((alone >= 0) & (alone <= [1, UNITS])).all()
     else:

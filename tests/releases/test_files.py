@@ -289,6 +289,11 @@ def test_version_8_keeps_its_square():
     assert (rows.age_squared == rows.age**2).all()
 
 
+def test_version_9_keeps_its_square_blank_where_the_age_is():
+    rows = emwem.load(FIXTURES / "version-9").sample(20_000, seed=0).to_pandas()
+    assert rows.age.isna().any() and rows.age_squared.fillna(-1).eq((rows.age**2).fillna(-1)).all()
+
+
 @pytest.mark.parametrize(
     "change", [{"form": "exp"}, {"sources": []}, {"sources": ["ward"]}, {"column": "age"}, {"column": "nothing"}]
 )

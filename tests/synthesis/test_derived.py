@@ -77,7 +77,7 @@ def test_without_the_search_they_do_not(monkeypatch):
 def test_each_formula_is_noted_and_they_cost_little():
     receipt = release().receipt
     assert re.search(
-        r"'age sq' is worked out as `power\(age, 2\)`[^;]+; under [1-4]% of real", " ".join(receipt["notes"])
+        r"'age sq' is worked out as `power\(age, 2\)`[^;]+; probably under [1-4]% of real", " ".join(receipt["notes"])
     )
     assert 0 < sum(step["rho"] for step in receipt["steps"] if "formula" in step["what"]) < 0.03 * receipt["rho"]
 
@@ -111,6 +111,37 @@ def test_blanks_bounds_and_rules_still_hold():
     assert found(made) == {"age sq": ("square", "age")}
     assert rows["age sq"].isna().mean() == pytest.approx(0.2, abs=0.03)
     assert rows["age sq"].dropna().between(625, 3600).all() and not (rows["age sq"] == 1600).any()
+
+
+def test_a_derived_column_is_blank_just_where_its_formula_gives_nothing():
+    table = workers()[["wage", "log_wage", "school"]].copy()
+    table.loc[::9, "wage"], table.loc[1::9, "wage"] = np.nan, 0
+    made = released(table.assign(log_wage=table.log_wage.where(table.wage > 0)))
+    for rows in (made.synthetic(), made.sample(ROWS, seed=0)):
+        assert (rows.log_wage.notna() == (rows.wage > 0)).all()
+        assert rows.log_wage.isna().mean() == pytest.approx(2 / 9, abs=0.03)
+    assert "Its blanks" not in " ".join(made.receipt["notes"])
+
+
+@pytest.mark.parametrize("blanked", ["wage", "log_wage"])
+def test_blanks_on_one_side_alone_are_kept_and_noted(blanked):
+    table = workers()[["wage", "log_wage", "school"]].copy()
+    table.loc[::8, blanked] = np.nan
+    made = released(table)
+    assert made.synthetic().isna().mean().tolist() == pytest.approx(table.isna().mean().tolist(), abs=0.03)
+    assert "Its blanks do not follow from the formula" in " ".join(made.receipt["notes"])
+
+
+@pytest.mark.parametrize("old", ["age BETWEEN 69 AND 71", '"age sq" BETWEEN 4700 AND 5100'])
+def test_rows_that_a_live_session_adds_obey_the_formulas(old):
+    """The table has gained old people with little schooling, of whom the release has next to none."""
+    added = workers()[:600].assign(age=70.0, school=6, **{"age sq": 4900.0})
+    with seeded_noise(0), emwem.live(release(), pd.concat([workers(), added]), epsilon=10, force=True) as session:
+        session.ask(f"SELECT count(*) FROM t WHERE school = 6 AND {old}")
+    assert session._model.codes.shape[1] > release().receipt["rows"]
+    rows = session.release().synthetic()
+    assert min(obeying(rows)) > 0.998
+    assert (rows.age.between(69, 71) & (rows.school == 6)).mean() == pytest.approx(600 / (ROWS + 600), abs=0.015)
 
 
 def test_a_formula_whose_source_is_mostly_blank_is_left_to_the_moments():

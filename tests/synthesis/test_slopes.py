@@ -105,8 +105,7 @@ def test_rows_that_a_session_adds_keep_their_bins_and_are_placed_inside_them():
 
     def blurs(release):
         codebook, codes = release._contents.codebook, release._contents.rows[:, :3000]
-        with emwem.live(release, confounded(), epsilon=1, force=True) as session:
-            added = codebook.typed(session._model._draw(codes, session._rng), 3000)
+        added = codebook.typed(release._contents.mover.draw_inside_bins(codes, np.random.default_rng(0)), 3000)
         assert np.array_equal(codebook.encode(codebook.format(added).combine_chunks().to_batches()[0]), codes)
         return blur(added), blur(codebook.decode(codes, np.random.default_rng(0)))
 

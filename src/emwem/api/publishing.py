@@ -167,9 +167,10 @@ def release(
         announce(notes := curator.unit.notes() + found.notes + settled.notes + on_rows + on_series)
         start = Start(head_start.codes(found.codebook)) if head_start and found.codebook.modelled else None
         start = start or (earlier.start(found) if earlier else None)
-        outcome, accuracy = synthesize(curator, found, steering, named, settled, rows, start, progress, weighted, known)
+        found, outcome, accuracy = synthesize(
+            curator, found, steering, named, settled, rows, start, progress, weighted, known
+        )
         announce(outcome.notes)
-        found = replace(found, codebook=outcome.codebook or found.codebook)
         rows = outcome.rows.shape[1] if known else rows
         receipt = Receipt(
             **dict(

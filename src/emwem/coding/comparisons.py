@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from emwem.coding.ordered import Modelled, OrderedColumn
-from emwem.coding.rowwise import distinct_cells
+from emwem.coding.rowwise import read_codes, read_values
 from emwem.coding.text import Floats, Integers
 
 LESS, TIED, GREATER = range(3)
@@ -47,14 +47,8 @@ class Comparisons:
         return len(self.pairs), int(self.starts[-1]), 3
 
     def sums(self, batch: pa.RecordBatch, respell: bool = False) -> Integers:
-        values, codes = {}, []
-        for name, compared in self._compared.items():
-            distinct, of_rows = distinct_cells(compared, batch.column(name), respell)
-            values[name] = compared.scale.read(distinct)[0].take(of_rows)
-        for column in self.by:
-            distinct, of_rows = distinct_cells(column, batch.column(column.name), respell)
-            codes.append(column.read(distinct).codes.take(of_rows))
-        return self.of_values(values, codes).ravel()
+        values = {name: read_values(column, batch, respell) for name, column in self._compared.items()}
+        return self.of_values(values, [read_codes(column, batch, respell) for column in self.by]).ravel()
 
     def of_values(self, values: dict[str, Floats], codes: list[Integers]) -> Integers:
         """The tables, from each compared column's values and the codes of those in `by`. NaN is a blank."""

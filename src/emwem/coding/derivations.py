@@ -10,12 +10,12 @@ import pyarrow as pa
 from pydantic import FiniteFloat, model_validator
 
 from emwem.coding.ordered import OrderedColumn
-from emwem.coding.rowwise import distinct_cells
+from emwem.coding.rowwise import read_values
 from emwem.coding.scale import Frozen
 from emwem.coding.text import Floats, Integers
 from emwem.sql.names import sql_name
 
-MATCHES, MISSES = range(2)
+MATCHES, MISSES, LONE_BLANKS = range(3)
 _SINGLE_PRECISION = 1e-6
 """Many files were worked out or stored with seven digits."""
 
@@ -64,6 +64,8 @@ class Derivation(Frozen):
     sources: tuple[str, ...]
     factor: FiniteFloat = 1.0
     shift: FiniteFloat = 0.0
+    shares_blanks: bool = False
+    """Whether it is blank just where the formula gives no value. Otherwise its blanks are drawn like any column's."""
 
     @model_validator(mode="after")
     def _is_known(self) -> Self:
@@ -88,9 +90,9 @@ class Derivation(Frozen):
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """For each derivation, the rows that are within its tolerance and those that are not. A row adds 1 to one at most.
+    """For each derivation, the rows that are within its tolerance, that are not, and that are blank on one side alone.
 
-    It adds to neither if the column or a source is blank, or if it matches at zero, as it would under most forms.
+    A row adds 1 to one at most. It adds to none if both sides are blank, or match at zero, as most forms would.
     """
 
     read: tuple[OrderedColumn, ...]
@@ -109,18 +111,16 @@ class Matches:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.derivations), 2
+        return len(self.derivations), 3
 
     def sums(self, batch: pa.RecordBatch, respell: bool = False) -> Integers:
-        values = {}
-        for column in self.read:
-            distinct, of_rows = distinct_cells(column, batch.column(column.name), respell)
-            values[column.name] = column.scale.read(distinct)[0].take(of_rows)
+        values = {column.name: read_values(column, batch, respell) for column in self.read}
         counts = np.zeros(self.shape, np.int64)
         for line, each, tolerance in zip(counts, self.derivations, self.tolerances, strict=True):
-            own = values[each.column]
+            own, given = values[each.column], each.of(values)
             with np.errstate(all="ignore"):
-                is_near = np.abs(own - each.of(values)) - _SINGLE_PRECISION * np.abs(own) <= tolerance
+                is_near = np.abs(own - given) - _SINGLE_PRECISION * np.abs(own) <= tolerance
             is_filled = ~np.isnan([own, *(values[name] for name in each.sources)]).any(axis=0)
-            line[:] = np.count_nonzero(is_near & (own != 0)), np.count_nonzero(is_filled & ~is_near)
+            is_lone = ~is_filled & (np.isnan(own) != np.isnan(given))
+            line[:] = np.count_nonzero([is_filled & is_near & (own != 0), is_filled & ~is_near, is_lone], axis=1)
         return counts.ravel()

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from emwem.coding.columns import LabelColumn
 from emwem.coding.ordered import Modelled, OrderedColumn
-from emwem.coding.rowwise import distinct_cells
+from emwem.coding.rowwise import read_codes, read_values
 from emwem.coding.text import Floats, Integers
 
 UNITS = 2**12
@@ -76,12 +76,11 @@ def _read(columns: Iterable[Modelled], batch: pa.RecordBatch, respell: bool) -> 
     """Values are clamped as the synthetic ones are."""
     cells: dict[str, Floats | Integers] = {}
     for column in columns:
-        distinct, of_rows = distinct_cells(column, batch.column(column.name), respell)
         if isinstance(column, OrderedColumn):
-            own = np.clip(column.scale.read(distinct)[0], *column.scale.values([column.low, column.high]))
-            cells[column.name] = own.take(of_rows)
+            ends = column.scale.values([column.low, column.high])
+            cells[column.name] = np.clip(read_values(column, batch, respell), *ends)
         else:
-            cells[column.name] = column.read(distinct).codes.take(of_rows)
+            cells[column.name] = read_codes(column, batch, respell)
     return cells
 
 

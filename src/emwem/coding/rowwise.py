@@ -126,6 +126,18 @@ def distinct_cells(column: Modelled, cells: pa.Array, respell: bool) -> tuple[pa
     return Respelling.of(column)(text) if respell else text, of_rows
 
 
+def read_values(column: OrderedColumn, batch: pa.RecordBatch, respell: bool) -> Floats:
+    """Each row's value, neither rounded nor clamped. NaN is a blank."""
+    distinct, of_rows = distinct_cells(column, batch.column(column.name), respell)
+    return column.scale.read(distinct)[0].take(of_rows)
+
+
+def read_codes(column: Modelled, batch: pa.RecordBatch, respell: bool) -> Integers:
+    """Each row's code, for a column that is read alone."""
+    distinct, of_rows = distinct_cells(column, batch.column(column.name), respell)
+    return column.read(distinct).codes.take(of_rows)
+
+
 def exact(column: Modelled, cells: pa.Array, respelled: bool) -> Drawn:
     """Cells as values, not bins. Only declared bounds clamp them, and a blank stays one even without a code."""
     text, at = distinct_cells(column, cells, respelled)

@@ -8,8 +8,8 @@ the lines by at most 2, and a public allowance for each line's noise changes not
 
 A row is in one cell of one column's lines at most, so those counts move by at most 1 in L1.
 
-Likewise a row adds 1 to a derivation's matches, or to its misses, or to neither. So it moves the matches, less a public
-count, by at most 1; and the two counts together by at most 1 in L1.
+Likewise a row adds 1 to at most one of a derivation's matches, misses and lone blanks. So it moves the matches, less a
+public count, by at most 1; and the three counts together by at most 1 in L1.
 """
 
 from collections.abc import Sequence
@@ -37,9 +37,8 @@ class ComparisonsCurator:
 
     def select_pair(self, pairs: Sequence[int], expected: Floats, rho: Fraction) -> int | None:
         """One of these pairs that has more ties than is `expected` of it, or else None."""
-        pairs = [int(each) for each in pairs]
-        scores = self._tables[pairs, 0, TIED] - _public(expected)
-        return [*pairs, None][self._select("select two numbers that are often equal", np.append(scores, 0), rho, 1)]
+        what = "select two numbers that are often equal"
+        return _select_above(self._mechanisms, what, self._tables[:, 0, TIED], pairs, expected, rho)
 
     def select_by(self, pair: int, rows: Floats, allowance: float, rho: Fraction) -> int | None:
         """A column over whose codes the ties are not spread as the public `rows` of each line are, or else None."""
@@ -47,7 +46,8 @@ class ComparisonsCurator:
         shares = _UNITS * whole // np.repeat(np.maximum(1, np.add.reduceat(whole, starts[:-1])), np.diff(starts))
         errors = np.abs(_UNITS * ties - shares * ties[0]) - _UNITS * _public(np.array(allowance))
         scores = np.add.reduceat(errors, starts[:-1])
-        chosen = self._select(f"select what tells where {self._named(pair)} are equal", scores, rho, 2 * _UNITS)
+        what = f"select what tells where {self._named(pair)} are equal"
+        chosen = self._mechanisms.select(what, scores, draw_epsilon(self._mechanisms.budget, rho), 2 * _UNITS)[0]
         return chosen - 1 if chosen else None
 
     def measure(self, pair: int, by: int | None, rho: Fraction) -> tuple[Integers, float]:
@@ -59,9 +59,6 @@ class ComparisonsCurator:
         lines = self._tables[int(pair), slice(*self._request.starts[at : at + 2])]
         noisy, step = self._mechanisms.add_noise(what, Purpose.MOMENTS, lines, rho)
         return noisy, step.sigma
-
-    def _select(self, what: str, scores: Integers, rho: Fraction, per_row: int) -> int:
-        return self._mechanisms.select(what, scores, draw_epsilon(self._mechanisms.budget, rho), per_row)[0]
 
     def _named(self, pair: int) -> str:
         return " and ".join(column.name for column in self._request.pairs[pair])
@@ -75,15 +72,23 @@ class MatchesCurator:
 
     def select(self, offered: Sequence[int], expected: Floats, rho: Fraction) -> int | None:
         """One of these derivations that has more matches than is `expected` of it, or else None."""
-        offered, epsilon = [int(each) for each in offered], draw_epsilon(self._mechanisms.budget, rho)
-        scores = np.append(self._counts[offered, MATCHES] - _public(expected), 0)
-        return [*offered, None][self._mechanisms.select("select a formula that rows obey", scores, epsilon, 1)[0]]
+        what = "select a formula that rows obey"
+        return _select_above(self._mechanisms, what, self._counts[:, MATCHES], offered, expected, rho)
 
     def count(self, at: int, rho: Fraction) -> tuple[Integers, float]:
-        """The noisy matches and misses of one derivation, and their sigma."""
+        """The noisy matches, misses and lone blanks of one derivation, and their sigma."""
         what = f"check the formula of {self._request.derivations[int(at)].column}"
         noisy, step = self._mechanisms.add_noise(what, Purpose.MOMENTS, self._counts[int(at)], rho)
         return noisy, step.sigma
+
+
+def _select_above(
+    mechanisms: Mechanisms, what: str, counts: Integers, offered: Sequence[int], expected: Floats, rho: Fraction
+) -> int | None:
+    """One of the `offered` places whose count exceeds what is `expected`, or None. A row moves each by 1 at most."""
+    offered = [int(each) for each in offered]
+    scores = np.append(counts[offered] - _public(expected), 0)
+    return [*offered, None][mechanisms.select(what, scores, draw_epsilon(mechanisms.budget, rho), 1)[0]]
 
 
 def _public(rows: Floats) -> Integers:

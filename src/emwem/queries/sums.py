@@ -170,17 +170,17 @@ class SumLimits:
                 return np.asarray(side * centre + margin + doubt + strays * room + rounding + hidden[side])
 
             low, high = limits_of(excess, question, (window.low, window.high), means)
-            if measured and question.query.aggregate == "avg":
-                # In a group that may be empty, such a sum stands clear of zero mostly when noise has made it so.
-                low, high = np.where(np.subtract(*certain(None)) > 0, [low, high], np.nan)
             return Limits(low, high, 2 * bound(means)[1], np.full(len(low), measured))
 
         best = limits_by(certain, strays, False)
+        # In a group that may be empty, a measured sum stands clear of zero mostly when noise has made it so.
+        is_usable = (np.subtract(*certain(None)) > 0) | (question.query.aggregate != "avg")
         for each in self._stored.by_label:
             if each.summed == summed and (by is None or each.by == names[0]):
                 labels = sure[:, :-1] if by is not None else sure.repeat(len(each.sums), axis=1)
                 lost = strays if by is not None else self._codebook.modelled[each.by].hidden
-                best = best.or_narrower(limits_by(self._by_label(each, labels, parts), lost, True))
+                own = limits_by(self._by_label(each, labels, parts), lost, True)
+                best = best.or_narrower(own._replace(margin=np.where(is_usable, own.margin, np.inf)))
         return best
 
     def _lines(

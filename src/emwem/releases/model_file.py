@@ -19,7 +19,7 @@ from emwem.schema import Codebook
 from emwem.transport import Transport
 
 _FORMAT = "emwem-model"
-VERSION = 8
+VERSION = 9
 
 
 class _Manifest(BaseModel):

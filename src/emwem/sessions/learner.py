@@ -4,7 +4,7 @@ Each measured question is a constraint, and the rows are raked: for each recent 
 multiplied by target / count in its cell, and by an exponential in its value that mends the cell's mean.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,9 +19,10 @@ from emwem.model.gibbs import allowed
 from emwem.model.weights import sequential
 from emwem.queries.estimates import SyntheticRows
 from emwem.queries.question import MAX_QUESTION_CELLS
-from emwem.rules.decoding import DrawnRows, draw_rows
+from emwem.rules.decoding import draw_rows
 from emwem.schema import Codebook
 from emwem.sessions.constraints import Constraint
+from emwem.transport import Mover
 
 # These values are empirical, not derived. Each comment says what its value trades off.
 _RAKING_PASSES, _MAX_RAKED = 3, 40
@@ -40,8 +41,6 @@ _WEAK_LOG_FACTOR = 0.1
 _DRAWN_VALUES = 20_000
 """About so many values are drawn from a term's bins, to find each cell's mean factor."""
 
-Draw = Callable[[Codes, np.random.Generator], DrawnRows]
-
 
 @dataclass(eq=False)
 class _Raked:
@@ -57,11 +56,13 @@ class _Raked:
 class WeightedRows:
     """A session's model: the rows of a release, reweighted to meet constraints."""
 
-    def __init__(self, codes: Codes, rows: SyntheticRows, total: float, draw: Draw, rng: np.random.Generator) -> None:
+    def __init__(
+        self, codes: Codes, rows: SyntheticRows, total: float, mover: Mover | None, rng: np.random.Generator
+    ) -> None:
         self.codes, self.rows, self.weights = codes, rows, np.full(codes.shape[1], total / codes.shape[1])
         self.raked: list[_Raked] = []
         self._recent: dict[object, _Raked] = {}
-        self._draw, self._rng = draw, rng
+        self._mover, self._rng = mover, rng
 
     @property
     def constraints(self) -> list[Constraint]:
@@ -111,10 +112,7 @@ class WeightedRows:
         raked.intercepts = raked.intercepts + np.log(factors)
 
     def _add_rows(self, raked: _Raked) -> None:
-        """Add rows to the cells that hold too few for any weights to fill them, or too few on one side of their mean.
-
-        A new row is an old one with other codes in the question's columns.
-        """
+        """Add rows to the cells that hold too few for any weights to fill them, or too few on a side of their mean."""
         constraint, codebook = raked.constraint, self.rows.codebook
         targets, wanted = np.append(constraint.counts, 0), np.append(constraint.levels, np.nan)
 
@@ -130,12 +128,7 @@ class WeightedRows:
         needed[np.isnan(wanted), 1] = 0
         if not (short := (needed > _MAX_FACTOR * held + 0.25).ravel()).any():
             return
-        codes = self.codes[:, self._rng.integers(self.codes.shape[1], size=_PROPOSED_ROWS)]
-        for column in _columns_of(constraint):
-            uniform = self._rng.integers(codebook.domain.sizes[column], size=_PROPOSED_ROWS)
-            codes[column] = np.where(self._rng.random(_PROPOSED_ROWS) < 0.5, codes[column], uniform)
-        codes = codes[:, allowed(codes, codebook.forbidden)]
-        proposed = SyntheticRows(codebook, codebook.typed(self._draw(codes, self._rng), codes.shape[1]))
+        codes, proposed = self._proposed(constraint)
         places = sides(*constraint.placed(proposed))
         useful = np.flatnonzero(short[places])
         useful = useful[np.argsort(places[useful], kind="stable")]
@@ -149,6 +142,21 @@ class WeightedRows:
         for each in self._recent.values():
             cells, levels = each.constraint.placed(added)
             each.cells, each.levels = np.append(each.cells, cells), np.append(each.levels, levels)
+
+    def _proposed(self, constraint: Constraint) -> tuple[Codes, SyntheticRows]:
+        """Old rows with other codes in the question's columns, and in those that they are worked out from."""
+        codebook, mover, columns = self.rows.codebook, self._mover, _columns_of(constraint)
+        if mover is not None:
+            names = codebook.domain.names
+            columns = tuple(sorted(map(names.index, mover.with_sources(names[column] for column in columns))))
+        codes = self.codes[:, self._rng.integers(self.codes.shape[1], size=_PROPOSED_ROWS)]
+        for column in columns:
+            uniform = self._rng.integers(codebook.domain.sizes[column], size=_PROPOSED_ROWS)
+            codes[column] = np.where(self._rng.random(_PROPOSED_ROWS) < 0.5, codes[column], uniform)
+        codes = codes[:, allowed(codes, codebook.forbidden)]
+        # The codes were chosen, so the transport may only place the rows inside their bins.
+        rows = codebook.draw(codes, self._rng) if mover is None else mover.draw_inside_bins(codes, self._rng)
+        return codebook.codes_of(rows), SyntheticRows(codebook, codebook.typed(rows, codes.shape[1]))
 
     def drawn(self, size: int) -> Integers:
         """The positions of rows of equal weight, in random order."""
@@ -170,7 +178,7 @@ def constrained(model: Model, codebook: Codebook, constraints: Sequence[Constrai
     """`model` with a term for each constraint. If terms cannot express them all, it is its reweighted pool alone."""
     size = model.pool.shape[1]
     values = SyntheticRows(codebook, codebook.decode(model.pool, rng))
-    rows = WeightedRows(model.pool, values, model.total, codebook.draw, rng)
+    rows = WeightedRows(model.pool, values, model.total, None, rng)
     for constraint in constraints:
         rows.update(constraint)
     pool, total = np.take(rows.codes, rows.drawn(size), axis=1), max(1.0, float(rows.weights.sum()))

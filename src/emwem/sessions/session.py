@@ -146,9 +146,7 @@ class Session:
         self._schedule = Schedule.of(rho, questions, total, curator.sigma(rho))
         self._shares = list(reversed(self._schedule.measured))
         self._checker: LiveCurator | None = None
-        # Updates put new rows in their bins, so the transport may only place them inside those.
-        draw = contents.codebook.draw if contents.mover is None else contents.mover.draw_inside_bins
-        self._model = WeightedRows(self._answerer.codes, self._answerer.rows, total, draw, self._rng)
+        self._model = WeightedRows(self._answerer.codes, self._answerer.rows, total, contents.mover, self._rng)
         self._measured: dict[Query, Wanted] = {}
         self._tallies: list[Tally] = []
         self._passed: dict[Query, Passed] = {}

@@ -15,7 +15,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from emwem.coding.derivations import FORMS, MATCHES, MISSES, Derivation, Matches, term
+from emwem.coding.derivations import FORMS, LONE_BLANKS, MATCHES, MISSES, Derivation, Matches, term
 from emwem.coding.ordered import OrderedColumn
 from emwem.coding.text import Floats
 from emwem.curator import Curator
@@ -50,18 +50,12 @@ def derived(
     if len(values) < 2 or rho < selecting + counting:
         return {}
     sigma, floor = curator.sigma(selecting), curator.rho_left - rho
-    offered = _suggested(values, total / curator.sigma(curator.budget.rho))
-    offered = offered[: tuning.derivations_offered(total)]
-    least = (math.log(len(offered) or 1) + tuning.TIE_LOG_ODDS) * sigma
-    counted = {each: total * np.mean(np.abs(values[each.column] + 0 * each.of(values)) > 0) for each in offered}
-    # The column will get no moments, so its formula must give most of its values.
-    needed = {name: tuning.LEAST_DERIVED_SHARE * total * np.mean(np.abs(own) > 0) for name, own in values.items()}
-    if not (offered := [each for each in offered if counted[each] > max(least + sigma, needed[each.column])]):
+    offered, expected = _screened(_suggested(values, total / curator.sigma(curator.budget.rho)), values, total, sigma)
+    if not offered:
         return {}
     read = {name: columns[name] for each in offered for name in (each.column, *each.sources)}
     tolerances = tuple(_tolerance(columns[each.column], values[each.column]) for each in offered)
     request = Matches(tuple(read.values()), tuple(offered), tolerances)
-    expected = np.maximum([tuning.LEAST_DERIVED_SHARE * counted[each] for each in offered], least)
     matches, left, found = curator.matches(request), [*range(len(offered))], dict[str, Derivation]()
     refused, breaking = 0, dict[str, float]()
     while left and refused < tuning.MAX_DERIVED_REFUSED and curator.rho_left - selecting - counting >= floor:
@@ -69,8 +63,9 @@ def derived(
             break
         counts, noise = matches.count(at, counting)
         if counts[MISSES] < tuning.DERIVED_MISS_SIGMAS * noise < counts[MATCHES] / tuning.DERIVED_ODDS:
-            found[offered[at].column] = offered[at]
-            breaking[offered[at].column] = (max(0, counts[MISSES]) + 2 * noise) / counts.sum()
+            name, shares_blanks = offered[at].column, bool(counts[LONE_BLANKS] < tuning.DERIVED_MISS_SIGMAS * noise)
+            found[name] = offered[at].model_copy(update={"shares_blanks": shares_blanks})
+            breaking[name] = (max(0, counts[MISSES]) + 2 * noise) / (counts[MATCHES] + counts[MISSES])
         else:  # Its near likes would fail too.
             left, refused = [other for other in left if not _is_like(offered[other], offered[at])], refused + 1
         left = [other for other in left if _can_join(offered[other], found)]
@@ -78,8 +73,8 @@ def derived(
     return {found[name]: breaking[name] for name in order if name in found}
 
 
-def with_room(codebook: Codebook, derivations: Sequence[Derivation], rows: DrawnRows) -> Codebook:
-    """With the bounds that were discovered for each derived column widened to what its formula gives in these rows.
+def with_room(codebook: Codebook, derivations: Sequence[Derivation], rows: DrawnRows) -> tuple[Codebook, DrawnRows]:
+    """The rows worked out, and the codebook with each derived column's discovered bounds widened to hold them.
 
     Its tails were estimated apart from its sources', and the rows that they would clamp have the most leverage.
     """
@@ -94,7 +89,7 @@ def with_room(codebook: Codebook, derivations: Sequence[Derivation], rows: Drawn
             wider = column.model_copy(update={"low": low, "high": high})
             codebook = replace(codebook, columns=tuple(wider if own is column else own for own in codebook.columns))
         rows = worked_out([each], codebook, rows)
-    return codebook
+    return codebook, rows
 
 
 def squared_columns(derivations: Sequence[Derivation]) -> set[str]:
@@ -107,9 +102,24 @@ def squared_columns(derivations: Sequence[Derivation]) -> set[str]:
 
 
 def note_on(derivation: Derivation, breaking: float) -> Note:
-    text = "Column {!r} is worked out as `{}`, to its decimals and within its bounds; under {}% of real rows differ."
-    percent = math.ceil(100 * breaking)
-    return Note(NoteKind.COLUMN, text.format(derivation.column, derivation.sql, percent), derivation.column)
+    text = f"Column {derivation.column!r} is worked out as `{derivation.sql}`, to its decimals and within its bounds; "
+    text += f"probably under {math.ceil(100 * breaking)}% of real rows differ."
+    if not derivation.shares_blanks:
+        text += " Its blanks do not follow from the formula."
+    return Note(NoteKind.COLUMN, text, derivation.column)
+
+
+def _screened(
+    suggested: Sequence[Derivation], values: Mapping[str, Floats], total: float, sigma: float
+) -> tuple[list[Derivation], Floats]:
+    """Those whose matches could stand out of a selection's noise, and how many matches each must have."""
+    offered = suggested[: tuning.derivations_offered(total)]
+    least = (math.log(len(offered) or 1) + tuning.TIE_LOG_ODDS) * sigma
+    counted = {each: total * np.mean(np.abs(values[each.column] + 0 * each.of(values)) > 0) for each in offered}
+    # The column will get no moments, so its formula must give most of its values.
+    needed = {name: tuning.LEAST_DERIVED_SHARE * total * np.mean(np.abs(own) > 0) for name, own in values.items()}
+    offered = [each for each in offered if counted[each] > max(least + sigma, needed[each.column])]
+    return offered, np.maximum([tuning.LEAST_DERIVED_SHARE * counted[each] for each in offered], least)
 
 
 def _tolerance(column: OrderedColumn, values: Floats) -> float:

@@ -177,8 +177,8 @@ def synthesize(
     progress: Progress,
     weighted: WeightedCurator | None = None,
     totals: Totals | None = None,
-) -> tuple[Outcome, Certificate]:
-    """Run the method, and return its outcome and the certificate of its accuracy.
+) -> tuple[Discovery, Outcome, Certificate]:
+    """Run the method. Returns what was `found`, with any bounds widened; the outcome; and its certificate.
 
     With weights, the rounds learn the sample, whose counts have far less noise. All else is about the population.
     """
@@ -186,7 +186,7 @@ def synthesize(
     if not len(domain):
         log.warning("No column had anything publishable. Declare labels and bounds in a schema, or raise epsilon.")
         model = Model.of_rows(domain, np.zeros((0, 1), np.uint16), max(1.0, found.rows))
-        return Outcome(model, model.pool[:, :0], (), ()), certificate.blank(model.total)
+        return found, Outcome(model, model.pool[:, :0], (), ()), certificate.blank(model.total)
     # Seeded from noisy counts, so that all that is published is a function of the mechanisms' outputs.
     digest = hashlib.sha256(b"".join(measurement.counts.tobytes() for measurement in found.measurements)).digest()
     rng = np.random.default_rng(int.from_bytes(digest))
@@ -218,8 +218,8 @@ def synthesize(
     outcome = METHODS[method.name](for_rounds, task)
     if for_moments:
         progress("Matching moments", 0.92)
-        outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)
-        found = replace(found, codebook=outcome.codebook or found.codebook)
+        codebook, outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)
+        found = replace(found, codebook=codebook)
     elif is_plain and curator.unit.column is None and not found.codebook.ordered_columns:
         outcome = outcome.with_results(slope_error=_label_slope_error(outcome))
     if named:
@@ -236,7 +236,7 @@ def synthesize(
     accuracy = certify_with_pairs(coded, certified, outcome.model.total, reserve, rng, columns)
     if sums.rho:
         outcome = with_certified_sums(curator, found.codebook, outcome, accuracy, sums, rng)
-    return outcome, accuracy
+    return found, outcome, accuracy
 
 
 def _label_slope_error(outcome: Outcome) -> float | None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from emwem.coding import moments as fixed_point
 from emwem.curator import Curator, PrivacyUnit
+from emwem.model import Model
 from emwem.privacy import Budget
 from emwem.rules.decoding import DrawnRows, size_of, taken
 from emwem.schema import Codebook
@@ -26,7 +27,7 @@ from emwem.synthesis.scores import scored_columns
 from emwem.synthesis.task import Outcome
 from emwem.synthesis.ties import Compared, compared, fitted_tie
 from emwem.transport import Mover
-from emwem.transport.relations import Follower, Tie, worked_out
+from emwem.transport.relations import Follower, Tie
 
 _MAX_ROWS_FITTED = 200_000
 _MAX_CELLS_FITTED = 4_000_000
@@ -67,16 +68,11 @@ def smooth_part(codebook: Codebook) -> Fraction:
 
 def with_moments(
     curator: Curator, codebook: Codebook, outcome: Outcome, rho: Fraction, rng: np.random.Generator
-) -> Outcome:
-    """Spend `rho` on moments. Returns the outcome with a transport, and with its rows moved by it."""
+) -> tuple[Codebook, Outcome]:
+    """Spend `rho` on moments. The outcome gets a transport, which moves its rows. The codebook may get wider bounds."""
     model, size = outcome.model, outcome.rows.shape[1]
     rows = codebook.draw(outcome.rows, rng)
-    # Fitting the very rows that are published removes their sampling error too, but a short table would mislead.
-    limit = min(_MAX_ROWS_FITTED, _MAX_CELLS_FITTED // len(codebook.domain))
-    if size >= min(model.total / 2, limit) and size >= tuning.MIN_ROWS_FITTED:
-        fitted = taken(rows, slice(limit))
-    else:
-        fitted = codebook.draw(model.draw(min(limit, max(tuning.MIN_ROWS_FITTED, round(model.total))), rng), rng)
+    fitted = _rows_to_fit(codebook, model, rows, rng)
     left, scored = curator.rho_left, scored_columns(codebook)
     breaking = derived(curator, codebook, scored, fitted, model.total, rho * tuning.MOST_FOR_DERIVED)
     derivations = tuple(breaking)
@@ -120,14 +116,24 @@ def with_moments(
     mover = Mover(transport, codebook, model.pool)
     moved = mover.shuffle(rows, rng)
     if derivations:
-        codebook = with_room(codebook, derivations, moved if size >= size_of(fitted) else mover.shuffle(fitted, rng))
-        moved = worked_out(derivations, codebook, moved)
+        if size < size_of(fitted):  # So few rows would leave too little room for fresh ones.
+            codebook = with_room(codebook, derivations, mover.shuffle(fitted, rng))[0]
+        codebook, moved = with_room(codebook, derivations, moved)
         transport = transport.model_copy(update={"derivations": derivations})
-        outcome = replace(outcome, codebook=codebook, notes=(*outcome.notes, *starmap(note_on, breaking.items())))
+        outcome = replace(outcome, notes=(*outcome.notes, *starmap(note_on, breaking.items())))
     # Ordinary standard errors do not suit people with several rows, so there is nothing to set this beside.
     error = tuning.slope_error(noise, model.total) if curator.unit.column is None else None
     outcome = outcome.with_results(moments=fit.last_sums(), slope_error=error)
-    return replace(outcome, rows=codebook.codes_of(moved), units=codebook.units_of(moved), transport=transport)
+    outcome = replace(outcome, rows=codebook.codes_of(moved), units=codebook.units_of(moved), transport=transport)
+    return codebook, outcome
+
+
+def _rows_to_fit(codebook: Codebook, model: Model, published: DrawnRows, rng: np.random.Generator) -> DrawnRows:
+    """Fitting the very rows that are published removes their sampling error too, but a short table would mislead."""
+    limit = min(_MAX_ROWS_FITTED, _MAX_CELLS_FITTED // len(codebook.domain))
+    if size_of(published) >= max(min(model.total / 2, limit), tuning.MIN_ROWS_FITTED):
+        return taken(published, slice(limit))
+    return codebook.draw(model.draw(min(limit, max(tuning.MIN_ROWS_FITTED, round(model.total))), rng), rng)
 
 
 def _relations(

@@ -87,8 +87,6 @@ class Outcome:
     """Those of `rows`, if they were raked to totals."""
     weighted: tuple[Measurement, ...] | None = None
     """Of the population. Limits rest on these alone, as all the others are of the sample."""
-    codebook: Codebook | None = None
-    """In place of discovery's, if some bounds were widened. The codes are the same."""
 
     def with_results(self, **results: object) -> "Outcome":
         return replace(self, analyses=self.analyses.model_copy(update=results))

@@ -155,6 +155,13 @@ class Mover:
         changed = {*self.names, *(each.column for each in self.transport.derivations)}
         return not changed.isdisjoint(with_anchors(names, self.codebook.modelled))
 
+    def with_sources(self, names: Iterable[str]) -> set[str]:
+        """These columns, and all that they are worked out from."""
+        found = set(names)
+        for each in reversed(self.transport.derivations):
+            found.update(each.sources if each.column in found else ())
+        return found
+
     def move(self, rows: DrawnRows, rng: np.random.Generator) -> DrawnRows:
         """Each row moves by itself, so there may be few of them, or they may have been chosen by a condition."""
         ranked, values, tilted = self._reference
@@ -166,7 +173,10 @@ class Mover:
         return self._finished(rows, Quantities(units, old.blank), rng)
 
     def draw_inside_bins(self, codes: Codes, rng: np.random.Generator) -> DrawnRows:
-        """Rows that keep these codes. Of a few draws from its bin, a number takes the nearest to its moved value."""
+        """Rows that keep these codes, except in derived columns.
+
+        Of a few draws from its bin, a number takes the nearest to its moved value.
+        """
         rows = self.codebook.draw(codes, rng)
         best = Quantities.of(self.codebook, self.names, rows)
         bins = np.column_stack(best.bins(self.codebook, self.names))
@@ -176,7 +186,7 @@ class Mover:
             in_bin = ~other.blank & (np.column_stack(other.bins(self.codebook, self.names)) == bins)
             nearer = in_bin & (np.abs(other.units - wanted) < np.abs(best.units - wanted))
             best = best._replace(units=np.where(nearer, other.units, best.units))
-        return self._rebuilt(rows, best)
+        return worked_out(self.transport.derivations, self.codebook, self._rebuilt(rows, best))
 
     def shuffle(self, rows: DrawnRows, rng: np.random.Generator) -> DrawnRows:
         """The rows trade their own values, which adds no sampling error to any column."""

@@ -101,11 +101,11 @@ class Follower(Finite):
 
 
 def derived_units(derivation: Derivation, codebook: Codebook, rows: DrawnRows) -> Floats:
-    """NaN where the column is blank, or its formula gives no value."""
+    """NaN where the formula gives no value, or the column stays blank."""
     columns = codebook.ordered_columns
     wanted = derivation.of({name: values_of(columns[name], rows) for name in derivation.sources})
     units = columns[derivation.column].scale.rounded(np.nan_to_num(wanted))
-    return np.where(rows[derivation.column].blank | np.isnan(wanted), np.nan, units)
+    return np.where(np.isnan(wanted) | (rows[derivation.column].blank & (not derivation.shares_blanks)), np.nan, units)
 
 
 def worked_out(derivations: Iterable[Derivation], codebook: Codebook, rows: DrawnRows) -> DrawnRows:
@@ -113,6 +113,7 @@ def worked_out(derivations: Iterable[Derivation], codebook: Codebook, rows: Draw
     for each in derivations:
         column, (own, blank), before = codebook.ordered_columns[each.column], rows[each.column], rows
         units = np.clip(derived_units(each, codebook, rows), column.low, column.high)
+        blank = np.isnan(units) if each.shares_blanks and column.missing else blank
         rows = rows | {column.name: Drawn(np.where(np.isnan(units), own, np.nan_to_num(units).astype(np.int64)), blank)}
         codebook.undo_breaches(rows, before)
     return rows
