@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left with one at the end."""
-    items.sort(key=lambda item: item.path.name not in ("test_requests.py", "test_spark.py"))
+    items.sort(key=lambda item: item.path.name not in ("test_requests.py", "test_slopes.py"))
 
 
 def pytest_collection_finish():

@@ -26,6 +26,8 @@ from emwem.readers import spark as spark_reader
 from emwem.readers.spark import spark_session
 from emwem.releases.frames import generate_in_executors
 
+pytestmark = pytest.mark.spark
+
 MASTER = "local-cluster[2,1,1024]"
 
 
