@@ -63,7 +63,7 @@ def test_marginals_support_a_regression_among_labels():
     [
         ("y ~ free", "No bounds were declared for free"),
         ("y ~ wide", "bounds of wide leave room"),
-        ("y ~ x * g", "say too little"),
+        ("y ~ x * g * ill", "say too little"),
         ("Surv(x + 4, y > 0) ~ g", "not named"),
     ],
 )
@@ -81,8 +81,10 @@ def test_the_floats_sum_to_what_the_kernel_does(monkeypatch, has_blanks):
     scored = dict.fromkeys(scored_columns(contents.codebook), 1.0)
     fit = MomentFit(contents.codebook, scored, rows := contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
     fit.add_waves(noise=0)
+    fit.add_interactions(24)
     whitening = fit._whitening(with_curves=True)[0]
     assert len(whitening.curved) > len(whitening.factor) and bool(whitening.flagged) == has_blanks
+    assert len(whitening.interactions) > 3
     text = contents.codebook.format(contents.codebook.typed(rows, 2000)).to_batches()[0]
     fit._last, fit._sums = [whitening], (whitening.sums(fit._encoding.encode(text)), (1, 1))
     found = of_moments(fit.last_sums(), fit.transport(), contents.codebook, rows)

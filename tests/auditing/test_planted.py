@@ -150,7 +150,7 @@ def test_noise_that_is_drawn_before_the_debit(monkeypatch):
     assert "noise was drawn before the ledger was debited" in caught("mwem", "recount")
 
 
-def test_a_row_that_counts_many_times_in_a_relation(monkeypatch):
+def test_a_row_that_counts_many_times_in_a_relation_or_an_interaction(monkeypatch):
     """Each step reads one kind of request, so one run shows that each plant is caught."""
     steps = {
         Comparisons: ["often equal", "what tells where", "compare "],
@@ -161,6 +161,14 @@ def test_a_row_that_counts_many_times_in_a_relation(monkeypatch):
     }
     for kind in steps:
         monkeypatch.setattr(kind, "sums", lambda *given, real=kind.sums, **named: 50 * real(*given, **named))
+
+    def sums(self, codes, real=Whitening.sums):
+        found = real(self, codes)
+        found[self.size - len(self.interactions) * len(self.factor) :] *= 50
+        return found
+
+    monkeypatch.setattr(Whitening, "sums", sums)
+    steps[Whitening] = ["sums of numbers"]
     faults = caught("followers and ties", "replay", "more rows than the cap")
     assert all(step in faults for own in steps.values() for step in own), faults
 

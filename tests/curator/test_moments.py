@@ -26,7 +26,11 @@ def whitening_of(rng, d, groups, limit, radius, cross_radius, curved=True):
     centres = np.append(0, other.integers(weights[1:] + 1))
     owners = other.integers(d, size=2 * d * curved)
     curves = other.integers(-moments.MAX_WEIGHT, moments.MAX_WEIGHT + 1, CODES * len(owners))
-    return Whitening(table, starts, values(count, d), factor, weights, centres, owners, curves, radius, cross_radius)
+    places = other.integers(d + count, size=(len(owners) // 2, 2))
+    interactions = np.hstack([places, other.integers(-limit, limit + 1, (len(places), 4))])
+    interactions[:, -1] = np.clip(40 * interactions[:, -1], -MAX_VALUE, MAX_VALUE)
+    features = weights, centres, owners, curves, interactions
+    return Whitening(table, starts, values(count, d), factor, *features, radius, cross_radius)
 
 
 def with_flags(whitening, flagged, rng):
@@ -95,6 +99,7 @@ def test_the_sums_are_those_of_floats():
     rng, d = np.random.default_rng(0), 3
     whitening = whitening_of(rng, d, 2, SCORE_UNIT, radius=300, cross_radius=120_000)
     whitening.factor[np.diag_indices(d)] = SCORE_UNIT
+    whitening.interactions[:, :2] = (0, 1), (2, d + 1), (d + 2, d + 5)
     codes = rng.integers(CODES, size=(d + 2, 200))
     products, crosses, clipped = np.zeros((d, d)), np.zeros((whitening.features, d)), []
     for row in codes.T:
@@ -106,6 +111,10 @@ def test_the_sums_are_those_of_floats():
         heights = [
             curve[row[at]] for curve, at in zip(whitening.curves.reshape(-1, CODES), whitening.curved, strict=True)
         ]
+        factors = np.append(np.where(known, scores / SCORE_UNIT, np.nan), np.isin(range(len(whitening.weights)), own))
+        for line in whitening.interactions:
+            *centres, mean, size = line[2:] / SCORE_UNIT
+            heights.append(np.rint(np.nan_to_num(size * ((factors[line[:2]] - centres).prod() - mean))))
         features = np.append(-whitening.centres, heights)
         features[own] += whitening.weights[own]
         products += np.outer(w, w) * min(1, whitening.radius / length) ** 2
@@ -138,6 +147,12 @@ def test_the_sums_are_those_of_floats():
         lambda w: {"curved": np.tile(w.curved, 33), "curves": np.tile(w.curves, 33)},
         lambda w: {"curves": w.curves[1:]},
         lambda w: {"curves": w.curves + 3 * moments.MAX_WEIGHT},
+        lambda w: {"interactions": w.interactions[:, 1:]},
+        lambda w: {"interactions": np.array([[0, 11, 0, 0, 0, 1]])},  # There are two scores and nine indicators.
+        lambda w: {"interactions": np.array([[-1, 1, 0, 0, 0, 1]])},
+        lambda w: {"interactions": np.array([[0, 1, 0, 0, 0, 2 * MAX_VALUE]])},
+        lambda w: {"interactions": w.interactions.astype(float)},
+        lambda w: {"interactions": np.tile(w.interactions, (33, 1))},
         lambda w: {"radius": 2 * moments.MAX_RADIUS},
         lambda w: {"cross_radius": 0},
     ],

@@ -272,6 +272,8 @@ def fitted_moments():
     contents, rng = released()._contents, np.random.default_rng(0)
     scored = dict.fromkeys(scored_columns(contents.codebook), 1.0)
     fit = MomentFit(contents.codebook, scored, contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
+    fit.add_interactions(24)
+    assert fit._interactions
     return Moments(fit._encoding, fit._whitening(with_curves=True)[0])
 
 

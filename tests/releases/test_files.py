@@ -289,9 +289,40 @@ def test_version_8_keeps_its_square():
     assert (rows.age_squared == rows.age**2).all()
 
 
-def test_version_9_keeps_its_square_blank_where_the_age_is():
+def test_version_9_keeps_its_shared_blanks_its_interaction_and_its_close_columns():
     rows = emwem.load(FIXTURES / "version-9").sample(20_000, seed=0).to_pandas()
     assert rows.age.isna().any() and rows.age_squared.fillna(-1).eq((rows.age**2).fillna(-1)).all()
+    east, west = (
+        np.polyfit(*rows[rows.ward == ward][["age", "fee"]].dropna().values.T, 1)[0] for ward in ("east", "west")
+    )
+    assert east - west == pytest.approx(0.3, abs=0.06)
+    assert (rows.cost - rows.fee).std() == pytest.approx(8, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ("interactions", {"places": [0, 99]}),
+        ("interactions", {"places": [-1, 0]}),
+        ("placings", {"place": 9}),
+        ("placings", {"slopes": [0.0]}),
+        ("placings", {"lows": [0.0]}),
+        ("placings", {"scale": 0}),
+        ("placings", {"before": [], "after": []}),
+        ("tail_shifts", {"place": 9}),
+        ("tail_shifts", {"after": [0.0]}),
+        ("tail_shifts", {"before": [0, 1], "after": [1, 0]}),
+    ],
+)
+def test_a_damaged_interaction_placing_or_tail_shift_is_refused(tmp_path, part, change):
+    def damaged(text):
+        stored = json.loads(text)
+        (stored | stored["alignment"])[part][0].update(change)
+        return json.dumps(stored)
+
+    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-9" / "model.emwem", transport=damaged))
+    with pytest.raises(emwem.RefusedError, match="damaged"):
+        emwem.load(tmp_path / "model.emwem")
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,9 @@ def test_formulas_hold_and_keep_the_curve(tmp_path, source):
 
 def test_without_the_search_they_do_not(monkeypatch):
     monkeypatch.setattr(tuning, "MOST_FOR_DERIVED", 0)
-    rows = released(workers()).synthetic()
-    assert max(obeying(rows)) < 0.5
-    assert bend(rows) != pytest.approx(bend(workers()), rel=0.2)
+    tables = [released(workers(), seed).synthetic() for seed in range(3)]
+    assert max(obeying(tables[0])) < 0.5
+    assert np.mean([abs(bend(rows) / bend(workers()) - 1) for rows in tables]) > 0.2  # One alone may be right by luck.
 
 
 def test_each_formula_is_noted_and_they_cost_little():

@@ -31,7 +31,8 @@ class Table:
         centres, none = np.append(0, np.rint(weights * shares)[1:]).astype(np.int64), np.zeros(0, np.int64)
         table, starts = np.array([0, 0, 0, 1, 2, 3, 4, 5]), np.array([0, 1, 2, 3, 5, 8])
         fixed = (np.rint(SCORE_UNIT * each).astype(np.int64) for each in (self.effects, self.factor))
-        self.whitening = Whitening(table, starts, *fixed, weights, centres, none, none, RESIDUAL_UNIT, RESIDUAL_UNIT)
+        features = weights, centres, none, none, none.reshape(0, 6)
+        self.whitening = Whitening(table, starts, *fixed, *features, RESIDUAL_UNIT, RESIDUAL_UNIT)
         self.implied = Effects(self.whitening, self.factor, self.gram, np.linalg.pinv(self.gram))
 
     def means(self, y):

@@ -10,7 +10,7 @@ from emwem.coding.scale import Frozen
 from emwem.queries.sums import CertifiedSums
 from emwem.queries.tallies import Tally
 from emwem.queries.totals import PublishedTotal
-from emwem.transport import Curves, Transport, suit_scores
+from emwem.transport import Curves, Interactions, Transport, suit_places, suit_scores
 
 Matrix = tuple[tuple[FiniteFloat, ...], ...]
 
@@ -80,6 +80,7 @@ class MomentSums(Frozen):
     weights: tuple[FiniteFloat, ...]
     centres: tuple[FiniteFloat, ...]
     curves: Curves
+    interactions: Interactions = ()
     curve_weight: FiniteFloat
     radius: PositiveInt
     cross_radius: PositiveInt
@@ -96,7 +97,8 @@ class MomentSums(Frozen):
             and len(self.effects) == len(self.weights) == len(self.centres) == count
             and all(row[at] > 0 for at, row in enumerate(self.factor))
             and suit_scores(self.curves, d)
-            and len(self.values) == d * (d + 1) // 2 + (count + len(self.curves)) * d
+            and suit_places(self.interactions, d + count)
+            and len(self.values) == d * (d + 1) // 2 + (count + len(self.curves) + len(self.interactions)) * d
         )
 
 

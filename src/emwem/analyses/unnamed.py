@@ -26,10 +26,10 @@ from emwem.queries.limits import GAUSSIAN_95
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.sql.tree import Call
-from emwem.transport import Quantities, Transport, curved
+from emwem.transport import Quantities, Transport, bent
 
 MAX_SUMS, _MAX_CELLS, _MAX_VALUES = 1_000, 800, 50_000_000
-"""Of moments; of the marginals' cells; and of those times the rows that are used."""
+"""Of moments, besides interactions; of the marginals' cells; and of those times the rows that are used."""
 _MODEL_ERROR = 0.25
 """The deviation allowed for the model's error in a mean that nothing measured, in deviations of one row."""
 _MAX_UNEXPLAINED = 0.35
@@ -172,8 +172,8 @@ def of_moments(sums: MomentSums, transport: Transport, codebook: Codebook, rows:
     whitened *= fixed_point.RESIDUAL_UNIT
     labels = indicators.times(np.diag(sums.weights)) - sums.centres
     if sums.curves:
-        bent = np.rint(sums.curve_weight * curved(scores, own.blank, sums.curves))
-        labels = np.hstack([labels, np.clip(bent, -fixed_point.MAX_WEIGHT, fixed_point.MAX_WEIGHT)])
+        others = np.rint(sums.curve_weight * bent(scores, own.blank, indicators, sums.curves, sums.interactions))
+        labels = np.hstack([labels, np.clip(others, -fixed_point.MAX_WEIGHT, fixed_point.MAX_WEIGHT)])
     lengths, heights = np.linalg.norm(whitened, axis=1), np.ceil(np.linalg.norm(labels, axis=1))
     u = (whitened.T * sums.radius / np.maximum(lengths, sums.radius)).astype(np.float32)
     v = (whitened.T * sums.cross_radius / np.maximum(lengths * heights, sums.cross_radius)).astype(np.float32)

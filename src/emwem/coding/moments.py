@@ -10,12 +10,13 @@ a cell is blank. The row then adds
 
 Indicator i gives the feature weight[i] - centre[i] if the row has it, and -centre[i] if not. Centring shortens z, and
 so lessens the noise. An ordered column may give more features, its *curves*, which are looked up like its score.
+The last features are *interactions*: centred products of two of the row's own scores or indicators.
 
 Sensitivity in L2. As 7^2 < 2 * 5^2, the squared length of the first is at most 25 (sum of u[j]^2)^2, so its length is
 at most 5 radius^2. The length of the second is |z| |v|, and the kernel's sum for |z|^2 is right because a row's
-indicators are distinct. Each cut divides by a length that is rounded up, and rounds towards zero, so both bounds are
-exact. They hold whatever the public parameters are. All of it is in integers, since a matrix product in floats may
-round one row differently according to the rows around it.
+indicators are distinct, and it adds the square of every other feature as that is used. Each cut divides by a length
+that is rounded up, and rounds towards zero, so both bounds are exact. They hold whatever the public parameters are. All
+of it is in integers, since a matrix product in floats may round one row differently according to the rows around it.
 """
 
 import math
@@ -38,7 +39,10 @@ DIAGONAL, OFF_DIAGONAL = 5, 7
 MAX_SCORED, MAX_RADIUS, MAX_WEIGHT = 64, 2**13, 2**8
 MAX_VALUE = 2**20
 """With these limits no step of a row overflows, and nor do the sums of 20 billion rows."""
-_MAX_GROUPS, _MAX_CURVES = 1_001, 2 * MAX_SCORED
+MAX_MULTIPLIED = 3
+"""In deviations. A score is cut to this in an interaction, or a few far rows would be most of that."""
+INTERACTION_WIDTH = 6
+_MAX_GROUPS, _MAX_CURVES, _MAX_INTERACTIONS = 1_001, 2 * MAX_SCORED, 64
 _ROWS_AT_ONCE = 2**15
 
 
@@ -65,6 +69,8 @@ class Whitening(NamedTuple):
     """For each curve, its ordered column. It is empty if no curves are measured."""
     curves: Integers
     """For each curve in turn, its height at each of that column's codes."""
+    interactions: Integers
+    """A line for each: two places among the scores and then the indicators, a centre for each, a mean and a factor."""
     radius: int
     cross_radius: int
     flagged: tuple[int, ...] = ()
@@ -77,8 +83,8 @@ class Whitening(NamedTuple):
 
     @property
     def features(self) -> int:
-        """The indicators, and then any curves."""
-        return len(self.weights) + len(self.curved)
+        """The indicators, and then any curves and interactions."""
+        return len(self.weights) + len(self.curved) + len(self.interactions)
 
     @property
     def groups(self) -> list[Integers]:
@@ -100,7 +106,7 @@ class Whitening(NamedTuple):
         scores, groups = self.table[: self.starts[d]], self.groups
         indicators = np.concatenate([[0], *groups])
         if not (
-            all(each.dtype == np.int64 for each in self[:8])
+            all(each.dtype == np.int64 for each in self[:9])
             and np.array_equal(self.starts, np.cumsum([0, *sizes, *[2] * len(self.flagged)]))
             and d <= len(sizes)
             and all(0 <= at < d for at in self.flagged)
@@ -123,6 +129,10 @@ class Whitening(NamedTuple):
             and ((self.curved >= 0) & (self.curved < d)).all()
             and self.curves.shape == (np.diff(self.starts)[self.curved].sum(),)
             and (abs(self.curves.astype(float)) <= MAX_WEIGHT).all()
+            and self.interactions.shape[1:] == (INTERACTION_WIDTH,)
+            and len(self.interactions) <= _MAX_INTERACTIONS
+            and ((self.interactions[:, :2] >= 0) & (self.interactions[:, :2] < d + count)).all()
+            and (abs(self.interactions.astype(float)) <= MAX_VALUE).all()
             and 0 < self.radius <= MAX_RADIUS
             and 0 < self.cross_radius <= MAX_RADIUS * MAX_WEIGHT
         ):
@@ -159,6 +169,17 @@ def _cut(vector: Integers, length: int, limit: int, out: Integers) -> None:
 
 
 @kernel
+def _interaction(values: Integers, lines: Integers, k: int) -> int:
+    """In the units of the weights. `values` are a row's scores and then its indicators."""
+    first, second, far = values[np.uint64(lines[k, 0])], values[np.uint64(lines[k, 1])], MAX_MULTIPLIED * SCORE_UNIT
+    if first == NO_SCORE or second == NO_SCORE:
+        return 0
+    product = (min(max(first, -far), far) - lines[k, 2]) * (min(max(second, -far), far) - lines[k, 3]) // SCORE_UNIT
+    rounded = ((product - lines[k, 4]) * lines[k, 5] + SCORE_UNIT**2 // 2) // SCORE_UNIT**2
+    return int(min(max(rounded, -MAX_WEIGHT), MAX_WEIGHT))
+
+
+@kernel
 def _add_rows(
     codes: Codes,
     table: Integers,
@@ -169,6 +190,7 @@ def _add_rows(
     centres: Integers,
     curved: Integers,
     curves: Integers,
+    interactions: Integers,
     radius: int,
     cross_radius: int,
     sums: Integers,
@@ -176,7 +198,8 @@ def _add_rows(
     d, u = len(factor), np.uint64  # Unsigned indices spare Numba's check for negative ones.
     fine, w, cut = np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, np.int64)
     indicators = np.zeros(len(codes) - d + 1, np.int64)
-    bent, total = np.zeros(len(curved), np.int64), np.zeros(d, np.int64)
+    bent, total = np.zeros(len(curved) + len(interactions), np.int64), np.zeros(d, np.int64)
+    values = np.zeros(d + len(weights), np.int64)
     crosses, base_square = sums[d * (d + 1) // 2 :], weights[0] ** 2
     for centre in centres:  # An array method would make Numba import its compiler to load this kernel.
         base_square += centre * centre
@@ -186,10 +209,20 @@ def _add_rows(
             indicators[group] = own = table[starts[d + group - 1] + codes[d + group - 1, row]]
             feature_square += (weights[own] - centres[own]) ** 2 - centres[own] ** 2
         start = 0
-        for k in range(len(bent)):
+        for k in range(len(curved)):
             column = u(curved[k])
             bent[k] = curves[u(start + codes[column, row])]
             start += starts[column + u(1)] - starts[column]
+        if len(interactions):
+            for j in range(d):
+                values[j] = table[starts[j] + codes[j, row]]
+            for group in range(len(indicators)):
+                values[u(d + indicators[group])] = SCORE_UNIT
+            for k in range(len(interactions)):
+                bent[len(curved) + k] = _interaction(values, interactions, k)
+            for group in range(len(indicators)):  # Or the next row would have this one's labels too.
+                values[u(d + indicators[group])] = 0
+        for k in range(len(bent)):
             feature_square += bent[k] ** 2
         square = 0
         for j in range(d):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emwem.certificate import Bands, NoisyErrors
-from emwem.coding.moments import Whitening
+from emwem.coding.moments import INTERACTION_WIDTH, Whitening
 from emwem.coding.sums import add_lines
 from emwem.coding.text import strings
 from emwem.curator.bounds import NORMS_SHARE, WORTHWHILE_NORM, Norms
@@ -197,4 +197,16 @@ def load_kernels() -> None:
     add_lines(np.zeros(1, np.int64), np.ones((1, 1), np.int16), np.zeros((1, 1), np.int64))
     text_hashes(strings(["a"]))
     one = np.ones((1, 1), np.int64)
-    Whitening(one[0], np.arange(2), one, one, one[0], 0 * one[0], 0 * one[0], one[0], 1, 1).sums(codes)
+    Whitening(
+        one[0],
+        np.arange(2),
+        one,
+        one,
+        one[0],
+        0 * one[0],
+        0 * one[0],
+        one[0],
+        np.zeros((0, INTERACTION_WIDTH), np.int64),
+        1,
+        1,
+    ).sums(codes)

@@ -25,7 +25,9 @@ from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.blur import Marginals
-from emwem.synthesis.moment_target import WEIGHT_UNIT, Effects, Means, denoised, floored
+from emwem.synthesis.close_columns import placings_for, tail_shifts
+from emwem.synthesis.interactions import interactions_for
+from emwem.synthesis.moment_target import CURVE_UNIT, WEIGHT_UNIT, Effects, Means, denoised, floored
 from emwem.synthesis.scores import (
     alignment_for,
     fill_for,
@@ -43,15 +45,16 @@ from emwem.transport import (
     Curve,
     Curves,
     Indicators,
+    Interactions,
     Levels,
     Quantities,
     Score,
     Spread,
     Transport,
     Winsorizer,
+    bent,
     by_rank,
     count_of,
-    curved,
     filled,
     jitter_of,
     places_of,
@@ -96,6 +99,7 @@ class MomentFit:
         weights = [scored[name] for name in names]
         self._curves: Curves = tuple(map(Curve.fitted, map(Score.of, self._scores, values), weights))
         self._latent_curves, self._squared_weights = self._curves, sum(weight**2 for weight in weights)
+        self._interactions: Interactions = ()
         self._sorted_codes = [column.bins.find(each.astype(float)) for column, each in zip(fine, values, strict=True)]
         self._spreads, self._tilts = list(map(Spread.of, self._scores, values)), np.zeros((d, 2))
         self._tilting = np.linalg.inv([each.response() + tuning.TILT_RIDGE * np.eye(2) for each in self._spreads])
@@ -104,8 +108,9 @@ class MomentFit:
 
         plain, bins = old.scores(self._scores), old.bins(codebook, names)
         sizes = [codebook.ordered_columns[name].ordered for name in names]
-        self._alignment = alignment_for(plain, old.blank, bins, sizes)
-        aligned = self._alignment.of(plain, bins, old.blank)
+        alignment = alignment_for(plain, old.blank, bins, sizes)
+        placings, aligned = placings_for(plain, unplaced := alignment.of(plain, bins, old), bins, sizes, old)
+        self._alignment, self._placed_by = alignment.model_copy(update={"placings": placings}), aligned - unplaced
         self._fill = fill_for(aligned, old.blank, self._indicators, gram)
         self._start = filled(aligned, old.blank, self._indicators, self._fill)
         levels, chances = list(map(Levels.of, self._scores, values)), rng.random(plain.shape[::-1]).T
@@ -129,8 +134,10 @@ class MomentFit:
             mixing=self._mixing.tolist(),
             shifts=self._shifts.tolist(),
             tilts=self._tilts.tolist(),
+            tail_shifts=tuple(each.tail_shift for each in self._spreads if each.tail_shift),
             fill=self._fill.tolist(),
             curves=self._latent_curves if self._bends.any() else (),
+            interactions=self._interactions if self._bends.any() else (),
             bends=self._bends.tolist() if self._bends.any() else (),
             odds=self._odds,
             mixes_jitter=False,
@@ -139,12 +146,13 @@ class MomentFit:
     def last_sums(self) -> MomentSums | None:
         """For the limits of formulas that are not named, unless they are too many to work with."""
         whitening, (values, sigmas) = self._last[0], self._sums
-        if whitening.size > MAX_SUMS:
+        if whitening.size - len(self._interactions) * len(self._scores) > MAX_SUMS:
             return None
         return MomentSums(
             **{name: getattr(whitening, name).tolist() for name in ("effects", "factor", "weights", "centres")},
             curves=self._curves if len(whitening.curves) else (),
-            curve_weight=WEIGHT_UNIT * tuning.CURVE_WEIGHT,
+            interactions=self._interactions,
+            curve_weight=CURVE_UNIT,
             radius=whitening.radius,
             cross_radius=whitening.cross_radius,
             values=values.tolist(),
@@ -159,6 +167,19 @@ class MomentFit:
         for each in waves:
             self._latent_curves += (each.along(self._latent[~self._blank[:, each.place], each.place]),)
         self._bends = np.pad(self._bends, [(0, len(waves)), (0, 0)])
+
+    def shift_tails(self, doubt: float) -> None:
+        """After a round has found the close relationships. Noise may have misplaced this share of a column's values."""
+        scores = self._scores_now()
+        for each in tail_shifts(scores, self._regressed(scores)[1], self._blank, doubt):
+            self._spreads[each.place] = self._spreads[each.place]._replace(tail_shift=each)
+        self._recode()
+
+    def add_interactions(self, count: int) -> None:
+        """These come after any waves."""
+        self._interactions = interactions_for(self._scores_now(), self._blank, self._indicators, count) if count else ()
+        self._squared_weights += len(self._interactions)
+        self._bends = np.pad(self._bends, [(0, len(self._interactions)), (0, 0)])
 
     def measure_and_match(self, curator: Curator, total: float, rho: Fraction, steps: int, with_curves: bool) -> float:
         """Returns the least share of its variance that the round has left to any direction."""
@@ -225,7 +246,9 @@ class MomentFit:
             self._match(target, now, whitening, factor, tuning.MATCHING_STEPS)
 
     def _winsorize(self, have: Floats, want: Floats, noise: float) -> None:
-        self._winsorizer = winsorizer_for(*self._regressed(self._start), have, want, noise)
+        effects, residuals, covariance = self._regressed(self._start)
+        unplaced = residuals - self._placed_by
+        self._winsorizer = winsorizer_for(effects, residuals, covariance, unplaced, have, want, noise)
         self._start = self._latent = self._winsorizer.of(self._start, self._indicators)
         self._recode()
 
@@ -256,7 +279,7 @@ class MomentFit:
 
     def _whitening(self, with_curves: bool) -> tuple[Whitening, Floats]:
         """The request that whitens the rows as they stand, and its factor as floats."""
-        effects, residuals, covariance = self._regressed(self._scores_now())
+        effects, residuals, covariance = self._regressed(scores := self._scores_now())
         factor = np.linalg.cholesky(covariance)
         lengths = np.linalg.norm(np.where(self._blank, 0, residuals @ np.linalg.inv(factor).T), axis=1)
 
@@ -268,6 +291,7 @@ class MomentFit:
         places, curves = (places_of(self._curves), self._curve_tables()) if with_curves else ([], [])
         for table, codes in zip(curves, self._codes[places], strict=True):
             squares += table[codes] ** 2
+        squares += ((CURVE_UNIT * bent(scores, self._blank, self._indicators, (), self._interactions)) ** 2).sum(axis=1)
         heights = np.sqrt(squares)
         radius = np.quantile(lengths, self._unclipped)
         cross_radius = np.quantile(lengths * heights, self._unclipped)
@@ -282,6 +306,7 @@ class MomentFit:
             centres,
             np.array(places, np.int64),
             np.concatenate([np.empty(0, np.int64), *curves]),
+            self._interaction_lines(),
             min(round(radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS),
             min(round(cross_radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS * fixed_point.MAX_WEIGHT),
             self._flagged,
@@ -293,23 +318,30 @@ class MomentFit:
         tables, limit = [], fixed_point.MAX_WEIGHT
         for curve, at in zip(self._curves, places_of(self._curves), strict=True):
             scores = self._tables[at]
-            values = np.rint(WEIGHT_UNIT * tuning.CURVE_WEIGHT * curve.of(scores / fixed_point.SCORE_UNIT))
+            values = np.rint(CURVE_UNIT * curve.of(scores / fixed_point.SCORE_UNIT))
             tables.append(np.where(scores == fixed_point.NO_SCORE, 0, np.clip(values, -limit, limit)).astype(np.int64))
         return tables
+
+    def _interaction_lines(self) -> Integers:
+        lines = [
+            [*each.places, *in_fixed_point(np.array([*each.centres, each.mean, CURVE_UNIT * each.factor]))]
+            for each in self._interactions
+        ]
+        return np.array(lines, np.int64).reshape(-1, fixed_point.INTERACTION_WIDTH)
 
     def _match(self, target: Means, now: Means, whitening: Whitening, factor: Floats, steps: int) -> None:
         """Newton's steps, as if scores were Gaussian and nothing were clipped. One that does harm is halved."""
         labels, identity = self._indicators.count, np.eye(len(factor))
         with_curves = whitening.features > labels
         inverse = self._inverse_with_curves() if with_curves else self._inverse
-        own_axes = (factor / np.linalg.norm(factor, axis=1, keepdims=True))[whitening.curved]
+        onto_own = _onto_own_columns(whitening, factor)
 
         def cross_gaps(means: Means) -> Floats:
-            """With the indicators no longer centred, and without a curve's gap in its own column, which ranks undo."""
+            """With the indicators no longer centred, and without the gaps in a feature's own columns."""
             gaps = target.crosses - means.crosses
             gaps[:labels] += np.outer(whitening.shares, gaps[0])
             if with_curves:
-                gaps[labels:] -= (gaps[labels:] * own_axes).sum(axis=1, keepdims=True) * own_axes
+                gaps[labels:] -= np.einsum("kij,kj->ki", onto_own, gaps[labels:])
             return gaps
 
         def misfit(means: Means) -> float:
@@ -334,7 +366,7 @@ class MomentFit:
             shifts[0] -= centre
             latent = (linear - centre) * scale
             if with_curves:
-                latent += curved(latent, self._blank, self._latent_curves) @ (bends * scale)
+                latent += self._bent(latent) @ (bends * scale)
             means, variances = latent.mean(axis=0) / scale + centre, latent.var(axis=0) / scale**2
             wanted = [means - self._latent.mean(axis=0), variances + means**2 - (self._latent**2).mean(axis=0)]
             tilts = self._tilts + np.einsum("jab,bj->ja", self._tilting, wanted) * ~self._fixed[:, None]
@@ -346,11 +378,14 @@ class MomentFit:
             self._mixing, self._shifts, self._bends = mixing * scale, shifts * scale, bends * scale
             self._latent, self._codes, self._tilts, now = latent, codes, tilts, then
 
+    def _bent(self, latent: Floats) -> Floats:
+        return bent(latent, self._blank, self._indicators, self._latent_curves, self._interactions)
+
     def _inverse_with_curves(self) -> Floats:
-        """The pseudo-inverse of the mean products of the indicators and the curves."""
-        curves = curved(self._latent, self._blank, self._latent_curves)
+        """The pseudo-inverse of the mean products of the indicators, the curves and the interactions."""
+        curves = self._bent(self._latent)
         crosses = self._indicators.means(curves)
-        own = curves.T @ curves / len(curves) + tuning.CURVE_RIDGE * np.eye(len(self._curves))
+        own = curves.T @ curves / len(curves) + tuning.CURVE_RIDGE * np.eye(curves.shape[1])
         return np.linalg.pinv(np.block([[self._gram, crosses], [crosses.T, own]]), rcond=1e-9, hermitian=True)
 
     def _regressed(self, scores: Floats) -> tuple[Floats, Floats, Floats]:
@@ -359,3 +394,15 @@ class MomentFit:
         residuals = scores - self._indicators.times(effects)
         ridge = tuning.MIN_DEVIATION**2 * np.eye(scores.shape[1])
         return effects, residuals, residuals.T @ residuals / len(residuals) + ridge
+
+
+def _onto_own_columns(whitening: Whitening, factor: Floats) -> Floats:
+    """For each curve and interaction, the projection onto the gaps that it must leave alone.
+
+    Ranks undo a curve's push on its own column. The gap of x y in x is that of x's curve in y, which that curve mends.
+    But a score times a label may push that score, as only so can its spread differ by label.
+    """
+    d = len(factor)
+    columns = [[at] for at in whitening.curved]
+    columns += [list(pair) if max(pair) < d else [] for pair in whitening.interactions[:, :2]]
+    return np.reshape([np.linalg.pinv(factor[each]) @ factor[each] for each in columns], (-1, d, d))

@@ -17,6 +17,8 @@ from emwem.synthesis import tuning
 from emwem.synthesis.scores import shrunk
 
 WEIGHT_UNIT = 16
+CURVE_UNIT = WEIGHT_UNIT * tuning.CURVE_WEIGHT
+"""A deviation of a curve or an interaction, among the features."""
 _MAX_SOLVER_STEPS, _SOLVER_TOLERANCE = 200, 1e-3
 
 
@@ -31,7 +33,7 @@ class Means(NamedTuple):
         d = len(whitening.factor)
         first, second, factors = fixed_point.pairs_of(d)
         units = factors * fixed_point.RESIDUAL_UNIT**2
-        of_curves = np.full(len(whitening.curved), WEIGHT_UNIT * tuning.CURVE_WEIGHT)
+        of_curves = np.full(whitening.features - len(whitening.weights), CURVE_UNIT)
         weights = np.append(whitening.weights, of_curves)[:, None] * fixed_point.RESIDUAL_UNIT
         products = np.zeros((d, d))
         products[first, second] = products[second, first] = sums[: whitening.products] / (rows * units)
@@ -48,8 +50,9 @@ def denoised(seen: Means, now: Means, sigmas: Means, whitening: Whitening, facto
     by_feature, variances = (seen.crosses - now.crosses) @ turn.T, sigmas.crosses[:labels, :1] ** 2
     pooling = _pooling(whitening, variances[:, 0])
     by_feature[:labels] = pooling @ shrunk(pooling @ by_feature[:labels], np.sqrt(pooling**2 @ variances))
-    if len(whitening.curved):
-        by_feature[labels:] = shrunk(by_feature[labels:], sigmas.crosses[labels:])
+    for part in slice(labels, labels + len(whitening.curved)), slice(labels + len(whitening.curved), None):
+        if len(by_feature[part]):
+            by_feature[part] = shrunk(by_feature[part], sigmas.crosses[part])
     return Means(now.products + turn.T @ gaps @ turn, now.crosses + by_feature @ turn)
 
 

@@ -1,7 +1,8 @@
 """The budget and the rounds of moments, which measure how numbers vary together and with labels.
 
 The last round adds each column's curve. That mends bent relationships, and also those among raw values where the scores
-are logarithms, or the reverse. It also adds waves, where the rows show a column rising and falling along another.
+are logarithms, or the reverse. It also adds waves, where the rows show a column rising and falling along another; and
+interactions, where noise is slight.
 """
 
 import functools
@@ -86,6 +87,7 @@ def with_moments(
     fit = MomentFit(codebook, curves, fitted, tuning.unclipped_share(noise), rng)
     measure = functools.partial(fit.measure_and_match, curator, model.total)
     followers: list[Followed] = []
+    interactions = tuning.interactions_measured(noise, model.total, len(scored))
 
     def follow(at_hand: Fraction) -> Fraction:
         """Measure the columns that follow others more closely than the rows yet do. Returns what is left."""
@@ -96,13 +98,16 @@ def with_moments(
     if not has_detail:
         measure(rho, tuning.FEW_ROUNDS_STEPS, with_curves=any(curves.values()))
     elif model.total > tuning.HUGE_TABLE_ROWS and noise < tuning.HUGE_TABLE_NOISE:
+        fit.add_interactions(interactions)
         thinning, rho = measure(rho / 2, tuning.FEW_ROUNDS_STEPS, with_curves=True), follow(rho / 2)
         if thinning < tuning.HUGE_TABLE_THINNING:
             measure(rho, tuning.FEW_ROUNDS_STEPS, with_curves=True)
     else:
         for share in tuning.MOMENT_ROUNDS[:-1]:
             measure(rho * share, tuning.MATCHING_STEPS, with_curves=False)
+        fit.shift_tails(tuning.TAIL_DOUBT_SIGMAS * curator.sigma(curator.budget.rho) / model.total)
         fit.add_waves(noise)
+        fit.add_interactions(interactions)
         steps = tuning.last_steps(noise, model.total, bool(squared))
         measure(follow(rho * tuning.MOMENT_ROUNDS[-1]), steps, with_curves=True)
     # A derived column will move with its sources, so its marginals cannot judge their moves.

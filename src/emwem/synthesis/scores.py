@@ -220,17 +220,20 @@ def _waves(place: int, scores: Floats) -> list[Wave]:
 
 
 def winsorizer_for(
-    effects: Floats, residuals: Floats, covariance: Floats, have: Floats, want: Floats, noise: float
+    effects: Floats, residuals: Floats, covariance: Floats, unplaced: Floats, have: Floats, want: Floats, noise: float
 ) -> Winsorizer:
     """For the thin axes whose far rows are probably the model's own. Real ones, as of people who lost their pay, stay.
 
     They are its own if the real clipped covariance, `want`, is clearly less than the synthetic one, or if they are few
-    enough for noise to have made them. `noise` is that on a count, as a share of the rows.
+    enough for noise to have made them. `noise` is that on a count, as a share of the rows. Placing narrows the body but
+    leaves the far rows, so both tests allow for the width that the residuals had while `unplaced`.
     """
     variances, axes = np.linalg.eigh(covariance)
-    is_narrower = np.diag(axes.T @ want @ axes) < tuning.MAX_WINSORIZED_RATIO * np.diag(axes.T @ have @ axes)
     distances = np.abs(residuals[:_MAX_ROWS_LOOKED_AT] @ axes)
-    far = (distances > tuning.FAR_MEDIANS * np.median(distances, axis=0)).mean(axis=0)
+    width, placed = np.median(np.abs(unplaced[:_MAX_ROWS_LOOKED_AT] @ axes), axis=0), np.median(distances, axis=0)
+    had = np.diag(axes.T @ have @ axes) * ((width + 1e-9) / (placed + 1e-9)) ** 2
+    is_narrower = np.diag(axes.T @ want @ axes) < tuning.MAX_WINSORIZED_RATIO * had
+    far = (distances > tuning.FAR_MEDIANS * width).mean(axis=0)
     chosen = (variances < tuning.THIN_VARIANCE) & (is_narrower | (far < tuning.stray_share(noise)))
     reached = np.quantile(distances[:, chosen], 1 - tuning.winsorized_share(noise), axis=0)
     limits = np.maximum(tuning.winsor_limits(variances[chosen]), reached)

@@ -313,6 +313,19 @@ BENDS = (0.01, 0.1)
 """The shares of a column's range over which a bent scale stays linear."""
 TILT_RIDGE = 2
 """Keeps tilts small. A gap in the moments is often one of dependence, and a tilt for it would bend a sound tail."""
+LEAST_INTERACTING_DEVIATION = 0.2
+"""Of a factor. It leaves out labels of under 4% of the rows, whose own slopes noise would drown."""
+MIN_NEW_IN_INTERACTION = 0.4
+"""The deviation that a product must have beside its factors, as a part of what independent ones would give it."""
+HEREDITY, LEAST_MAIN_EFFECT = 0.03, 0.03
+"""An interaction's squared size is expected to be this part of the product of its two main effects, each raised by the
+second figure. More trusts what the model shows less."""
+
+
+def interactions_measured(noise: float, rows: float, scored: int) -> int:
+    """Each adds to the noise on all features, and gains nothing unless that is below sampling error."""
+    errors = noise * math.sqrt(rows)
+    return 0 if errors > 1 else int(min(24, 5 / max(errors, 0.1), 300 / scored))
 
 
 def last_steps(noise: float, rows: float, has_squares: bool) -> int:
@@ -360,6 +373,25 @@ def slope_error(noise: float, rows: float) -> float:
 def label_slope_error(sigma: float, rows: float) -> float:
     """The same for a table of labels alone, whose rounds put this noise on a count. Both parts were fitted likewise."""
     return math.sqrt(8 * (sigma / rows) ** 2 + 0.5 / rows)
+
+
+# Close columns (close_columns.py)
+
+MIN_PLACED_PRECISION = 3
+"""A column is placed in its bins by the others if they leave less than one part in so many of its variance."""
+PLACING_SCALE = 0.7
+"""Of the deviation that they leave. Less thins the tails of the scatter, and more leaves blur in wide bins."""
+PLACING_STEPS, PLACING_RIDGE = 2, 1e-3
+"""The steps of EM, and what is added to each variance. Less would let a copy of a column pin it."""
+CLOSE_VARIANCE, MIN_CLOSE_LOADING = 0.05, 0.1
+"""Tails are kept together along axes of less variance, by the columns that have this share of those. Along wider axes,
+real tails often part."""
+TAIL_DOUBT_SIGMAS, MAX_TAIL_DOUBT = 15, 0.03
+"""The rows that noise may have put too far out or too near, in sigmas of the whole budget; and their greatest share."""
+TAIL_REACH, TAIL_SHIFT_STEPS = 4, 2
+"""A tail has so many times those rows. More steps draw all tails in to the shortest, as none can outrun its end."""
+MAX_SHIFTED_PILE = 0.25
+"""Of those rows. A tail is left alone if its last value has more."""
 
 
 # Derived columns (derived.py)

@@ -18,10 +18,12 @@ from emwem.coding.text import Flags, Floats, Integers
 from emwem.marginals import Codes
 from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
+from emwem.transport.close_columns import TailShift
+from emwem.transport.interactions import Interactions, bent, suit_places
 from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
 from emwem.transport.relations import Follower, Tie, worked_out
 from emwem.transport.rows import Indicators, Quantities, count_of
-from emwem.transport.scores import Curves, Finite, Score, curved, suit_scores
+from emwem.transport.scores import Curves, Finite, Score, suit_scores
 
 _REFERENCE_ROWS = 100_000
 """The fewest rows among which a fresh sample's scores are ranked."""
@@ -36,7 +38,8 @@ _MAX_LOG_WEIGHT = 20
 class Transport(Finite):
     """Scores are aligned, filled and winsorized. New ones are those times `mixing`, plus the indicators' `shifts`.
 
-    Last come the new scores' own `curves` times `bends`, and each column's jitter times its own entry in `mixing`.
+    Then come the new scores' own `curves` and `interactions`, times `bends`. Last is each column's jitter, times its
+    own entry in `mixing`.
     """
 
     scores: Annotated[tuple[Score, ...], Field(min_length=1)]
@@ -50,9 +53,11 @@ class Transport(Finite):
     shifts: tuple[tuple[float, ...], ...]
     tilts: tuple[tuple[float, float], ...]
     """For each column, the argument of `Spread.tilted`."""
+    tail_shifts: tuple[TailShift, ...] = ()
     fill: tuple[tuple[float, ...], ...]
     """Gives a blank the score that the row's other scores, and then its indicators, lead one to expect."""
     curves: Curves = ()
+    interactions: Interactions = ()
     bends: tuple[tuple[float, ...], ...] = ()
     odds: tuple[Odds, ...] = ()
     mixes_jitter: bool = True
@@ -66,7 +71,7 @@ class Transport(Finite):
         names, d, count = [score.column for score in self.scores], len(self.scores), len(self.shifts)
         alignment, winsorizer = self.alignment, self.winsorizer
         heights = [(self.mixing, d), (self.shifts, count), (self.fill, d + count), (alignment.mixing, d)]
-        heights += [(winsorizer.effects, count), (self.bends, len(self.curves))]
+        heights += [(winsorizer.effects, count), (self.bends, len(self.curves) + len(self.interactions))]
         return (
             len(set(names) & set(codebook.ordered_columns)) == len(self.tilts) == d
             and all(list(map(len, matrix)) == [d] * height for matrix, height in heights)
@@ -74,12 +79,15 @@ class Transport(Finite):
                 list(map(len, table)) == [codebook.ordered_columns[name].ordered for name in names]
                 for table in (alignment.means, alignment.deviations)
             )
+            and all(each.suits(list(map(len, alignment.means))) for each in alignment.placings)
+            and all(each.suits(d) for each in self.tail_shifts)
             and count > 0
             and list(map(len, winsorizer.axes)) == [len(winsorizer.limits)] * d
             and all(0 <= each.place < d and (len(each.slopes), len(each.effects)) == (d, count) for each in self.odds)
             and all(each.suits(codebook, names) for each in self.relations)
             and all({each.column, *each.sources} <= codebook.ordered_columns.keys() for each in self.derivations)
             and suit_scores(self.curves, d)
+            and suit_places(self.interactions, d + count)
             and all(
                 name in codebook.modelled.keys() - codebook.ordered_columns.keys()
                 and len(numbers) == codebook.modelled[name].size
@@ -102,24 +110,26 @@ class Spread(NamedTuple):
     counts: Integers
     groups: Integers
     """Each group keeps its count. A common value has one of its own, and all others share group 0."""
+    tail_shift: TailShift | None = None
 
     @classmethod
-    def of(cls, score: Score, ascending: Integers) -> "Spread":
+    def of(cls, score: Score, ascending: Integers, tail_shift: TailShift | None = None) -> "Spread":
         values, counts = np.unique(ascending, return_counts=True)
         is_held = counts > HELD_SHARE * len(ascending)
-        return cls(score.of(values), counts, np.where(is_held, np.cumsum(is_held), 0))
+        return cls(score.of(values), counts, np.where(is_held, np.cumsum(is_held), 0), tail_shift)
 
     def tilted(self, tilt: Sequence[float] | Floats) -> Integers:
         """The positions of a systematic sample in which a score s has the weight exp(tilt[0] s + tilt[1] s^2)."""
-        scores, counts, groups = self
+        scores, counts, groups, tail_shift = self
         weights = counts * np.exp(np.clip(tilt[0] * scores + tilt[1] * scores**2, -_MAX_LOG_WEIGHT, _MAX_LOG_WEIGHT))
         weights *= np.bincount(groups, counts)[groups] / np.bincount(groups, weights)[groups]
         taken = np.diff(np.rint(np.cumsum(weights)).astype(np.int64), prepend=0)
-        return np.repeat(np.cumsum(counts) - 1, taken)
+        positions = np.repeat(np.cumsum(counts) - 1, taken)
+        return positions if tail_shift is None else positions[tail_shift.of(len(positions))]
 
     def response(self) -> Floats:
         """How the means of s and s^2 change with a small tilt."""
-        scores, counts, groups = self
+        scores, counts, groups, _ = self
         sizes = np.bincount(groups, counts)[groups]
         inside = np.array([each - np.bincount(groups, counts * each)[groups] / sizes for each in (scores, scores**2)])
         return np.asarray((inside * counts) @ inside.T / max(1, counts.sum()))
@@ -218,9 +228,10 @@ class Mover:
         return ranked, [np.unique(each) for each in values], self._tilted(values)
 
     def _tilted(self, values: Sequence[Integers]) -> list[Integers]:
+        transport, shifts = self.transport, {each.place: each for each in self.transport.tail_shifts}
         return [
-            each[Spread.of(score, each).tilted(tilt)]
-            for each, score, tilt in zip(values, self.transport.scores, self.transport.tilts, strict=True)
+            each[Spread.of(transport.scores[at], each, shifts.get(at)).tilted(transport.tilts[at])]
+            for at, each in enumerate(values)
         ]
 
     def _new_scores(
@@ -239,13 +250,14 @@ class Mover:
         jitter = jitter_of(levels, scores, old.blank, chances)
         if transport.mixes_jitter:
             scores, jitter = scores + jitter, 0 * jitter
-        scores = transport.alignment.of(scores, old.bins(self.codebook, self.names), old.blank)
+        scores = transport.alignment.of(scores, old.bins(self.codebook, self.names), old)
         scores = filled(scores, old.blank, indicators, np.array(transport.fill))
         for each in transport.odds:
             jitter[:, each.place] = each.jitter(scores, indicators, chances[:, each.place])
         scores = transport.winsorizer.of(scores, indicators) @ mixing + indicators.times(np.array(transport.shifts))
-        if transport.curves:
-            scores += curved(scores, old.blank, transport.curves) @ np.array(transport.bends)
+        if transport.bends:
+            features = bent(scores, old.blank, indicators, transport.curves, transport.interactions)
+            scores += features @ np.array(transport.bends)
         return np.asarray(scores + jitter * np.diag(mixing))
 
     def _rebuilt(self, before: DrawnRows, new: Quantities) -> DrawnRows:

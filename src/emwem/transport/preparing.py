@@ -12,7 +12,8 @@ from pydantic import Field
 
 from emwem.coding.search import places_in
 from emwem.coding.text import Flags, Floats, Integers
-from emwem.transport.rows import Indicators
+from emwem.transport.close_columns import Placing, chances_of
+from emwem.transport.rows import Indicators, Quantities
 from emwem.transport.scores import Finite, Score
 
 _SLACK = 0.1
@@ -32,14 +33,20 @@ class Alignment(Finite):
     deviations: tuple[tuple[Annotated[float, Field(gt=0)], ...], ...]
     """Both are of the scores in each bin of each column."""
     mixing: tuple[tuple[float, ...], ...]
+    placings: tuple[Placing, ...] = ()
+    """These follow, in turn. Mixing alone would put the rows of each cell of close columns on one line."""
 
-    def of(self, scores: Floats, bins: Sequence[Integers], blank: Flags) -> Floats:
+    def of(self, scores: Floats, bins: Sequence[Integers], old: Quantities) -> Floats:
         means, deviations = (
             np.column_stack([np.array(each)[at] for each, at in zip(table, bins, strict=True)])
             for table in (self.means, self.deviations)
         )
-        places = np.where(blank, 0, np.clip((scores - means) / deviations, -_MAX_PLACE, _MAX_PLACE))
-        return np.where(blank, 0, scores + deviations * (places @ np.array(self.mixing) - places))
+        places = np.where(old.blank, 0, np.clip((scores - means) / deviations, -_MAX_PLACE, _MAX_PLACE))
+        scores = np.where(old.blank, 0, scores + deviations * (places @ np.array(self.mixing) - places))
+        for each in self.placings:
+            drawn = each.drawn(scores, bins[each.place], old.blank, chances_of(old.units, each.place))
+            scores[:, each.place] = each.mapped(drawn, bins[each.place], old.blank)
+        return scores
 
 
 def filled(scores: Floats, blank: Flags, indicators: Indicators, fill: Floats) -> Floats:

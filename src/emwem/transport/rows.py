@@ -30,6 +30,8 @@ class Indicators:
             *(np.array(each, np.int64)[rows[name].units] for name, each in numbers.items()),
             *(each + np.int64(first + 2 * at) for at, each in enumerate(blanks)),
         ]
+        groups = [(0,), *numbers.values(), *((at, at + 1) for at in range(first, self.count, 2))]
+        self._groups = {number: group for group, own in enumerate(groups) for number in own}
 
     def times(self, effects: Floats) -> Floats:
         return sum((effects.take(places, axis=0) for places in self.places), np.zeros((self.rows, effects.shape[1])))
@@ -40,6 +42,9 @@ class Indicators:
         for places in self.places:
             _add_by_place(places, values, sums)
         return sums / self.rows
+
+    def column(self, number: int, rows: slice) -> Floats:
+        return np.asarray(self.places[self._groups.get(number, 0)][rows] == number, np.float64)
 
     def dense(self, rows: Integers, chosen: Integers) -> Floats:
         """Some rows of the matrix, in the `chosen` columns."""

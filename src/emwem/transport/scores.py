@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from emwem.coding.text import Flags, Floats, Integers
+from emwem.coding.text import Floats, Integers
 
 _MAX_CURVED_SCORE = 2.5
 """A curve is flat beyond this, or a few far rows would be most of it."""
@@ -97,9 +97,3 @@ def suit_scores(curves: Curves, d: int) -> bool:
         [type(each) for each in curves[:d]] == [Curve] * d
         and all(isinstance(each, Wave) and each.suits(d) for each in curves[d:])
     )
-
-
-def curved(scores: Floats, blank: Flags, curves: Curves) -> Floats:
-    places = places_of(curves)
-    heights = [curve.of(scores[:, at]) for curve, at in zip(curves, places, strict=True)]
-    return np.where(blank[:, places], 0, np.column_stack(heights))
