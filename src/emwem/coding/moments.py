@@ -29,7 +29,8 @@ from emwem._kernels import blocks, in_parallel, kernel
 from emwem.coding.text import Floats, Integers
 from emwem.marginals import Codes
 
-SCORE_UNIT = 2**12
+_SCORE_BITS = 12
+SCORE_UNIT = 1 << _SCORE_BITS
 """Of scores, effects and the factor."""
 RESIDUAL_UNIT = 2**8
 """Of w, and so of the radii."""
@@ -169,17 +170,6 @@ def _cut(vector: Integers, length: int, limit: int, out: Integers) -> None:
 
 
 @kernel
-def _interaction(values: Integers, lines: Integers, k: int) -> int:
-    """In the units of the weights. `values` are a row's scores and then its indicators."""
-    first, second, far = values[np.uint64(lines[k, 0])], values[np.uint64(lines[k, 1])], MAX_MULTIPLIED * SCORE_UNIT
-    if first == NO_SCORE or second == NO_SCORE:
-        return 0
-    product = (min(max(first, -far), far) - lines[k, 2]) * (min(max(second, -far), far) - lines[k, 3]) // SCORE_UNIT
-    rounded = ((product - lines[k, 4]) * lines[k, 5] + SCORE_UNIT**2 // 2) // SCORE_UNIT**2
-    return int(min(max(rounded, -MAX_WEIGHT), MAX_WEIGHT))
-
-
-@kernel
 def _add_rows(
     codes: Codes,
     table: Integers,
@@ -198,8 +188,9 @@ def _add_rows(
     d, u = len(factor), np.uint64  # Unsigned indices spare Numba's check for negative ones.
     fine, w, cut = np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, np.int64)
     indicators = np.zeros(len(codes) - d + 1, np.int64)
-    bent, total = np.zeros(len(curved) + len(interactions), np.int64), np.zeros(d, np.int64)
-    values = np.zeros(d + len(weights), np.int64)
+    bent, total = np.zeros(len(curved) + len(interactions), np.int32), np.zeros(d, np.int64)
+    # Narrow factors, and sums that lie side by side, let several be multiplied at once.
+    values, by_bent = np.zeros(d + len(weights), np.int64), np.zeros((d, len(bent)), np.int64)
     crosses, base_square = sums[d * (d + 1) // 2 :], weights[0] ** 2
     for centre in centres:  # An array method would make Numba import its compiler to load this kernel.
         base_square += centre * centre
@@ -215,15 +206,20 @@ def _add_rows(
             start += starts[column + u(1)] - starts[column]
         if len(interactions):
             for j in range(d):
-                values[j] = table[starts[j] + codes[j, row]]
+                score, far = table[starts[j] + codes[j, row]], MAX_MULTIPLIED * SCORE_UNIT
+                values[j] = score if score == NO_SCORE else min(max(score, -far), far)
             for group in range(len(indicators)):
                 values[u(d + indicators[group])] = SCORE_UNIT
             for k in range(len(interactions)):
-                bent[len(curved) + k] = _interaction(values, interactions, k)
+                first, second = values[u(interactions[k, 0])], values[u(interactions[k, 1])]
+                size = 0 if min(first, second) == NO_SCORE else interactions[k, 5]
+                product = ((first - interactions[k, 2]) * (second - interactions[k, 3])) >> _SCORE_BITS
+                rounded = ((product - interactions[k, 4]) * size + SCORE_UNIT**2 // 2) >> (2 * _SCORE_BITS)
+                bent[u(len(curved) + k)] = min(max(rounded, -MAX_WEIGHT), MAX_WEIGHT)
             for group in range(len(indicators)):  # Or the next row would have this one's labels too.
                 values[u(d + indicators[group])] = 0
         for k in range(len(bent)):
-            feature_square += bent[k] ** 2
+            feature_square += np.int64(bent[k]) * bent[k]
         square = 0
         for j in range(d):
             residual = table[starts[j] + codes[j, row]]
@@ -251,7 +247,9 @@ def _add_rows(
             for group in range(len(indicators)):
                 crosses[u(indicators[group] * d + j)] += weights[u(indicators[group])] * value
             for k in range(len(bent)):
-                crosses[u((len(weights) + k) * d + j)] += bent[k] * value
-    for i in range(len(weights)):
-        for j in range(d):
+                by_bent[j, k] += np.int64(bent[k]) * np.int32(value)
+    for j in range(d):
+        for i in range(len(weights)):
             crosses[i * d + j] -= centres[i] * total[j]
+        for k in range(len(bent)):
+            crosses[(len(weights) + k) * d + j] += by_bent[j, k]

@@ -16,7 +16,7 @@ from emwem.synthesis import tuning
 from emwem.transport import Placing, Quantities, TailShift, chances_of
 
 _ROWS_LOOKED_AT, _MIN_ROWS = 10_000, 200
-_SHARES = [NormalDist().cdf(score) for score in np.linspace(-3.8, 3.8, 129)]
+_SHARES = np.array([NormalDist().cdf(score) for score in np.linspace(-3.8, 3.8, 129)])
 _TAIL_KNOTS = 8
 
 
@@ -27,7 +27,7 @@ def placings_for(
     is_close = np.diag(_precision(aligned)) * aligned.var(axis=0) > tuning.MIN_PLACED_PRECISION
     ends = {at: _ends(plain[:, at], bins[at], ~old.blank[:, at], sizes[at]) for at in np.flatnonzero(is_close).tolist()}
     ends = {at: each for at, each in ends.items() if each.any()}
-    quantiles = {at: np.quantile(plain[~old.blank[:, at], at], _SHARES).tolist() for at in ends}
+    quantiles = {at: _quantiles(plain[~old.blank[:, at], at]) for at in ends}
 
     def swept(start: Floats, law: Floats, salt: int) -> tuple[tuple[Placing, ...], Floats]:
         found, scores, rows, precision, means = [], start.copy(), slice(len(start)), _precision(law), law.mean(axis=0)
@@ -37,7 +37,7 @@ def placings_for(
             each = Placing(place=at, slopes=slopes.tolist(), intercept=intercept, scale=scale, lows=lows, highs=highs)
             own, blank = bins[at][rows], old.blank[rows]
             drawn = each.drawn(scores, own, blank, chances_of(old.units[rows] + salt, at))
-            before = np.quantile(drawn[~blank[:, at]], _SHARES).tolist() if not blank[:, at].all() else quantiles[at]
+            before = _quantiles(drawn[~blank[:, at]]) if not blank[:, at].all() else quantiles[at]
             found.append(Placing(**dict(each) | {"before": before, "after": quantiles[at]}))
             scores[:, at] = found[-1].mapped(drawn, own, blank)
         return tuple(found), scores
@@ -46,6 +46,11 @@ def placings_for(
     for step in range(tuning.PLACING_STEPS):
         placed = swept(placed, placed, 1 + step)[1]
     return swept(aligned, placed, 0)
+
+
+def _quantiles(scores: Floats) -> Floats:
+    """Sorting is quicker than selecting so many."""
+    return np.asarray(np.sort(scores)[(_SHARES * len(scores)).astype(int)])
 
 
 def _ends(scores: Floats, bins: Integers, known: Flags, size: int) -> Floats:
@@ -58,30 +63,30 @@ def _ends(scores: Floats, bins: Integers, known: Flags, size: int) -> Floats:
 
 def tail_shifts(scores: Floats, residuals: Floats, blank: Flags, doubt: float) -> tuple[TailShift, ...]:
     """Each moves its column's far values towards what the others imply, but past no more than `doubt` of its values."""
-    doubt = min(doubt, tuning.MAX_TAIL_DOUBT)
-    lows, highs = np.quantile(scores[:_ROWS_LOOKED_AT], [doubt, 1 - doubt], axis=0)
-    is_inner = ((scores >= lows) & (scores <= highs)).all(axis=1)
-    if is_inner.sum() < _MIN_ROWS:
+    doubt, head = min(doubt, tuning.MAX_TAIL_DOUBT), scores[:_ROWS_LOOKED_AT]
+    lows, highs = np.quantile(head, [doubt, 1 - doubt], axis=0)
+    if len(inner := np.flatnonzero(((head >= lows) & (head <= highs)).all(axis=1))) < _MIN_ROWS:
         return ()
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(residuals[is_inner].T)))
-    thin = axes[:, variances < tuning.CLOSE_VARIANCE]
-    onto, now, centres, found = thin @ thin.T, scores.copy(), scores - residuals, dict[int, TailShift]()
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(residuals[inner].T)))
+    onto = np.asarray(axes * (variances < tuning.CLOSE_VARIANCE) @ axes.T)
     orders = {
-        at: np.flatnonzero(~blank[:, at])[np.argsort(scores[~blank[:, at], at], kind="stable")]
+        at: np.flatnonzero(~blank[:, at])[np.argsort(scores[~blank[:, at], at])]
         for at in np.flatnonzero(np.diag(onto) > tuning.MIN_CLOSE_LOADING).tolist()
-        if len(np.unique(scores[~blank[:, at], at])) > tuning.MAX_PLAIN_VALUES and now[is_inner, at].std() > 0
+        if len(np.unique(head[inner, at][~blank[inner, at]])) > tuning.MAX_PLAIN_VALUES
     }
-    for _ in range(tuning.TAIL_SHIFT_STEPS):
-        misses = (now - centres) @ onto
+    lowered, found = np.zeros(scores.shape[::-1]), dict[int, TailShift]()
+    for _ in range(tuning.TAIL_SHIFT_STEPS if orders else 0):
+        misses = onto @ (residuals.T - lowered)
         for at, order in orders.items():
             # A row that is far out in a column is also a little off in it, as any regression to the mean has it.
-            usual = np.polyval(np.polyfit(now[is_inner, at], misses[is_inner, at], 1), now[order, at])
-            own, off = scores[order, at], misses[order, at] - usual
-            lower = _lower_tail(own, off, own - now[order, at], doubt)
-            upper = 1 - _lower_tail(-own[::-1], -off[::-1], (now[order, at] - own)[::-1], doubt)[:, ::-1]
+            own, slope = scores[:, at].take(order), np.polyfit(head[inner, at], misses[at, inner], 1)[0]
+            already = lowered[at].take(order)
+            off = misses[at].take(order) - slope * (own - already)
+            lower = _lower_tail(own, off, already, doubt)
+            upper = 1 - _lower_tail(-own[::-1], -off[::-1], -already[::-1], doubt)[:, ::-1]
             before, after = np.hstack([lower, upper])
             found[at] = TailShift(place=at, before=before.tolist(), after=np.sort(after).tolist())
-            now[order, at] = own[found[at].of(len(own))]
+            lowered[at, order] = own - own[found[at].of(len(own))]
     return tuple(each for each in found.values() if each.before != each.after)
 
 
@@ -90,8 +95,8 @@ def _lower_tail(ascending: Floats, off: Floats, lowered: Floats, doubt: float) -
 
     Each value is `off` what its row implies, though an earlier step has `lowered` it already.
     """
-    values, counts = np.unique(ascending, return_counts=True)
     size, reach = len(ascending), tuning.TAIL_REACH * doubt
+    values, counts = np.unique(ascending[: 1 + int(2 * reach * size)], return_counts=True)
     # A pile at the end is a limit or a top code, and its count is known.
     if doubt * size < _TAIL_KNOTS or counts[0] > tuning.MAX_SHIFTED_PILE * doubt * size:
         return np.zeros((2, 1))

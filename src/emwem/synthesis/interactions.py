@@ -12,7 +12,7 @@ from emwem.coding.text import Flags, Floats
 from emwem.synthesis import tuning
 from emwem.transport import Indicators, Interaction, Interactions, multiplied
 
-_ROWS_LOOKED_AT, _MAX_FACTORS, _MIN_ROWS = 8_000, 24, 200
+_ROWS_LOOKED_AT, _MAX_FACTORS, _MIN_ROWS = 8_000, 16, 200
 _RIDGE = 0.05
 
 

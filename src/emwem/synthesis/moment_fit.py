@@ -171,9 +171,10 @@ class MomentFit:
     def shift_tails(self, doubt: float) -> None:
         """After a round has found the close relationships. Noise may have misplaced this share of a column's values."""
         scores = self._scores_now()
-        for each in tail_shifts(scores, self._regressed(scores)[1], self._blank, doubt):
+        for each in (found := tail_shifts(scores, self._regressed(scores)[1], self._blank, doubt)):
             self._spreads[each.place] = self._spreads[each.place]._replace(tail_shift=each)
-        self._recode()
+        if found:
+            self._recode()
 
     def add_interactions(self, count: int) -> None:
         """These come after any waves."""
