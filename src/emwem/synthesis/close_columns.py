@@ -97,8 +97,8 @@ def _lower_tail(ascending: Floats, off: Floats, lowered: Floats, doubt: float) -
     """
     size, reach = len(ascending), tuning.TAIL_REACH * doubt
     values, counts = np.unique(ascending[: 1 + int(2 * reach * size)], return_counts=True)
-    # A pile at the end is a limit or a top code, and its count is known.
-    if doubt * size < _TAIL_KNOTS or counts[0] > tuning.MAX_SHIFTED_PILE * doubt * size:
+    # A pile at the end is a limit or a top code, and its count is known. The last few values always score alike.
+    if doubt * size < _TAIL_KNOTS or counts[0] > (tuning.MAX_SHIFTED_PILE * doubt + tuning.SCORE_TRIM) * size:
         return np.zeros((2, 1))
     # The rows just inside the tail are counted well. So far as they are off too, the relationship really bends.
     excess = off - np.median(off[int(reach * size / 2) : int(reach * size * 2)]) + lowered

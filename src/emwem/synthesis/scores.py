@@ -190,7 +190,8 @@ def waves_for(scores: Floats, blank: Flags, residuals: Floats, covariance: Float
 
     Noisy counts show such a pattern faintly and in the wrong detail, but they say along which column to look.
     """
-    scores, blank, residuals = (each[:_MAX_ROWS_LOOKED_AT] for each in (scores, blank, residuals))
+    head = slice(_MAX_ROWS_LOOKED_AT)
+    scores, blank, residuals = scores[head], blank[head], residuals[head]
     precision = np.linalg.inv(covariance)
     partial = np.where(blank, 0, residuals @ precision / np.sqrt(np.diag(precision)))
     found = []
