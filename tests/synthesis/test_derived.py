@@ -18,7 +18,7 @@ from emwem.sql import parse_formula
 from emwem.synthesis import tuning
 from emwem.synthesis.derived import _is_usable, _suggested
 
-ROWS = 6_000
+ROWS, SEEDS = 6_000, range(6)
 
 
 @functools.cache
@@ -38,8 +38,8 @@ def released(table, seed=0, **options):
 
 
 @functools.cache
-def release():
-    return released(workers())
+def release(seed):
+    return released(workers(), seed)
 
 
 def found(made):
@@ -58,24 +58,27 @@ def bend(rows):
 
 @pytest.mark.parametrize("source", ["published", "fresh", "where"])
 def test_formulas_hold_and_keep_the_curve(tmp_path, source):
-    release().save(tmp_path)
-    loaded, where = emwem.load(tmp_path), "log_wage > 1.5" if source == "where" else None
-    rows = (loaded.synthetic() if source == "published" else loaded.sample(ROWS, seed=1, where=where)).to_pandas()
-    assert min(obeying(rows)) > 0.998
-    real = workers().query(where) if where else workers()
-    assert rows.log_wage.min() > 1.5 or not where
-    assert bend(rows) == pytest.approx(bend(real), rel=0.2)
+    """A release keeps about 86% of the curve, with a deviation of 9%, so the limit is on the mean of several."""
+    where, bends = "log_wage > 1.5" if source == "where" else None, []
+    for seed in SEEDS:
+        release(seed).save(folder := tmp_path / str(seed))
+        loaded = emwem.load(folder)
+        rows = (loaded.synthetic() if source == "published" else loaded.sample(ROWS, seed=1, where=where)).to_pandas()
+        assert seed or min(obeying(rows)) > 0.998
+        assert rows.log_wage.min() > 1.5 or not where
+        bends.append(bend(rows))
+    assert np.mean(bends) == pytest.approx(bend(workers().query(where) if where else workers()), rel=0.2)
 
 
 def test_without_the_search_they_do_not(monkeypatch):
     monkeypatch.setattr(tuning, "MOST_FOR_DERIVED", 0)
-    tables = [released(workers(), seed).synthetic() for seed in range(3)]
+    tables = [released(workers(), seed).synthetic() for seed in SEEDS]
     assert max(obeying(tables[0])) < 0.5
-    assert np.mean([abs(bend(rows) / bend(workers()) - 1) for rows in tables]) > 0.2  # One alone may be right by luck.
+    assert np.mean([*map(bend, tables)]) != pytest.approx(bend(workers()), rel=0.2)
 
 
 def test_each_formula_is_noted_and_they_cost_little():
-    receipt = release().receipt
+    receipt = release(0).receipt
     assert re.search(
         r"'age sq' is worked out as `power\(age, 2\)`[^;]+; probably under [1-4]% of real", " ".join(receipt["notes"])
     )
@@ -136,9 +139,9 @@ def test_blanks_on_one_side_alone_are_kept_and_noted(blanked):
 def test_rows_that_a_live_session_adds_obey_the_formulas(old):
     """The table has gained old people with little schooling, of whom the release has next to none."""
     added = workers()[:600].assign(age=70.0, school=6, **{"age sq": 4900.0})
-    with seeded_noise(0), emwem.live(release(), pd.concat([workers(), added]), epsilon=10, force=True) as session:
+    with seeded_noise(0), emwem.live(release(0), pd.concat([workers(), added]), epsilon=10, force=True) as session:
         session.ask(f"SELECT count(*) FROM t WHERE school = 6 AND {old}")
-    assert session._model.codes.shape[1] > release().receipt["rows"]
+    assert session._model.codes.shape[1] > release(0).receipt["rows"]
     rows = session.release().synthetic()
     assert min(obeying(rows)) > 0.998
     assert (rows.age.between(69, 71) & (rows.school == 6)).mean() == pytest.approx(600 / (ROWS + 600), abs=0.015)
