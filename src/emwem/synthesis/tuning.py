@@ -325,7 +325,8 @@ second figure. More trusts what the model shows less."""
 def interactions_measured(noise: float, rows: float, scored: int) -> int:
     """Each adds to the noise on plain slopes, which matter more. So that must be well below their sampling error."""
     errors = noise * math.sqrt(rows)
-    return 0 if errors > 1 / 3 else int(min(24, 5 / max(errors, 0.1), 300 / scored))
+    most = 10 if rows > HUGE_TABLE_ROWS else 24  # Each takes time for every row.
+    return 0 if errors > 1 / 3 else int(min(most, 5 / max(errors, 0.1), 300 / scored))
 
 
 def last_steps(noise: float, rows: float, has_squares: bool) -> int:
