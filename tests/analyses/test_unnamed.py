@@ -82,7 +82,7 @@ def test_the_floats_sum_to_what_the_kernel_does(monkeypatch, has_blanks):
     fit = MomentFit(contents.codebook, scored, rows := contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
     fit.add_waves(noise=0)
     fit.add_interactions(24)
-    whitening = fit._whitening(with_curves=True)[0]
+    whitening = fit.request(with_curves=True)[0].whitening
     assert len(whitening.curved) > len(whitening.factor) and bool(whitening.flagged) == has_blanks
     assert len(whitening.interactions) > 3
     text = contents.codebook.format(contents.codebook.typed(rows, 2000)).to_batches()[0]

@@ -274,7 +274,7 @@ def fitted_moments():
     fit = MomentFit(contents.codebook, scored, contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
     fit.add_interactions(24)
     assert fit._interactions
-    return Moments(fit._encoding, fit._whitening(with_curves=True)[0])
+    return fit.request(with_curves=True)[0]
 
 
 @settings(max_examples=200)

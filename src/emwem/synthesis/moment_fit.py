@@ -1,9 +1,8 @@
 """One round of moments, and the fit of the transport to it.
 
-A round whitens by the synthetic rows as they then stand. That spends the noise evenly on wide directions and on thin
-ones, where regression coefficients live. The same clipped sums are then taken of the private and the synthetic rows, so
-clipping biases neither against the other. `moment_target` takes the noise out of their difference, and the transport
-is changed until the rest is gone.
+The clipped sums that `moment_request` asks for are taken of both the private and the synthetic rows, so clipping biases
+neither against the other. `moment_target` takes the noise out of their difference, and the transport is changed until
+the rest is gone.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,9 +14,8 @@ from numpy.typing import NDArray
 
 from emwem.analyses.results import MomentSums
 from emwem.analyses.unnamed import MAX_SUMS
-from emwem.coding import moments as fixed_point
 from emwem.coding.moments import Whitening
-from emwem.coding.requests import Encoding, Moments
+from emwem.coding.requests import Moments
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.curator import Curator
 from emwem.marginals import Codes
@@ -27,17 +25,16 @@ from emwem.synthesis import tuning
 from emwem.synthesis.blur import Marginals
 from emwem.synthesis.close_columns import placings_for, tail_shifts
 from emwem.synthesis.interactions import interactions_for
-from emwem.synthesis.moment_target import CURVE_UNIT, WEIGHT_UNIT, Effects, Means, denoised, floored
+from emwem.synthesis.moment_request import Lookup, Regressed
+from emwem.synthesis.moment_target import CURVE_UNIT, Effects, Means, denoised, floored
 from emwem.synthesis.scores import (
     alignment_for,
     fill_for,
     flagged_places,
-    in_fixed_point,
     indicator_numbers,
     movement_beside,
     odds_for,
     score_for,
-    stepped,
     waves_for,
     winsorizer_for,
 )
@@ -50,14 +47,13 @@ from emwem.transport import (
     Quantities,
     Score,
     Spread,
+    TailShift,
     Transport,
     Winsorizer,
     bent,
     by_rank,
-    count_of,
     filled,
     jitter_of,
-    places_of,
 )
 
 _MAX_TEMPERED_SINGLY = 16
@@ -89,22 +85,18 @@ class MomentFit:
         gram = self._indicators.gram()
         self._gram, self._inverse = gram, np.asarray(np.linalg.pinv(gram, rcond=1e-9, hermitian=True), np.float64)
 
-        fine, tables = zip(
-            *(stepped(codebook.ordered_columns[each.column], each) for each in self._scores), strict=True
-        )
-        self._encoding = Encoding((*fine, *(codebook.modelled[name] for name in self._numbers)))
-        self._tables = [*tables, *(np.array(each, np.int64) for each in self._numbers.values())]
-        self._tables += list(np.arange(count_of(self._numbers), len(gram)).reshape(-1, 2))
+        self._lookup = Lookup(codebook, self._scores, self._numbers, self._flagged)
         self._old, self._values = old, values
         weights = [scored[name] for name in names]
         self._curves: Curves = tuple(map(Curve.fitted, map(Score.of, self._scores, values), weights))
         self._latent_curves, self._squared_weights = self._curves, sum(weight**2 for weight in weights)
         self._interactions: Interactions = ()
-        self._sorted_codes = [column.bins.find(each.astype(float)) for column, each in zip(fine, values, strict=True)]
+        self._sorted_codes = [self._lookup.columns[at].bins.find(each.astype(float)) for at, each in enumerate(values)]
+        self._tail_shifts: dict[int, TailShift] = {}
         self._spreads, self._tilts = list(map(Spread.of, self._scores, values)), np.zeros((d, 2))
         self._tilting = np.linalg.inv([each.response() + tuning.TILT_RIDGE * np.eye(2) for each in self._spreads])
-        blanks = [np.full(self._indicators.rows, column.value_codes) for column in fine]
-        self._codes = np.array([*blanks, *(rows[name].units for name in self._numbers)], np.uint16)
+        self._codes = self._lookup.blank_codes(rows)
+        self._regression: tuple[Codes, Regressed] | None = None
 
         plain, bins = old.scores(self._scores), old.bins(codebook, names)
         sizes = [codebook.ordered_columns[name].ordered for name in names]
@@ -134,7 +126,7 @@ class MomentFit:
             mixing=self._mixing.tolist(),
             shifts=self._shifts.tolist(),
             tilts=self._tilts.tolist(),
-            tail_shifts=tuple(each.tail_shift for each in self._spreads if each.tail_shift),
+            tail_shifts=tuple(self._tail_shifts.values()),
             fill=self._fill.tolist(),
             curves=self._latent_curves if self._bends.any() else (),
             interactions=self._interactions if self._bends.any() else (),
@@ -161,8 +153,8 @@ class MomentFit:
 
     def add_waves(self, noise: float) -> None:
         """A wave follows a column's ranks, so it has other knots among the new scores than among those of values."""
-        scores = self._scores_now()
-        waves = waves_for(scores, self._blank, *self._regressed(scores)[1:], noise)
+        scores, _, residuals, covariance = self._as_they_stand()
+        waves = waves_for(scores, self._blank, residuals, covariance, noise)
         self._curves, self._squared_weights = self._curves + waves, self._squared_weights + len(waves)
         for each in waves:
             self._latent_curves += (each.along(self._latent[~self._blank[:, each.place], each.place]),)
@@ -170,24 +162,32 @@ class MomentFit:
 
     def shift_tails(self, doubt: float) -> None:
         """After a round has found the close relationships. Noise may have misplaced this share of a column's values."""
-        scores = self._scores_now()
-        for each in (found := tail_shifts(scores, self._regressed(scores)[1], self._blank, doubt)):
-            self._spreads[each.place] = self._spreads[each.place]._replace(tail_shift=each)
-        if found:
+        scores, _, residuals, _ = self._as_they_stand()
+        self._tail_shifts = {each.place: each for each in tail_shifts(scores, residuals, self._blank, doubt)}
+        if self._tail_shifts:
             self._recode()
 
     def add_interactions(self, count: int) -> None:
         """These come after any waves."""
-        self._interactions = interactions_for(self._scores_now(), self._blank, self._indicators, count) if count else ()
+        if count:
+            self._interactions = interactions_for(self._as_they_stand().scores, self._blank, self._indicators, count)
         self._squared_weights += len(self._interactions)
         self._bends = np.pad(self._bends, [(0, len(self._interactions)), (0, 0)])
 
+    def request(self, with_curves: bool) -> tuple[Moments, Floats]:
+        """For the rows as they stand. Also the factor that whitens them, as floats."""
+        features = self._curves if with_curves else (), self._interactions
+        whitening, factor = self._lookup.whitening(
+            self._codes, self._blank, self._indicators, self._as_they_stand(), features, self._unclipped
+        )
+        return Moments(self._lookup.encoding, whitening), factor
+
     def measure_and_match(self, curator: Curator, total: float, rho: Fraction, steps: int, with_curves: bool) -> float:
         """Returns the least share of its variance that the round has left to any direction."""
-        whitening, factor = self._whitening(with_curves)
-        contrasts = self._indicators.count - len(self._indicators.places)
+        request, factor = self.request(with_curves)
+        whitening, contrasts = request.whitening, self._indicators.count - len(self._indicators.places)
         for_crosses = rho * tuning.crosses_share(len(factor), contrasts, with_curves * self._squared_weights)
-        products, crosses = curator.moments(Moments(self._encoding, whitening), rho - for_crosses, for_crosses)
+        products, crosses = curator.moments(request, rho - for_crosses, for_crosses)
         now = Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
         self._sums = np.append(products.values, crosses.values), (products.sigma, crosses.sigma)
         noise = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
@@ -211,8 +211,8 @@ class MomentFit:
         """
         (whitening, factor, target, sigmas), d = self._last, len(self._scores)
         ranks = (
-            self._ranks(self._start, np.eye(d), np.zeros((d, 2))),
-            self._ranks(self._latent, self._mixing, self._tilts),
+            self._ranks(self._start, np.eye(d), np.zeros((d, 2)), self._tail_shifts),
+            self._ranks(self._latent, self._mixing, self._tilts, self._tail_shifts),
         )
         unmoved, moved = map(self._coded, ranks)
         versions = [Quantities(self._at(each, self._values, self._old.units.T).T, self._blank) for each in ranks]
@@ -247,19 +247,20 @@ class MomentFit:
             self._match(target, now, whitening, factor, tuning.MATCHING_STEPS)
 
     def _winsorize(self, have: Floats, want: Floats, noise: float) -> None:
-        effects, residuals, covariance = self._regressed(self._start)
+        _, effects, residuals, covariance = self._regressed(self._start)
         unplaced = residuals - self._placed_by
         self._winsorizer = winsorizer_for(effects, residuals, covariance, unplaced, have, want, noise)
         self._start = self._latent = self._winsorizer.of(self._start, self._indicators)
         self._recode()
 
     def _recode(self) -> None:
-        self._codes = self._coded(self._ranks(self._latent, self._mixing, self._tilts))
+        self._codes = self._coded(self._ranks(self._latent, self._mixing, self._tilts, self._tail_shifts))
 
-    def _ranks(self, latent: Floats, mixing: Floats, tilts: Floats) -> Integers:
+    def _ranks(self, latent: Floats, mixing: Floats, tilts: Floats, tail_shifts: Mapping[int, TailShift]) -> Integers:
         """For each column and row, the position among the column's sorted values of the one that the row gets."""
         ranks, jittered = np.zeros(latent.shape[::-1], np.int64), latent + self._jitter * np.diag(mixing)
-        by_rank(jittered, self._blank, list(map(Spread.tilted, self._spreads, tilts)), ranks.T)
+        positions = [each.tilted(tilts[at], tail_shifts.get(at)) for at, each in enumerate(self._spreads)]
+        by_rank(jittered, self._blank, positions, ranks.T)
         return ranks
 
     def _at(self, ranks: Integers, ascending: Sequence[Integers], others: NDArray[Any]) -> NDArray[Any]:
@@ -273,62 +274,12 @@ class MomentFit:
     def _coded(self, ranks: Integers) -> Codes:
         return self._at(ranks, self._sorted_codes, self._codes)
 
-    def _scores_now(self) -> Floats:
-        """Of the rows' values as they stand, as the curator would look them up. A blank has its latent score."""
-        looked_up = np.column_stack([self._tables[at][self._codes[at]] for at in range(len(self._scores))])
-        return np.where(self._blank, self._latent, looked_up / fixed_point.SCORE_UNIT)
-
-    def _whitening(self, with_curves: bool) -> tuple[Whitening, Floats]:
-        """The request that whitens the rows as they stand, and its factor as floats."""
-        effects, residuals, covariance = self._regressed(scores := self._scores_now())
-        factor = np.linalg.cholesky(covariance)
-        lengths = np.linalg.norm(np.where(self._blank, 0, residuals @ np.linalg.inv(factor).T), axis=1)
-
-        shares = np.diag(self._gram)
-        weights = np.rint(WEIGHT_UNIT * tuning.indicator_weights(shares)).astype(np.int64)
-        centres = np.append(0, np.rint(weights * shares)[1:]).astype(np.int64)
-        own_squares = np.asarray((weights - centres) ** 2 - centres**2, np.float64)
-        squares = self._indicators.times(own_squares[:, None])[:, 0] + centres @ centres
-        places, curves = (places_of(self._curves), self._curve_tables()) if with_curves else ([], [])
-        for table, codes in zip(curves, self._codes[places], strict=True):
-            squares += table[codes] ** 2
-        squares += ((CURVE_UNIT * bent(scores, self._blank, self._indicators, (), self._interactions)) ** 2).sum(axis=1)
-        heights = np.sqrt(squares)
-        radius = np.quantile(lengths, self._unclipped)
-        cross_radius = np.quantile(lengths * heights, self._unclipped)
-        # Where nearly all residuals are zero, the few that differ must still count.
-        radius, cross_radius = max(radius, 1.0), max(cross_radius, float(heights.mean()))
-        whitening = Whitening(
-            np.concatenate(self._tables),
-            np.cumsum([0, *map(len, self._tables)]),
-            in_fixed_point(effects),
-            in_fixed_point(factor),
-            weights,
-            centres,
-            np.array(places, np.int64),
-            np.concatenate([np.empty(0, np.int64), *curves]),
-            self._interaction_lines(),
-            min(round(radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS),
-            min(round(cross_radius * fixed_point.RESIDUAL_UNIT), fixed_point.MAX_RADIUS * fixed_point.MAX_WEIGHT),
-            self._flagged,
-        )
-        return whitening, np.asarray(factor, np.float64)
-
-    def _curve_tables(self) -> list[Integers]:
-        """Each curve at each of its column's codes, in the units of the weights."""
-        tables, limit = [], fixed_point.MAX_WEIGHT
-        for curve, at in zip(self._curves, places_of(self._curves), strict=True):
-            scores = self._tables[at]
-            values = np.rint(CURVE_UNIT * curve.of(scores / fixed_point.SCORE_UNIT))
-            tables.append(np.where(scores == fixed_point.NO_SCORE, 0, np.clip(values, -limit, limit)).astype(np.int64))
-        return tables
-
-    def _interaction_lines(self) -> Integers:
-        lines = [
-            [*each.places, *in_fixed_point(np.array([*each.centres, each.mean, CURVE_UNIT * each.factor]))]
-            for each in self._interactions
-        ]
-        return np.array(lines, np.int64).reshape(-1, fixed_point.INTERACTION_WIDTH)
+    def _as_they_stand(self) -> Regressed:
+        """The rows' scores as the curator would look them up. A blank has its latent score."""
+        if self._regression is None or self._regression[0] is not self._codes:
+            scores = np.where(self._blank, self._latent, self._lookup.scores(self._codes))
+            self._regression = self._codes, self._regressed(scores)
+        return self._regression[1]
 
     def _match(self, target: Means, now: Means, whitening: Whitening, factor: Floats, steps: int) -> None:
         """Newton's steps, as if scores were Gaussian and nothing were clipped. One that does harm is halved."""
@@ -371,7 +322,7 @@ class MomentFit:
             means, variances = latent.mean(axis=0) / scale + centre, latent.var(axis=0) / scale**2
             wanted = [means - self._latent.mean(axis=0), variances + means**2 - (self._latent**2).mean(axis=0)]
             tilts = self._tilts + np.einsum("jab,bj->ja", self._tilting, wanted) * ~self._fixed[:, None]
-            codes = self._coded(self._ranks(latent, mixing * scale, tilts))
+            codes = self._coded(self._ranks(latent, mixing * scale, tilts, self._tail_shifts))
             then = Means.of(whitening.sums(codes), whitening, self._indicators.rows)
             if misfit(then) >= misfit(now):
                 rate /= 2
@@ -389,12 +340,11 @@ class MomentFit:
         own = curves.T @ curves / len(curves) + tuning.CURVE_RIDGE * np.eye(curves.shape[1])
         return np.linalg.pinv(np.block([[self._gram, crosses], [crosses.T, own]]), rcond=1e-9, hermitian=True)
 
-    def _regressed(self, scores: Floats) -> tuple[Floats, Floats, Floats]:
-        """The indicators' effects, the residuals, and their covariance."""
+    def _regressed(self, scores: Floats) -> Regressed:
         effects = self._inverse @ self._indicators.means(scores)
         residuals = scores - self._indicators.times(effects)
         ridge = tuning.MIN_DEVIATION**2 * np.eye(scores.shape[1])
-        return effects, residuals, residuals.T @ residuals / len(residuals) + ridge
+        return Regressed(scores, effects, residuals, residuals.T @ residuals / len(residuals) + ridge)
 
 
 def _onto_own_columns(whitening: Whitening, factor: Floats) -> Floats:

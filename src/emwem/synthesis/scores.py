@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from emwem.analyses.fitting import mean_of
 from emwem.coding import moments as fixed_point
-from emwem.coding.ordered import Bins, OrderedColumn
+from emwem.coding.ordered import OrderedColumn
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
@@ -23,8 +23,6 @@ from emwem.transport import (
     Winsorizer,
 )
 
-_SCORE_STEPS = 2048
-"""A private value's score is looked up in a table of at most this many steps."""
 _MAX_INDICATORS = 400
 _WAVE_KNOTS = 65
 _MAX_ROWS_LOOKED_AT = 20_000
@@ -61,19 +59,6 @@ def score_for(column: OrderedColumn, ascending: Integers) -> Score:
         return abs(float(np.mean(score.of(values) ** 3))) + handicap, score
 
     return min((standardised(*choice) for choice in choices), key=lambda pair: pair[0])[1]
-
-
-def stepped(column: OrderedColumn, score: Score) -> tuple[OrderedColumn, Integers]:
-    """The column with a bin for each small step of its score, and each of its codes' scores in fixed point."""
-    first, last = score.of(np.array([score.low, score.high])).tolist()
-    edges = score.units_at(np.linspace(first, last, _SCORE_STEPS))
-    highs = np.unique(np.rint(np.clip(edges, score.low, score.high)).astype(np.int64))
-    lows = np.append(highs[0], highs[:-1] + 1)
-    bins = Bins(lows=lows.tolist(), highs=highs.tolist(), weights=(1.0,) * len(highs), starts=tuple(range(len(highs))))
-    anchor = column.anchor and column.anchor.model_copy(update={"missing": True})
-    fine = column.model_copy(update={"bins": bins, "anchor": anchor, "missing": True, "fallback": 0})
-    scores = in_fixed_point(score.of((lows + highs) / 2))
-    return fine, np.append(scores, [fixed_point.NO_SCORE] * (fine.size - fine.ordered))
 
 
 def in_fixed_point(values: NDArray[Any]) -> Integers:
@@ -161,7 +146,7 @@ def odds_for(
         chosen = np.argsort(-strengths[:, at], kind="stable")
         chosen = np.sort(chosen[chosen != at][:_MAX_ODDS_FEATURES])
         rows = np.flatnonzero(~blank[:, at])[:_MAX_ROWS_LOOKED_AT]
-        design = np.column_stack([scores[rows][:, chosen[chosen < d]], indicators.dense(rows, chosen[chosen >= d] - d)])
+        design = np.column_stack([scores[rows, k] if k < d else indicators.column(k - d, rows) for k in chosen])
         (low, high), weights = levels[at].scores, np.zeros(len(deviations))
         weights[chosen], rise = _logistic(design, scores[rows, at] > (low + high) / 2)
         slopes, effects, scale = weights[:d].tolist(), weights[d:].tolist(), (high - low) * rise

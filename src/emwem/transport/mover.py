@@ -110,17 +110,16 @@ class Spread(NamedTuple):
     counts: Integers
     groups: Integers
     """Each group keeps its count. A common value has one of its own, and all others share group 0."""
-    tail_shift: TailShift | None = None
 
     @classmethod
-    def of(cls, score: Score, ascending: Integers, tail_shift: TailShift | None = None) -> "Spread":
+    def of(cls, score: Score, ascending: Integers) -> "Spread":
         values, counts = np.unique(ascending, return_counts=True)
         is_held = counts > HELD_SHARE * len(ascending)
-        return cls(score.of(values), counts, np.where(is_held, np.cumsum(is_held), 0), tail_shift)
+        return cls(score.of(values), counts, np.where(is_held, np.cumsum(is_held), 0))
 
-    def tilted(self, tilt: Sequence[float] | Floats) -> Integers:
+    def tilted(self, tilt: Sequence[float] | Floats, tail_shift: TailShift | None) -> Integers:
         """The positions of a systematic sample in which a score s has the weight exp(tilt[0] s + tilt[1] s^2)."""
-        scores, counts, groups, tail_shift = self
+        scores, counts, groups = self
         weights = counts * np.exp(np.clip(tilt[0] * scores + tilt[1] * scores**2, -_MAX_LOG_WEIGHT, _MAX_LOG_WEIGHT))
         weights *= np.bincount(groups, counts)[groups] / np.bincount(groups, weights)[groups]
         taken = np.diff(np.rint(np.cumsum(weights)).astype(np.int64), prepend=0)
@@ -129,7 +128,7 @@ class Spread(NamedTuple):
 
     def response(self) -> Floats:
         """How the means of s and s^2 change with a small tilt."""
-        scores, counts, groups, _ = self
+        scores, counts, groups = self
         sizes = np.bincount(groups, counts)[groups]
         inside = np.array([each - np.bincount(groups, counts * each)[groups] / sizes for each in (scores, scores**2)])
         return np.asarray((inside * counts) @ inside.T / max(1, counts.sum()))
@@ -230,7 +229,7 @@ class Mover:
     def _tilted(self, values: Sequence[Integers]) -> list[Integers]:
         transport, shifts = self.transport, {each.place: each for each in self.transport.tail_shifts}
         return [
-            each[Spread.of(transport.scores[at], each, shifts.get(at)).tilted(transport.tilts[at])]
+            each[Spread.of(transport.scores[at], each).tilted(transport.tilts[at], shifts.get(at))]
             for at, each in enumerate(values)
         ]
 

@@ -31,7 +31,8 @@ class Indicators:
             *(each + np.int64(first + 2 * at) for at, each in enumerate(blanks)),
         ]
         groups = [(0,), *numbers.values(), *((at, at + 1) for at in range(first, self.count, 2))]
-        self._groups = {number: group for group, own in enumerate(groups) for number in own}
+        self.groups = {number: group for group, own in enumerate(groups) for number in own}
+        """For each indicator, which of `places` can hold it."""
 
     def times(self, effects: Floats) -> Floats:
         return sum((effects.take(places, axis=0) for places in self.places), np.zeros((self.rows, effects.shape[1])))
@@ -43,16 +44,8 @@ class Indicators:
             _add_by_place(places, values, sums)
         return sums / self.rows
 
-    def column(self, number: int, rows: slice) -> Floats:
-        return np.asarray(self.places[self._groups.get(number, 0)][rows] == number, np.float64)
-
-    def dense(self, rows: Integers, chosen: Integers) -> Floats:
-        """Some rows of the matrix, in the `chosen` columns."""
-        columns, matrix = np.full(self.count, len(chosen)), np.zeros((len(rows), len(chosen) + 1))
-        columns[chosen] = np.arange(len(chosen))
-        for places in self.places:
-            matrix[np.arange(len(rows)), columns[places[rows]]] = 1
-        return matrix[:, :-1]
+    def column(self, number: int, rows: slice | Integers) -> Floats:
+        return np.asarray(self.places[self.groups.get(number, 0)][rows] == number, np.float64)
 
     def gram(self) -> Floats:
         """For each pair of indicators, the share of rows that have both."""
