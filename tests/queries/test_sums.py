@@ -84,6 +84,23 @@ def test_certified_sums_cover_the_truth_where_the_rows_are_wrong():
     assert misses(released().ask(sql), by_duckdb(real, sql)) == [True]
 
 
+def test_a_measured_sum_is_not_used_for_a_group_that_may_be_empty():
+    """Here every measured sum is far too high. Only the groups that surely have rows follow it."""
+    table = wages().to_pandas()
+    table.loc[:19, "region"] = "isle"
+    schema = {"columns": {"region": {"values": sorted(set(table.region))}, "wage": {"min": 0, "max": 5000}}}
+    made = emwem.release(table[["region", "wage"]], epsilon=1, schema=schema)
+    contents = made._contents
+    sums = contents.analyses.sums
+    high = [each.model_copy(update={"sums": np.add(each.sums, round(20 * each.sigma))}) for each in sums.by_label]
+    answers = []
+    for by_label in (), high:
+        analyses = contents.analyses.model_copy(update={"sums": sums.model_copy(update={"by_label": by_label})})
+        answer = by_group(emwem.Release(replace(contents, analyses=analyses)).ask(MEANS))
+        answers.append({group: (row["low"], row["high"]) for group, row in answer.items()})
+    assert answers[0]["isle",] == answers[1]["isle",] and answers[0]["north",] != answers[1]["north",]
+
+
 def test_most_errors_are_within_the_typical_one_and_not_within_a_third_of_it():
     ratios, reaches = [], []
     for pair in itertools.combinations(["region", "sex", "quit", "age // 10", "months // 12"], 2):
