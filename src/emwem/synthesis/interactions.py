@@ -42,8 +42,8 @@ def interactions_for(scores: Floats, blank: Flags, indicators: Indicators, count
 def _columns_of_factors(d: int, indicators: Indicators) -> dict[int, int]:
     """For each place that may be multiplied, a number for its column. Of two labels, one says all."""
     columns = {at: at for at in range(d)}
-    for group, places in enumerate(indicators.places[1:]):
-        numbers = np.unique(places[:_ROWS_LOOKED_AT]).tolist()
+    for group in range(1, len(indicators.places)):
+        numbers = sorted(number for number, own in indicators.groups.items() if own == group)
         columns |= {d + number: d + group for number in numbers[len(numbers) == 2 :]}
     return columns
 
