@@ -64,7 +64,7 @@ def test_formulas_hold_and_keep_the_curve(tmp_path, source):
         release(seed).save(folder := tmp_path / str(seed))
         loaded = emwem.load(folder)
         rows = (loaded.synthetic() if source == "published" else loaded.sample(ROWS, seed=1, where=where)).to_pandas()
-        assert seed or min(obeying(rows)) > 0.998
+        assert min(obeying(rows)) > 0.998
         assert rows.log_wage.min() > 1.5 or not where
         bends.append(bend(rows))
     assert np.mean(bends) == pytest.approx(bend(workers().query(where) if where else workers()), rel=0.2)
@@ -133,6 +133,25 @@ def test_blanks_on_one_side_alone_are_kept_and_noted(blanked):
     made = released(table)
     assert made.synthetic().isna().mean().tolist() == pytest.approx(table.isna().mean().tolist(), abs=0.03)
     assert "Its blanks do not follow from the formula" in " ".join(made.receipt["notes"])
+
+
+def test_so_is_a_column_that_is_never_blank_beside_a_source_that_seldom_is():
+    table = workers()[["wage", "log_wage", "school"]].copy()
+    table.loc[:4, "wage"] = np.nan
+    made = released(
+        table, schema={"columns": {"wage": {"missing": True}, "log_wage": {"missing": False}, "school": {}}}
+    )
+    assert found(made) == {"log_wage": ("ln", "wage")}
+    assert "Its blanks do not follow from the formula" in " ".join(made.receipt["notes"])
+
+
+@pytest.mark.parametrize(("where", "kept"), [("bonus = 1.23", [0, 1, 2]), ("log_wage = 2.1234", [0, 2])])
+def test_a_condition_too_narrow_to_move_rows_keeps_each_formula_or_names_it(caplog, where, kept):
+    made = release(0)
+    caplog.clear()
+    rows = made.sample(5_000, seed=0, where=where + " AND wage BETWEEN 8.2 AND 8.5")
+    assert "too narrow" in caplog.text and np.flatnonzero(np.greater(obeying(rows), 0.99)).tolist() == kept
+    assert ("'log_wage' will not follow its formula" in caplog.text) == (1 not in kept)
 
 
 @pytest.mark.parametrize("old", ["age BETWEEN 69 AND 71", '"age sq" BETWEEN 4700 AND 5100'])

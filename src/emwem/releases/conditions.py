@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from emwem.coding.columns import IdColumn
+from emwem.coding.derivations import Derivation
 from emwem.coding.ordered import OrderedColumn, anchor_of
 from emwem.coding.regions import bound_to
 from emwem.errors import RefusedError
@@ -26,6 +27,7 @@ from emwem.rules.restricted import WideColumn, restricted
 from emwem.schema import Codebook
 from emwem.sql import Condition, parse_condition, tree
 from emwem.sql.names import shortened
+from emwem.transport.relations import worked_out
 
 _CONDITIONING = 2**32
 """A seed word that keeps the random stream of conditioning apart from those of the chunks."""
@@ -57,10 +59,13 @@ class ConditionalSample(Sample):
     decoder: Codebook
     pass_rate: float
     """The share of decoded rows that are expected to satisfy the condition."""
+    derivations: tuple[Derivation, ...]
+    """Those to work out in place of the mover, where the condition is too narrow for that."""
 
     def passing(self, tries: int, rng: np.random.Generator) -> pa.Table:
         """Those of `tries` new rows that satisfy the condition."""
         drawn = self._drawn(self.decoder, self.model.draw(tries, rng), rng)
+        drawn = worked_out(self.derivations, self.codebook, drawn)
         drawn = drawn if self.sieve is None else self.sieve.passing(drawn, rng)
         rows = self.codebook.typed(drawn, size_of(drawn))
         return rows.filter(self.condition.evaluate(self.codebook.without_words(rows)))
@@ -93,6 +98,7 @@ def sample_where(contents: Contents, size: int | None, seed: int | None, where: 
     if not condition.columns:
         return plain
     pool = contents.model.pool
+    derivations: tuple[Derivation, ...] = ()
 
     def examples() -> Codes:
         return codebook.codes_of(conditioned_codebook.draw(pool[:, rng.integers(pool.shape[1], size=_TRIAL_ROWS)], rng))
@@ -111,6 +117,7 @@ def sample_where(contents: Contents, size: int | None, seed: int | None, where: 
             condition=condition,
             decoder=decoder,
             pass_rate=1,
+            derivations=derivations,
         )
         pass_rate = sample.passing(_TRIAL_ROWS, rng).num_rows / _TRIAL_ROWS
         chance = chances(pool, likelihoods, excluded).mean() * pass_rate / (plain.sieve.pass_rate if plain.sieve else 1)
@@ -128,6 +135,10 @@ def sample_where(contents: Contents, size: int | None, seed: int | None, where: 
     sample, chance = tried(decoder, likelihoods, joint)
     if mover is not None and mover.touches(condition.columns) and not is_affordable(sample):
         log.warning("The condition is too narrow to keep the relationships among numbers inside their bins.")
+        # A formula would take its column out of the condition.
+        for name in (each.column for each in mover.transport.derivations if each.column in condition.columns):
+            log.warning("Column %r will not follow its formula. Put the condition on its sources instead.", name)
+        derivations = tuple(each for each in mover.transport.derivations if each.column not in condition.columns)
         mover = None
         sample, chance = tried(decoder, likelihoods, joint)
     _warn_if_small(contents, chance)

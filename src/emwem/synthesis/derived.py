@@ -64,6 +64,9 @@ def derived(
         counts, noise = matches.count(at, counting)
         if counts[MISSES] < tuning.DERIVED_MISS_SIGMAS * noise < counts[MATCHES] / tuning.DERIVED_ODDS:
             name, shares_blanks = offered[at].column, bool(counts[LONE_BLANKS] < tuning.DERIVED_MISS_SIGMAS * noise)
+            # A column with no code for a blank keeps its drawn value where the formula gives none.
+            may_lack = any(columns[each].missing for each in offered[at].sources)
+            shares_blanks &= columns[name].missing or not (may_lack or np.isnan(offered[at].of(values)).any())
             found[name] = offered[at].model_copy(update={"shares_blanks": shares_blanks})
             breaking[name] = (max(0, counts[MISSES]) + 2 * noise) / (counts[MATCHES] + counts[MISSES])
         else:  # Its near likes would fail too.
