@@ -122,3 +122,22 @@ def test_a_top_code_keeps_its_rows():
     real = close(0.1)
     real[:, 0] = np.minimum(real[:, 0], 2.6)
     assert np.array_equal(shifted(real)[:, 0] == 2.6, real[:, 0] == 2.6)
+
+
+def test_so_does_a_heaped_value_inside_a_tail_that_is_drawn_in():
+    long = with_long_tail(close(0.1))
+    long[np.abs(long[:, 0] - 2.3) < 0.06, 0] = 2.3
+    mended = shifted(long)[:, 0]
+    assert np.array_equal(mended[long[:, 0] <= 2.3], np.where(long[:, 0] == 2.3, 2.3, mended)[long[:, 0] <= 2.3])
+    assert mended.max() < long[:, 0].max() - 1
+
+
+@pytest.mark.parametrize("is_vetoed", [False, True])
+def test_a_shifted_tail_is_noted_unless_the_marginals_veto_its_move(monkeypatch, is_vetoed):
+    if is_vetoed:
+        monkeypatch.setattr(tuning, "marginals_weight", lambda *_: 1e9)
+    real = pd.DataFrame(close(0.1).round(3), columns=list("xyz"))
+    real["x"] += 3 * np.maximum(real.x - 2, 0).round(3)
+    release = emwem.release(real, epsilon=1)
+    shifts = [each.place for each in release._contents.transport.tail_shifts]
+    assert (0 in shifts) == ("The far values of 'x' were drawn" in " ".join(release.receipt["notes"])) != is_vetoed

@@ -97,8 +97,11 @@ def _lower_tail(ascending: Floats, off: Floats, lowered: Floats, doubt: float) -
     """
     size, reach = len(ascending), tuning.TAIL_REACH * doubt
     values, counts = np.unique(ascending[: 1 + int(2 * reach * size)], return_counts=True)
-    # A pile at the end is a limit or a top code, and its count is known. The last few values always score alike.
-    if doubt * size < _TAIL_KNOTS or counts[0] > (tuning.MAX_SHIFTED_PILE * doubt + tuning.SCORE_TRIM) * size:
+    # A pile is a limit, a top code or a heaped value. Its count is known, so only the values outside it may shift.
+    # The last few values always score alike.
+    is_pile = counts > (tuning.MAX_SHIFTED_PILE * doubt + tuning.SCORE_TRIM) * size
+    outside = min(reach + doubt, counts[np.cumsum(is_pile) == 0].sum() / size)
+    if doubt * size < _TAIL_KNOTS or not outside:
         return np.zeros((2, 1))
     # The rows just inside the tail are counted well. So far as they are off too, the relationship really bends.
     excess = off - np.median(off[int(reach * size / 2) : int(reach * size * 2)]) + lowered
@@ -108,9 +111,9 @@ def _lower_tail(ascending: Floats, off: Floats, lowered: Floats, doubt: float) -
         own = ascending[(start + stop) // 2]
         have, want = np.interp([own, own - np.median(excess[start:stop])], values, shares)
         knots.append(((start + stop) / 2 / size, np.clip(want - have, -doubt, doubt)))
-    before, shifts = np.array([*knots, (reach + doubt, 0)]).T
+    before, shifts = np.array([*(each for each in knots if each[0] < outside), (outside, 0)]).T
     # No tail outruns its end, so one that is drawn out too far would pile up there.
-    after = np.maximum(before + shifts, before / 2)
+    after = np.clip(before + shifts, before / 2, outside)
     return np.array([[0, *before], [max(0, after[0] - before[0]), *after]])
 
 

@@ -211,7 +211,7 @@ class MomentFit:
         """
         (whitening, factor, target, sigmas), d = self._last, len(self._scores)
         ranks = (
-            self._ranks(self._start, np.eye(d), np.zeros((d, 2)), self._tail_shifts),
+            self._ranks(self._start, np.eye(d), np.zeros((d, 2)), {}),
             self._ranks(self._latent, self._mixing, self._tilts, self._tail_shifts),
         )
         unmoved, moved = map(self._coded, ranks)
@@ -239,6 +239,7 @@ class MomentFit:
         self._mixing = np.where(best, self._mixing, np.eye(d))
         self._shifts, self._bends = np.where(best, self._shifts, 0), np.where(best, self._bends, 0)
         self._tilts, self._fixed = np.where(best[:, None], self._tilts, 0), ~best
+        self._tail_shifts = {at: each for at, each in self._tail_shifts.items() if best[at]}
         if best.any() and not best.all():
             # The others' moves were fitted beside those that are now dropped.
             self._latent = np.where(best, self._latent, self._start)

@@ -16,6 +16,7 @@ import numpy as np
 from emwem.coding import moments as fixed_point
 from emwem.curator import Curator, PrivacyUnit
 from emwem.model import Model
+from emwem.notes import Note, NoteKind
 from emwem.privacy import Budget
 from emwem.rules.decoding import DrawnRows, size_of, taken
 from emwem.schema import Codebook
@@ -27,7 +28,7 @@ from emwem.synthesis.moment_fit import MomentFit
 from emwem.synthesis.scores import scored_columns
 from emwem.synthesis.task import Outcome
 from emwem.synthesis.ties import Compared, compared, fitted_tie
-from emwem.transport import Mover
+from emwem.transport import Mover, Transport
 from emwem.transport.relations import Follower, Tie
 
 _MAX_ROWS_FITTED = 200_000
@@ -115,6 +116,7 @@ def with_moments(
     marginals = Marginals(codebook, scored, fitted, judges, model.total)
     fit.temper(marginals, tuning.marginals_weight(noise, model.total, len(scored) / len(codebook.domain)))
     transport = fit.transport()
+    outcome = replace(outcome, notes=(*outcome.notes, *_notes_on_tails(transport)))
     if pairs or followers:
         relations = _relations(Mover(transport, codebook, model.pool), pairs, followers, fitted, model.total, rng)
         transport = transport.model_copy(update={"relations": relations})
@@ -131,6 +133,17 @@ def with_moments(
     outcome = outcome.with_results(moments=fit.last_sums(), slope_error=error)
     outcome = replace(outcome, rows=codebook.codes_of(moved), units=codebook.units_of(moved), transport=transport)
     return codebook, outcome
+
+
+def _notes_on_tails(transport: Transport) -> list[Note]:
+    """Where two tails really part, they are drawn together all the same, so the steward must know."""
+    notes = []
+    for each in transport.tail_shifts:
+        if (share := np.abs(np.subtract(each.after, each.before)).max()) > tuning.LEAST_NOTED_SHIFT:
+            name = transport.scores[each.place].column
+            text = f"The far values of {name!r} were drawn towards what its close columns imply, "
+            notes.append(Note(NoteKind.COLUMN, text + f"past up to {share:.1%} of its rows.", name))
+    return notes
 
 
 def _rows_to_fit(codebook: Codebook, model: Model, published: DrawnRows, rng: np.random.Generator) -> DrawnRows:

@@ -392,7 +392,9 @@ TAIL_DOUBT_SIGMAS, MAX_TAIL_DOUBT = 15, 0.03
 TAIL_REACH, TAIL_SHIFT_STEPS = 4, 2
 """A tail has so many times those rows. More steps draw all tails in to the shortest, as none can outrun its end."""
 MAX_SHIFTED_PILE = 0.25
-"""Of those rows. A tail is left alone if its last value has more."""
+"""Of those rows. A value with more keeps its rows, and so do all nearer the middle."""
+LEAST_NOTED_SHIFT = 0.002
+"""Of all rows. A smaller shift hardly moves a 99th percentile, and gets no note."""
 
 
 # Derived columns (derived.py)
