@@ -191,6 +191,14 @@ def test_moments_that_are_clipped_too_little(monkeypatch, radius, step):
     assert step in caught("release, schema", "replay", "an extreme number")
 
 
+def test_products_that_lack_the_offsets_which_their_bound_counts_on(monkeypatch):
+    def sums(self, codes, real=Whitening.sums):
+        return real(self, codes) + codes.shape[1] * self.offsets
+
+    monkeypatch.setattr(Whitening, "sums", sums)
+    assert "products of numbers" in caught("release, schema", "replay", "an extreme number")
+
+
 def test_sums_by_blank_that_are_too_large(monkeypatch):
     def sums(self, codes, real=Whitening.sums):
         return real(self, codes) * (100 if self.flagged else 1)

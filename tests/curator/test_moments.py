@@ -64,7 +64,7 @@ def within_bounds(problem):
     whitening, _ = problem
     for sums in each_row(*problem):
         products, crosses = (sum(int(each) ** 2 for each in part) for part in np.split(sums, [whitening.products]))
-        if products > (DIAGONAL * whitening.radius**2) ** 2 or crosses > whitening.cross_radius**2:
+        if products > whitening.products_bound**2 or crosses > whitening.cross_radius**2:
             return False
     return True
 
@@ -82,6 +82,16 @@ def test_the_property_finds_a_length_that_is_rounded_down(monkeypatch):
     monkeypatch.setattr(moments, "_add_rows", moments._add_rows.py_func)
     monkeypatch.setattr(moments, "_root_above", lambda square: int(square**0.5))
     assert find(problems(), lambda problem: not within_bounds(problem), settings=settings(phases=["generate"]))
+
+
+@pytest.mark.parametrize(("d", "share"), [(1, 1 / 4), (2, 1 / 2), (3, 2 / 3), (64, 63 / 64)])
+def test_offsets_cut_the_bound_on_products_and_a_far_row_reaches_it(d, share):
+    whitening = whitening_of(np.random.default_rng(0), d, 0, 1, radius=999, cross_radius=1, curved=False)
+    whitening.table[0], whitening.factor[0, 0] = MAX_VALUE, 1
+    far, blank = each_row(whitening, np.array([[0, CODES - 1]] + [[CODES - 1] * 2] * (d - 1), np.uint16))
+    assert whitening.products_bound**2 == pytest.approx(share * (DIAGONAL * 999**2) ** 2, rel=1e-5)
+    assert 0 <= whitening.products_bound - np.linalg.norm(far[: whitening.products]) < 1
+    assert np.array_equal(blank, -whitening.offsets) and np.linalg.norm(blank) <= whitening.products_bound
 
 
 def test_a_flagged_blank_counts_as_a_label():
@@ -122,7 +132,8 @@ def test_the_sums_are_those_of_floats():
         clipped.append(length > whitening.radius)
     assert 0.2 < np.mean(clipped) < 0.8
     expected = (products * np.where(np.eye(d), DIAGONAL, moments.OFF_DIAGONAL))[np.triu_indices(d)], crosses.ravel()
-    for found, floats in zip(np.split(whitening.sums(codes), [whitening.products]), expected, strict=True):
+    sums = whitening.sums(codes) + 200 * whitening.offsets
+    for found, floats in zip(np.split(sums, [whitening.products]), expected, strict=True):
         assert found == pytest.approx(floats, abs=0.01 * np.abs(floats).max())
 
 

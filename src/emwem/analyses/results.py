@@ -85,6 +85,7 @@ class MomentSums(Frozen):
     radius: PositiveInt
     cross_radius: PositiveInt
     values: tuple[FiniteFloat, ...]
+    """With the offsets added back, for the noisy count of rows."""
     sigmas: tuple[FiniteFloat, FiniteFloat]
     """Of the products, and of the crosses."""
 

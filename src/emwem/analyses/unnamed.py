@@ -161,7 +161,7 @@ def _explained(influences: Floats, evidence: Sequence[Evidence], total: float) -
 
 
 def of_moments(sums: MomentSums, transport: Transport, codebook: Codebook, rows: DrawnRows) -> Evidence:
-    """What `coding.moments` adds for each row, in floats."""
+    """What `coding.moments` adds for each row, in floats and before its offsets."""
     own = Quantities.of(codebook, [score.column for score in transport.scores], rows)
     scores = np.column_stack([score.of(units) for score, units in zip(transport.scores, own.units.T, strict=True)])
     indicators, factor = transport.indicators_of(rows, own.blank), np.array(sums.factor)

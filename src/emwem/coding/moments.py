@@ -5,18 +5,20 @@ each category, and for some ordered columns whether the cell is blank. Its resid
 effects of its indicators. Forward substitution through a public lower-triangular factor whitens that to w, with 0 where
 a cell is blank. The row then adds
 
-- to `products`, 5 u[j]^2 and 7 u[j] u[k] for j < k, where u is w cut to a length of at most `radius`; and
+- to `products`, 5 u[j]^2 - c and 7 u[j] u[k] for j < k, where u is w cut to a length of at most `radius`; and
 - to `crosses`, z[i] v for each of its *features* z[i], where v is w cut so that |z| |v| is at most `cross_radius`.
 
 Indicator i gives the feature weight[i] - centre[i] if the row has it, and -centre[i] if not. Centring shortens z, and
-so lessens the noise. An ordered column may give more features, its *curves*, which are looked up like its score.
+so lessens the noise. The public constant c does the same for the products, as squares are never negative: it cuts the
+noise's variance by one part in d. An ordered column may give more features, its *curves*, looked up like its score.
 The last features are *interactions*: centred products of two of the row's own scores or indicators.
 
-Sensitivity in L2. As 7^2 < 2 * 5^2, the squared length of the first is at most 25 (sum of u[j]^2)^2, so its length is
-at most 5 radius^2. The length of the second is |z| |v|, and the kernel's sum for |z|^2 is right because a row's
-indicators are distinct, and it adds the square of every other feature as that is used. Each cut divides by a length
-that is rounded up, and rounds towards zero, so both bounds are exact. They hold whatever the public parameters are. All
-of it is in integers, since a matrix product in floats may round one row differently according to the rows around it.
+Sensitivity in L2. Let s = 5 |u|^2. As 7^2 < 2 * 5^2, the squared length of the first is at most s^2 - 2 c s + d c^2.
+That is convex in s, and c is at most half of 5 radius^2, so it is greatest where |u| is the radius. The length of the
+second is |z| |v|, and the kernel's sum for |z|^2 is right because a row's indicators are distinct, and it adds the
+square of every other feature as that is used. Each cut divides by a length that is rounded up, and rounds towards zero,
+so both bounds are exact. They hold whatever the public parameters are. All of it is in integers, since a matrix product
+in floats may round one row differently according to the rows around it.
 """
 
 import math
@@ -101,6 +103,18 @@ class Whitening(NamedTuple):
     def size(self) -> int:
         return self.products + self.features * len(self.factor)
 
+    @property
+    def offsets(self) -> Integers:
+        """What each row takes from each sum: c from the squares. This c gives the least bound."""
+        first, second, _ = pairs_of(d := len(self.factor))
+        return np.pad((first == second) * (DIAGONAL * self.radius**2 // max(d, 2)), (0, self.size - self.products))
+
+    @property
+    def products_bound(self) -> int:
+        """On the length of what a row adds to the products."""
+        s, c = DIAGONAL * self.radius**2, int(self.offsets[0])
+        return 1 + math.isqrt(s * s - 2 * c * s + len(self.factor) * c * c - 1)
+
     def check(self, sizes: Sequence[int]) -> None:
         """Raise unless the argument above holds for codes of these sizes. The kernel checks nothing."""
         d, count = len(self.factor), len(self.weights)
@@ -148,7 +162,7 @@ class Whitening(NamedTuple):
             _add_rows(np.require(np.vstack([own, *blanks]), np.uint16, "C"), *self[:-1], sums)
             return sums
 
-        return sum(in_parallel(of_block, blocks(codes.shape[1], _ROWS_AT_ONCE)), np.zeros(self.size, np.int64))
+        return sum(in_parallel(of_block, blocks(codes.shape[1], _ROWS_AT_ONCE)), -codes.shape[1] * self.offsets)
 
 
 @kernel

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from emwem.coding.comparisons import Comparisons
 from emwem.coding.derivations import Matches
 from emwem.coding.equations import BOUNDS, Parts
-from emwem.coding.moments import DIAGONAL
 from emwem.coding.requests import (
     CellRequest,
     Encoding,
@@ -196,7 +195,7 @@ class Curator:
 
         products, crosses = np.split(sums, [whitening.products])
         return (
-            noisy("measure products of numbers", products, for_products, DIAGONAL * whitening.radius**2),
+            noisy("measure products of numbers", products, for_products, whitening.products_bound),
             noisy("measure sums of numbers by label", crosses, for_crosses, whitening.cross_radius),
         )
 

@@ -189,9 +189,10 @@ class MomentFit:
         for_crosses = rho * tuning.crosses_share(len(factor), contrasts, with_curves * self._squared_weights)
         products, crosses = curator.moments(request, rho - for_crosses, for_crosses)
         now = Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
-        self._sums = np.append(products.values, crosses.values), (products.sigma, crosses.sigma)
+        sums = np.append(products.values, crosses.values) + np.rint(total * whitening.offsets)
+        self._sums = sums, (products.sigma, crosses.sigma)
         noise = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
-        seen, sigmas = Means.of(self._sums[0], whitening, total), Means.of(noise, whitening, total)
+        seen, sigmas = Means.scaled(sums, whitening, total), Means.scaled(noise, whitening, total)
         target, thinning = floored(denoised(seen, now, sigmas, whitening, factor), now, sigmas)
         effects = Effects(whitening, factor, self._gram, self._inverse)
         target = floored(effects.sparser(target, now, sigmas, self._known), now, sigmas)[0]

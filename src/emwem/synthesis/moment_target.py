@@ -30,6 +30,11 @@ class Means(NamedTuple):
 
     @classmethod
     def of(cls, sums: NDArray[Any], whitening: Whitening, rows: float) -> "Means":
+        return cls.scaled(sums + rows * whitening.offsets, whitening, rows)
+
+    @classmethod
+    def scaled(cls, sums: NDArray[Any], whitening: Whitening, rows: float) -> "Means":
+        """Of sums that lack no offsets, or of their noise."""
         d = len(whitening.factor)
         first, second, factors = fixed_point.pairs_of(d)
         units = factors * fixed_point.RESIDUAL_UNIT**2
