@@ -82,11 +82,13 @@ def test_the_floats_sum_to_what_the_kernel_does(monkeypatch, has_blanks):
     fit = MomentFit(contents.codebook, scored, rows := contents.codebook.draw(contents.rows[:, :2000], rng), 0.9, rng)
     fit.add_waves(noise=0)
     fit.add_interactions(24)
-    whitening = fit.request(with_curves=True)[0].whitening
+    request = fit.request(with_curves=True)[0]
+    whitening = request.whitening
     assert len(whitening.curved) > len(whitening.factor) and bool(whitening.flagged) == has_blanks
     assert len(whitening.interactions) > 3
     text = contents.codebook.format(contents.codebook.typed(rows, 2000)).to_batches()[0]
-    fit._last, fit._sums = [whitening], (whitening.sums(fit._encoding.encode(text)), (1, 1))
+    sums = whitening.sums(request.encoding.encode(text)) + 2000 * whitening.offsets
+    fit._last, fit._sums = [whitening], (sums, (1, 1))
     found = of_moments(fit.last_sums(), fit.transport(), contents.codebook, rows)
     assert (np.abs(found.features.mean(axis=1) - found.sums / 2000) < 0.01 * found.features.std(axis=1)).all()
 
