@@ -141,3 +141,13 @@ def test_a_shifted_tail_is_noted_unless_the_marginals_veto_its_move(monkeypatch,
     release = emwem.release(real, epsilon=1)
     shifts = [each.place for each in release._contents.transport.tail_shifts]
     assert (0 in shifts) == ("The far values of 'x' were drawn" in " ".join(release.receipt["notes"])) != is_vetoed
+
+
+@pytest.mark.parametrize("has_slack", [True, False])
+def test_a_tail_that_parts_by_less_than_the_scatter_keeps_its_quantiles(monkeypatch, has_slack):
+    if not has_slack:
+        monkeypatch.setattr(tuning, "TAIL_SLACK", 0)
+    real = close(0.2)
+    real[:, 0] += 0.08 * np.clip(5 * (real[:, 0] - 2.3), 0, 1)
+    moved = np.quantile(shifted(real), 0.995, axis=0) - np.quantile(real, 0.995, axis=0)
+    assert (abs(moved[0]) < 0.02) == has_slack, moved

@@ -73,7 +73,8 @@ def test_both_relations_are_kept(rows):
     assert (rows.followup < rows.stay).mean() < 0.02
 
 
-def test_moments_alone_keep_neither(monkeypatch):
+def test_moments_of_logarithms_alone_keep_neither(monkeypatch):
+    monkeypatch.setattr(tuning, "PLAIN_GAIN_SHARE", np.inf)
     monkeypatch.setattr(tuning, "MAX_FOLLOWERS", 0)
     monkeypatch.setattr(tuning, "MAX_TIES", 0)
     rows = released(bills()).synthetic()

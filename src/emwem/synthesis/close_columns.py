@@ -82,18 +82,20 @@ def tail_shifts(scores: Floats, residuals: Floats, blank: Flags, doubt: float) -
             own, slope = scores[:, at].take(order), np.polyfit(head[inner, at], misses[at, inner], 1)[0]
             already = lowered[at].take(order)
             off = misses[at].take(order) - slope * (own - already)
-            lower = _lower_tail(own, off, already, doubt)
-            upper = 1 - _lower_tail(-own[::-1], -off[::-1], -already[::-1], doubt)[:, ::-1]
+            slack = tuning.TAIL_SLACK * float(misses[at, inner].std())
+            lower = _lower_tail(own, off, already, doubt, slack)
+            upper = 1 - _lower_tail(-own[::-1], -off[::-1], -already[::-1], doubt, slack)[:, ::-1]
             before, after = np.hstack([lower, upper])
             found[at] = TailShift(place=at, before=before.tolist(), after=np.sort(after).tolist())
             lowered[at, order] = own - own[found[at].of(len(own))]
     return tuple(each for each in found.values() if each.before != each.after)
 
 
-def _lower_tail(ascending: Floats, off: Floats, lowered: Floats, doubt: float) -> Floats:
+def _lower_tail(ascending: Floats, off: Floats, lowered: Floats, doubt: float, slack: float) -> Floats:
     """Knots, as shares of the values: where each is, and where the value that it should have is.
 
-    Each value is `off` what its row implies, though an earlier step has `lowered` it already.
+    Each value is `off` what its row implies, though an earlier step has `lowered` it already. Real tails part a
+    little too, so the first `slack` of a gap is left.
     """
     size, reach = len(ascending), tuning.TAIL_REACH * doubt
     values, counts = np.unique(ascending[: 1 + int(2 * reach * size)], return_counts=True)
@@ -108,8 +110,8 @@ def _lower_tail(ascending: Floats, off: Floats, lowered: Floats, doubt: float) -
     shares, knots = (np.cumsum(counts) - counts / 2) / size, []
     edges = np.unique(np.append(0, np.geomspace(doubt / _TAIL_KNOTS, reach, _TAIL_KNOTS) * size).astype(int))
     for start, stop in itertools.pairwise(edges):
-        own = ascending[(start + stop) // 2]
-        have, want = np.interp([own, own - np.median(excess[start:stop])], values, shares)
+        own, gap = ascending[(start + stop) // 2], np.median(excess[start:stop])
+        have, want = np.interp([own, own - gap + np.clip(gap, -slack, slack)], values, shares)
         knots.append(((start + stop) / 2 / size, np.clip(want - have, -doubt, doubt)))
     before, shifts = np.array([*(each for each in knots if each[0] < outside), (outside, 0)]).T
     # No tail outruns its end, so one that is drawn out too far would pile up there.

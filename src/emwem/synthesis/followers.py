@@ -1,9 +1,9 @@
 """Finds skewed columns that nearly follow from others on the plain scale, as a total does from its parts.
 
-Moments take such a column's logarithm, on which a sum is neither linear nor evenly spread. Its largest rows then stray
-far from their parts, and those rows decide least squares. So a column is selected whose real residuals, from the
-synthetic rows' own regression, are clearly smaller than theirs. The residuals are counted in bands of the prediction,
-and their products with the predictors are summed. The synthetic column is then made to match both.
+Moments clip such a column's tail, or take its logarithm, on which a sum is neither linear nor evenly spread. Its
+largest rows then stray far from their parts, and those rows decide least squares. So a column is selected whose real
+residuals, from the synthetic rows' own regression, are clearly smaller than theirs. The residuals are counted in bands
+of the prediction, and their products with the predictors are summed. The synthetic column is then made to match both.
 """
 
 import math
@@ -48,7 +48,7 @@ def followed(
 ) -> list[Followed]:
     """Spends at most `rho`. `rows` are the model's, for a table of `total` rows, and `mover` is yet to move them."""
     codebook, floor = mover.codebook, curator.rho_left - rho
-    outcomes = changeable(codebook, [each.column for each in mover.transport.scores if each.is_bent])
+    outcomes = changeable(codebook, mover.names)
     outcomes = [name for name in outcomes if codebook.ordered_columns[name].scale.has_zero]
     shares = [worth(curator, each, tuning.AMPLE_FOLLOWER_NOISE * total) for each in tuning.FOLLOWER_SHARES]
     outcomes = [name for name in outcomes if _is_skewed(values_of(codebook.ordered_columns[name], rows))]
@@ -75,8 +75,10 @@ def followed(
 
 
 def _is_skewed(values: Floats) -> bool:
+    """A column of few values is left to its marginals."""
     deviations = values[~np.isnan(values)] - np.nanmean(values)
-    return bool(abs(np.mean(deviations**3)) > tuning.MIN_FOLLOWER_SKEW * _rms(deviations) ** 3)
+    is_skewed = abs(np.mean(deviations**3)) > tuning.MIN_FOLLOWER_SKEW * _rms(deviations) ** 3
+    return bool(is_skewed) and len(np.unique(deviations)) > tuning.MAX_PLAIN_VALUES
 
 
 def _rms(values: Floats) -> float:

@@ -27,6 +27,7 @@ from emwem.synthesis.close_columns import placings_for, tail_shifts
 from emwem.synthesis.interactions import interactions_for
 from emwem.synthesis.moment_request import Lookup, Regressed
 from emwem.synthesis.moment_target import CURVE_UNIT, Effects, Means, denoised, floored
+from emwem.synthesis.scales import scores_for
 from emwem.synthesis.scores import (
     alignment_for,
     fill_for,
@@ -34,7 +35,6 @@ from emwem.synthesis.scores import (
     indicator_numbers,
     movement_beside,
     odds_for,
-    score_for,
     waves_for,
     winsorizer_for,
 )
@@ -77,7 +77,7 @@ class MomentFit:
         names = sorted(scored, key=lambda name: Quantities.of(codebook, [name], rows).blank.mean())
         old = Quantities.of(codebook, names, rows)
         values, d = old.sorted(), len(names)
-        self._scores = tuple(map(score_for, (codebook.ordered_columns[name] for name in names), values))
+        self._scores = scores_for([codebook.ordered_columns[name] for name in names], old, values)
         self._numbers, self._flagged = indicator_numbers(codebook, rows), flagged_places(old.blank)
         self._indicators, self._blank = Indicators(self._numbers, rows, list(old.blank.T[[*self._flagged]])), old.blank
         known = (~old.blank).astype(np.float32)

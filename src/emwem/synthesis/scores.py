@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from emwem.analyses.fitting import mean_of
 from emwem.coding import moments as fixed_point
-from emwem.coding.ordered import OrderedColumn
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
@@ -18,7 +17,6 @@ from emwem.transport import (
     Indicators,
     Levels,
     Odds,
-    Score,
     Wave,
     Winsorizer,
 )
@@ -36,29 +34,6 @@ def scored_columns(codebook: Codebook) -> list[str]:
     names = [name for name, column in columns.items() if column.ordered and column.bins.lows[0] < column.bins.highs[-1]]
     names = [name for name in names if columns[name].by is None]  # Its values have no common scale.
     return sorted(names, key=lambda name: -columns[name].ordered)[: fixed_point.MAX_SCORED]
-
-
-def score_for(column: OrderedColumn, ascending: Integers) -> Score:
-    """The least skewed of a few scales. The plain one and the logarithm, which researchers use, are preferred."""
-    values = ascending[:: 1 + len(ascending) // 20_000].astype(float) if len(ascending) else np.zeros(1)
-    low, first, last, high = np.quantile(values, [tuning.SCORE_TRIM, 0.01, 0.99, 1 - tuning.SCORE_TRIM])
-    low, high = (low, high) if low < high else (values[0], values[-1])
-    span = max(1.0, high - low)
-    choices = [(0.0, low, 1e3 * span, low)]
-    if len(np.unique(values)) > tuning.MAX_PLAIN_VALUES:
-        has_zero = first >= 0 and (column.anchor is not None or column.scale.has_zero)
-        if has_zero and first > 0:
-            choices.append((tuning.LOGARITHM_HANDICAP, 0.0, first / 100, max(low, first / 2)))
-        for origin in (0.0 if has_zero else first, last):
-            choices += [(tuning.BEND_HANDICAP, origin, share * max(1.0, last - first), low) for share in tuning.BENDS]
-
-    def standardised(handicap: float, origin: float, width: float, least: float) -> tuple[float, Score]:
-        raw = Score(column=column.name, origin=origin, width=width, low=least, high=high)
-        bent = raw.of(values)
-        score = raw.model_copy(update={"mean": float(bent.mean()), "deviation": float(bent.std()) or 1.0})
-        return abs(float(np.mean(score.of(values) ** 3))) + handicap, score
-
-    return min((standardised(*choice) for choice in choices), key=lambda pair: pair[0])[1]
 
 
 def in_fixed_point(values: NDArray[Any]) -> Integers:

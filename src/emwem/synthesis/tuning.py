@@ -311,6 +311,9 @@ LOGARITHM_HANDICAP, BEND_HANDICAP = 0.1, 0.25
 """By how much a logarithm, or any other bent scale, must lower the skewness to be chosen."""
 BENDS = (0.01, 0.1)
 """The shares of a column's range over which a bent scale stays linear."""
+SAME_SCALE_CORRELATION, PLAIN_GAIN_SHARE = 0.5, 0.98
+"""Columns so related all stay plain, if they then explain each other this nearly as well. It is under 1 since the wide
+bins of a tail fan out any scatter, which favours a bent scale."""
 TILT_RIDGE = 2
 """Keeps tilts small. A gap in the moments is often one of dependence, and a tilt for it would bend a sound tail."""
 LEAST_INTERACTING_DEVIATION = 0.2
@@ -391,6 +394,8 @@ TAIL_DOUBT_SIGMAS, MAX_TAIL_DOUBT = 15, 0.03
 """The rows that noise may have put too far out or too near, in sigmas of the whole budget; and their greatest share."""
 TAIL_REACH, TAIL_SHIFT_STEPS = 4, 2
 """A tail has so many times those rows. More steps draw all tails in to the shortest, as none can outrun its end."""
+TAIL_SLACK = 0.5
+"""In deviations of the scatter. Mending smaller gaps biases the quantiles of tails that really part."""
 MAX_SHIFTED_PILE = 0.25
 """Of those rows. A value with more keeps its rows, and so do all nearer the middle."""
 LEAST_NOTED_SHIFT = 0.002

@@ -30,10 +30,6 @@ class Score(Finite):
     mean: float = 0.0
     deviation: Annotated[float, Field(gt=0)] = 1.0
 
-    @property
-    def is_bent(self) -> bool:
-        return self.width < self.high - self.low
-
     def of(self, units: Integers | Floats) -> Floats:
         bent = np.arcsinh((np.clip(units, self.low, self.high) - self.origin) / self.width)
         return np.asarray((bent - self.mean) / self.deviation)

@@ -1,0 +1,51 @@
+"""The scale on which each column's moments are taken."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support.noise import seeded_noise
+
+import emwem
+from emwem.synthesis import tuning
+
+ROWS = 20_000
+
+
+def skewed(combine):
+    """y and z are x with their own noise, and w is skewed but unrelated."""
+    rng = np.random.default_rng(1)
+    x, w = rng.gamma(1.5, 80, (2, ROWS))
+    y, z = combine(x, rng.normal(size=(2, ROWS)))
+    return pd.DataFrame({"x": x, "y": y, "z": z, "w": w}).round(2)
+
+
+def added(x, noise):
+    return x + 50 * noise
+
+
+def multiplied(x, noise):
+    return x * np.exp(0.3 * noise)
+
+
+def t_of_z(table):
+    y, z = (table[name] - np.polyval(np.polyfit(table.x, table[name], 1), table.x) for name in "yz")
+    fit = stats.linregress(z, y)
+    return fit.slope / fit.stderr
+
+
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_a_column_with_no_effect_gets_none_beside_a_skewed_one_with_an_even_scatter(monkeypatch, is_mended):
+    if not is_mended:
+        monkeypatch.setattr(tuning, "PLAIN_GAIN_SHARE", np.inf)
+    real, errors = skewed(added), []
+    for seed in range(4):
+        with seeded_noise(seed):
+            errors.append(t_of_z(emwem.release(real, epsilon=1).synthetic()) - t_of_z(real))
+    assert (np.mean(np.abs(errors)) < 3) == is_mended, errors
+
+
+@pytest.mark.parametrize(("combine", "bent"), [(added, "w"), (multiplied, "wxyz")])
+def test_skewed_columns_stay_plain_only_where_their_scatter_is_even(combine, bent):
+    scores = emwem.release(skewed(combine), epsilon=1)._contents.transport.scores
+    assert {each.column for each in scores if each.width < each.high - each.low} == set(bent)
