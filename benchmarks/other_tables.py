@@ -64,7 +64,7 @@ def main() -> None:
                 results.append({"epsilon": epsilon, "table": name} | scores(*scored) | beyond)
     runs = pd.DataFrame(results)
     means = runs.groupby(["epsilon", "table"]).mean()
-    print(means.round(3).to_string(), means.groupby("epsilon").median().round(3), sep="\n")
+    print(means.round(3).to_string(), means.groupby("epsilon").median().round(3).to_string(), sep="\n")
     print("Runs with a flipped sign:", (runs.flipped > 0).groupby(runs.epsilon).sum().to_dict())
     print(runs.groupby("epsilon").sum().filter(regex="claimed|false|flipped").to_string())
 

@@ -18,9 +18,9 @@ _ROWS_LOOKED_AT = 20_000
 
 
 def scores_for(columns: Sequence[OrderedColumn], rows: Quantities, values: Sequence[Integers]) -> tuple[Score, ...]:
-    """Each column's least skewed, unless related ones explain each other as well plain. `values` are each's, sorted.
+    """Each column's least skewed scale, unless related columns explain each other as well on their plain ones.
 
-    Those choose together, as a straight relationship would bend between two kinds of scale.
+    Those choose together, as a straight relationship would bend between two kinds of scale. `values` are sorted.
     """
     plain, bent = zip(*map(_plain_and_least_skewed, columns, values), strict=True)
     head = Quantities(rows.units[:_ROWS_LOOKED_AT], rows.blank[:_ROWS_LOOKED_AT])
