@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from support.noise import seeded_noise
+from support.null_effect import t_of_z
 
 import emwem
 from emwem.synthesis import tuning
@@ -23,13 +24,6 @@ def close(scatter):
     """x, y and z, of which the last two are x and their own noise."""
     x, *noises = np.random.default_rng(1).normal(size=(3, ROWS))
     return np.column_stack([x, *(x + scatter * np.array(noises))])
-
-
-def t_of_z(table):
-    x, y, z = np.asarray(table).T
-    design = np.column_stack([z, x, np.ones(len(x))])
-    values, [squares], *_ = np.linalg.lstsq(design, y)
-    return values[0] / np.sqrt(squares / len(x) * np.linalg.inv(design.T @ design)[0, 0])
 
 
 @pytest.mark.parametrize("is_mended", [True, False])

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 from support.noise import seeded_noise
+from support.null_effect import t_of_z
 
 import emwem
 from emwem.synthesis import tuning
@@ -26,12 +26,6 @@ def added(x, noise):
 
 def multiplied(x, noise):
     return x * np.exp(0.3 * noise)
-
-
-def t_of_z(table):
-    y, z = (table[name] - np.polyval(np.polyfit(table.x, table[name], 1), table.x) for name in "yz")
-    fit = stats.linregress(z, y)
-    return fit.slope / fit.stderr
 
 
 @pytest.mark.parametrize("is_mended", [True, False])

@@ -48,11 +48,12 @@ def followed(
 ) -> list[Followed]:
     """Spends at most `rho`. `rows` are the model's, for a table of `total` rows, and `mover` is yet to move them."""
     codebook, floor = mover.codebook, curator.rho_left - rho
-    outcomes = changeable(codebook, mover.names)
-    outcomes = [name for name in outcomes if codebook.ordered_columns[name].scale.has_zero]
     shares = [worth(curator, each, tuning.AMPLE_FOLLOWER_NOISE * total) for each in tuning.FOLLOWER_SHARES]
-    outcomes = [name for name in outcomes if _is_skewed(values_of(codebook.ordered_columns[name], rows))]
-    if not outcomes or rho < sum(shares):
+    if rho < sum(shares):
+        return []
+    columns = (codebook.ordered_columns[name] for name in changeable(codebook, mover.names))
+    outcomes = [each.name for each in columns if each.scale.has_zero and _has_long_tail(values_of(each, rows))]
+    if not outcomes:
         return []
     size = _ROWS_LOOKED_AT * (1 + (total > 10 * _ROWS_LOOKED_AT))
     rows = mover.shuffle(taken(rows, slice(size)), rng)
@@ -74,7 +75,7 @@ def followed(
     return [found[at] for at in sorted(found)]
 
 
-def _is_skewed(values: Floats) -> bool:
+def _has_long_tail(values: Floats) -> bool:
     """A column of few values is left to its marginals."""
     deviations = values[~np.isnan(values)] - np.nanmean(values)
     is_skewed = abs(np.mean(deviations**3)) > tuning.MIN_FOLLOWER_SKEW * _rms(deviations) ** 3
