@@ -209,6 +209,32 @@ def test_a_false_alarm_on_one_value_gets_no_note(monkeypatch):
     assert "from 0.000 to 0.000" in run({"x": values}, rho=EPSILON_ONE).notes
 
 
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_a_false_alarm_between_the_negative_and_the_positive_values_gives_no_blanks(monkeypatch, is_mended):
+    def with_false_alarm(self, counts, real=Outskirts._islands):
+        counts[np.searchsorted(self.estimate.coarse.cells.highs, 4)] = Estimate(35.0, 7.0**2)
+        return real(self, counts)
+
+    monkeypatch.setattr(Outskirts, "_islands", with_false_alarm)
+    if not is_mended:
+        monkeypatch.setattr(thresholds, "ENCLOSED_GAP", 0)
+    result = run({"x": np.random.default_rng(0).normal(size=ROWS).round(3)}, rho=EPSILON_ONE)
+    assert (published(result) == "").any() == ("lie apart" in result.notes) != is_mended
+
+
+@pytest.mark.parametrize("kind", [float, str])
+def test_blanks_that_barely_pass_the_noise_are_noted_unless_declared(kind):
+    def outcome(blanks, seed, toml=""):
+        values = np.random.default_rng(0).normal(size=ROWS).round(2) if kind is float else np.tile([*"ab"], ROWS // 2)
+        result = run({"x": np.where(np.arange(ROWS) < blanks, "", values.astype(str))}, toml, EPSILON_ONE, seed)
+        return result.codebook["x"].missing, "The few blanks of 'x'" in result.notes
+
+    seen = [outcome(blanks, seed) for seed, blanks in enumerate([*range(0, 140, 7), 400])]
+    assert sorted(set(seen)) == [(False, False), (True, False), (True, True)] and seen[-1] == (True, False)
+    at = seen.index((True, True))
+    assert outcome(7 * at, at, "[columns.x]\nmissing = true") == (True, False)
+
+
 @pytest.mark.parametrize(("first", "last"), [(0, 23), (1, 31), (2011, 2023)])
 def test_nothing_lies_beyond_a_hard_edge(first, last):
     values = np.random.default_rng(0).integers(first, last + 1, ROWS)

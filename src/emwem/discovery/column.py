@@ -30,10 +30,12 @@ RequestGenerator = Generator[list[Request], list[Any], T]
 
 
 class Doubt(Enum):
-    """What noise may have hidden in a column. One note names all the columns that share a doubt."""
+    """What noise may have hidden or made in a column. One note names all the columns that share a doubt."""
 
     RARE = auto()
     """Blanks or rare labels, which then count as the commonest value."""
+    BLANKS = auto()
+    """Whether its few blanks are real."""
     ENDS = auto()
     """Where the values stop."""
 
@@ -103,6 +105,14 @@ class DiscoveredColumn:
     fitted: tuple[Floats, Floats] | None = None
     """Closer counts and their variances, where a fit of the tails gives them."""
     doubts: frozenset[Doubt] = frozenset()
+
+    def all_doubts(self) -> frozenset[Doubt]:
+        if (code := self.column.blank_code) is None or "missing" in self.column.declared:
+            return self.doubts
+        counts, variance = self.fitted or (self.counts, self.variance)
+        # With fewer, it is a rule or a word that gave the column a code for blanks.
+        least, sure = (each * variance[code] ** 0.5 for each in thresholds.UNSURE_BLANKS_SIGMAS)
+        return self.doubts | {Doubt.BLANKS} if least < counts[code] < sure else self.doubts
 
     def measurement(self, position: int) -> Measurement:
         return Measurement((position,), self.counts, self.variance)

@@ -275,6 +275,11 @@ class Outskirts:
         assert self.estimate.coarse is not None
         cells, body = self.estimate.coarse.cells, np.flatnonzero(self.distances == 0)
         nearest, span = body[np.abs(body - at).argmin()], float(cells.highs[body[-1]]) - float(cells.lows[body[0]])
+        if body[0] < at < body[-1]:
+            # In so narrow a gap any value could occur, and a blank would be the greater error.
+            below, above = body[body < at][-1], body[body > at][0]
+            if float(cells.lows[above]) - float(cells.highs[below]) < thresholds.ENCLOSED_GAP * span:
+                return True
         gap = abs(float(cells.lows[max(at, nearest)]) - float(cells.highs[min(at, nearest)]))
         low, high = sorted(counts[each].rows / cells.widths[each] for each in (at, nearest))
         return bool(gap < thresholds.UNBROKEN_GAP * span and high < thresholds.UNBROKEN_DENSITY * low)

@@ -40,6 +40,8 @@ from emwem.sql import Condition, parse_condition
 _DOUBTS = {
     Doubt.RARE: f"Noise could hide blanks or rare labels in over {thresholds.MIN_HIDDEN_SHARE:.0%} of rows in {{}}. "
     "They would count as the commonest value, and limits allow for that; declare `missing` and `values` to settle it.",
+    Doubt.BLANKS: "The few blanks of {} barely stand out from noise, so their number is unsure and may be none; "
+    "declare `missing` to settle it.",
     Doubt.ENDS: "Noise blurs where the values of {} stop, so the outermost ones may lie past the real ends, and "
     "a rare outlying value is clamped; declare `min`, `max` and `spikes` to settle it.",
 }
@@ -268,7 +270,7 @@ def _assemble(
         for note in each.notes
     ]
     for doubt, text in _DOUBTS.items():
-        if names := [repr(name) for name, each in columns.items() if doubt in each.doubts]:
+        if names := [repr(name) for name, each in columns.items() if doubt in each.all_doubts()]:
             notes.append(Note(NoteKind.COLUMN, text.format(", ".join(names))))
     measurements = tuple(each.measurement(at) for at, each in enumerate(columns.values()))
     estimates = tuple(each.estimate(at) for at, each in enumerate(columns.values()))

@@ -74,6 +74,7 @@ FINE_HISTOGRAM_SHARE = Fraction(1, 2)  # For forecasts: about what the steps abo
 
 MIN_PEOPLE = 2  # A count must be more than this many people can supply, however small the noise.
 TYPICAL_COLUMNS = 10  # Blanks are tested as so many cells, so that the rate is that of a whole table.
+UNSURE_BLANKS_SIGMAS = sigmas(MARK), sigmas(FAR_RUIN, TYPICAL_COLUMNS)  # Blanks between these get a note.
 UPPER_LIMIT_SIGMAS = sigmas(0.025)  # For the rows that a count may hide, as in 95% limits.
 NEGLIGIBLE_SHARE = 0.0005  # Of the rows. A column in which no more can hide does not pay for the joint count.
 MIN_HIDDEN_SHARE, MIN_VAGUE_SHARE = 0.01, 0.03  # Of the rows: more hidden cells, or more in a vague end, get a note.
@@ -85,6 +86,7 @@ MAX_HIDDEN_PAST_END = 0.5  # Or if, of the rows off a column's usual value, this
 MIN_BODY_SHARE, SHOULDER_CELLS = 0.15, 2  # A body is a run of coarse cells with this share, and so many on each side.
 UNBROKEN_GAP = 0.25  # Rows may go on from the body if they are within this part of its span,
 UNBROKEN_DENSITY = 3  # and as dense as its end within this factor.
+ENCLOSED_GAP = 0.05  # With the body on both sides of a gap of this part, rows in it are the body's, however dense.
 MAX_GUESS_SHARE = 0.01  # A usual sentinel is not tried where each value holds more of the rows anyway.
 MAX_MASKED_SHARE = 0.3  # Of an island's rows. Known values may lack so many in a joint count, and still explain it.
 SURE_TO_PASS = 1.3  # A value with this many times the rows of a search's threshold seldom fails it.
