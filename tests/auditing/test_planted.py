@@ -13,6 +13,7 @@ from emwem.coding.derivations import Matches
 from emwem.coding.moments import Whitening
 from emwem.coding.requests import EveryStray
 from emwem.coding.residuals import Losses, Pulls, Spreads
+from emwem.coding.scatter import Scatter
 from emwem.learning.boosting import arrays
 from emwem.privacy import Accountant, accountant, stumps
 from emwem.privacy.sparse_vector import SparseVector
@@ -158,6 +159,7 @@ def test_a_row_that_counts_many_times_in_a_relation_or_an_interaction(monkeypatc
         Losses: ["follows from others"],
         Spreads: ["count the residuals"],
         Pulls: ["measure the slopes"],
+        Scatter: ["measure the scatter"],
     }
     for kind in steps:
         monkeypatch.setattr(kind, "sums", lambda *given, real=kind.sums, **named: 50 * real(*given, **named))

@@ -52,6 +52,7 @@ from emwem.coding.requests import (
 )
 from emwem.coding.residuals import UNITS, Losses, Predictor, Pulls, Spreads
 from emwem.coding.scale import Scale
+from emwem.coding.scatter import RUNGS, Line, Scatter
 from emwem.coding.sums import SumsByCode, Tallies, TallyOf
 from emwem.curator import Curator, HistogramRequest, LabelSearch, PrivacyUnit
 from emwem.privacy import Accountant, Budget
@@ -230,6 +231,13 @@ def derivations(size):
     return tuple(Derivation(column="fee", form=name, sources=sources[name], factor=size) for name in FORMS)
 
 
+def scatter(book, size):
+    columns, rng = (book["fee"], book["age"]), np.random.default_rng(0)
+    scores = tuple(np.append(rng.normal(size=each.size - 1), np.nan) for each in columns)
+    line = Line(columns, scores, size * rng.normal(size=(2, 2)), rng.normal(size=(3, 1)))
+    return Scatter(line, np.array([-0.5, 0.5]), rng.exponential(size=(3, 2 * RUNGS)))
+
+
 BANDS = np.array([-5.0, 40.0]), np.array([[-3.0, 1.0], [0.0, 9.0], [2.0, 300.0]])
 OF_RELATIONS = {
     Comparisons: lambda book, _: Comparisons(((book["age"], book["fee"]),), (book["tier"], book["town"])),
@@ -237,6 +245,7 @@ OF_RELATIONS = {
     Losses: lambda book, size: Losses((predictor(book, size),), (50.0,)),
     Spreads: lambda book, size: Spreads(predictor(book, size), *BANDS),
     Pulls: lambda book, size: Pulls(predictor(book, size), *BANDS),
+    Scatter: scatter,
 }
 
 
@@ -339,6 +348,8 @@ def test_rows_add_to_a_relation_what_each_gives_alone_within_its_bound(kind, row
         assert np.array_equal(request.sums(batch, respell), alone.sum(axis=0))
     if kind is Pulls:
         assert (alone**2).sum(axis=1).max() <= UNITS**2
+    elif kind is Scatter:
+        assert np.abs(alone).sum(axis=1).max() <= RUNGS
     elif kind is Matches:
         assert np.isin(alone, [0, 1]).all() and (alone.reshape(len(rows), *request.shape).sum(axis=2) <= 1).all()
     elif kind is Losses:

@@ -208,7 +208,7 @@ def test_a_flipped_byte_is_refused_or_changes_nothing(saved, tmp_path):
     assert refused >= 40
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6, 7, 8])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5, 6, 7, 8, 10])
 def test_each_version_opens_whole(tmp_path, version):
     stored = shutil.copytree(FIXTURES / f"version-{version}", tmp_path / "stored")
     release = emwem.load(stored)
@@ -321,6 +321,35 @@ def test_a_damaged_interaction_placing_or_tail_shift_is_refused(tmp_path, part, 
         return json.dumps(stored)
 
     (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-9" / "model.emwem", transport=damaged))
+    with pytest.raises(emwem.RefusedError, match="damaged"):
+        emwem.load(tmp_path / "model.emwem")
+
+
+def test_version_10_keeps_the_narrow_scatter_of_its_largest_rows():
+    """It is 46 in the real rows, and 114 without the fan."""
+    rows = emwem.load(FIXTURES / "version-10").sample(20_000, seed=0).to_pandas()
+    top = rows.loc[(rows.cost + rows.fee).nlargest(1000).index]
+    assert (top.cost - top.fee).abs().median() == pytest.approx(58, abs=8)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"places": [1, 9]},
+        {"direction": [1.0]},
+        {"bends": [[0.0, 0.0]] * 2},
+        {"factors": [1.0]},
+        {"knots": [1.0, 0.0], "factors": [1.0, 1.0]},
+        {"knots": [0.0], "factors": [0.0]},
+    ],
+)
+def test_a_damaged_fan_is_refused(tmp_path, change):
+    def damaged(text):
+        stored = json.loads(text)
+        stored["fans"][0] |= change
+        return json.dumps(stored)
+
+    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-10" / "model.emwem", transport=damaged))
     with pytest.raises(emwem.RefusedError, match="damaged"):
         emwem.load(tmp_path / "model.emwem")
 

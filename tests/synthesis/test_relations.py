@@ -75,8 +75,8 @@ def test_both_relations_are_kept(rows):
 
 def test_moments_of_logarithms_alone_keep_neither(monkeypatch):
     monkeypatch.setattr(tuning, "PLAIN_GAIN_SHARE", np.inf)
-    monkeypatch.setattr(tuning, "MAX_FOLLOWERS", 0)
-    monkeypatch.setattr(tuning, "MAX_TIES", 0)
+    for name in ("MAX_FANS", "MAX_FOLLOWERS", "MAX_TIES"):
+        monkeypatch.setattr(tuning, name, 0)
     rows = released(bills()).synthetic()
     assert unexplained(rows) > 250
     assert tied(rows)[1] < 0.5

@@ -39,6 +39,27 @@ def test_a_column_with_no_effect_gets_none_beside_a_skewed_one_with_an_even_scat
     assert (np.mean(np.abs(errors)) < 3) == is_mended, errors
 
 
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_nor_in_logarithms_of_values_that_reach_down_near_zero(monkeypatch, is_mended):
+    if not is_mended:
+        monkeypatch.setattr(tuning, "LOGARITHM_GAIN_SHARE", np.inf)
+    real, errors = skewed(multiplied), []
+    for seed in range(3):
+        with seeded_noise(seed):
+            rows = emwem.release(real, epsilon=1).synthetic()
+        errors.append(t_of_z(np.log(rows[(rows > 0).all(axis=1)])) - t_of_z(np.log(real)))
+    assert (np.mean(np.abs(errors)) < 3) == is_mended, errors
+
+
+def test_the_least_hundredth_of_a_column_is_told_apart_on_a_logarithm():
+    values = np.exp(np.random.default_rng(0).normal(6, 1.5, ROWS)).round(2)
+    real = pd.DataFrame({"x": values, "y": np.random.default_rng(1).normal(size=ROWS).round(2)})
+    made = emwem.release(real, epsilon=1)
+    [score] = (each for each in made._contents.transport.scores if each.column == "x")
+    units = made._contents.codebook["x"].scale.rounded(made.synthetic().x.quantile([0.001, 0.01]).to_numpy())
+    assert np.diff(score.of(units)) * score.deviation == pytest.approx(np.diff(np.log(units)), rel=0.01)
+
+
 @pytest.mark.parametrize(("combine", "bent"), [(added, "w"), (multiplied, "wxyz")])
 def test_skewed_columns_stay_plain_only_where_their_scatter_is_even(combine, bent):
     scores = emwem.release(skewed(combine), epsilon=1)._contents.transport.scores

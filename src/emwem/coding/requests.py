@@ -35,6 +35,7 @@ from emwem.coding.residuals import UNITS, Losses, Predictor, Pulls, Spreads
 from emwem.coding.respelling import Respelling
 from emwem.coding.rowwise import Grouping, RowQuery, distinct_texts
 from emwem.coding.scale import Scale
+from emwem.coding.scatter import Line, Scatter
 from emwem.coding.sums import SumsByCode, Tallies, TallyOf
 from emwem.coding.text import Floats, Integers, is_blank, positions, scalar, strings, take, tidy, to_arrow, to_numpy
 from emwem.marginals import Codes, Domain
@@ -592,7 +593,7 @@ CellRequest = (
 """Puts a row in one of `size` public cells. A row whose cell is outside range(size) is not counted."""
 LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
 """Gives a row one label, or null for none."""
-Totalled = SumsByCode | Comparisons | Matches | Losses | Spreads | Pulls | EveryStray
+Totalled = SumsByCode | Comparisons | Matches | Losses | Spreads | Pulls | Scatter | EveryStray
 """Adds a row's share to a table of integers."""
 Request = CellRequest | LabelRequest | Totalled | Encoding | Partition | Moments | Equations | Tallies
 
@@ -649,6 +650,7 @@ _PARTS = {
     Clock,
     Probe,
     Predictor,
+    Line,
     DesignMatrix,
     Variable,
     Formula,

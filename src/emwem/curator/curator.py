@@ -29,6 +29,7 @@ from emwem.coding.requests import (
 )
 from emwem.coding.residuals import UNITS, Losses, Pulls, Spreads
 from emwem.coding.respelling import on_respelled
+from emwem.coding.scatter import RUNGS, Scatter
 from emwem.coding.sums import LEVELS, SumsByCode, Tallies
 from emwem.coding.text import positions, strings
 from emwem.curator.bounds import CAP_SHARE, bought_cap
@@ -247,6 +248,13 @@ class Curator:
         what += f" of {request.predictor.outcome.name}"
         values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, self._totalled(request), rho, per_row)
         return NoisySums(values.reshape(request.shape), step.sigma)
+
+    def scatter(self, request: Scatter, rho: Fraction) -> NoisySums:
+        """From one pass. `coding.scatter` argues the sensitivity."""
+        require(request, Scatter)
+        what = f"measure the scatter among {', '.join(request.columns)}"
+        values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, self._totalled(request), rho, RUNGS)
+        return NoisySums(values, step.sigma)
 
     def tally(
         self, request: Tallies, names: Sequence[str], rhos: Sequence[tuple[Fraction, Fraction]]

@@ -19,7 +19,7 @@ from emwem.schema import Codebook
 from emwem.transport import Transport
 
 _FORMAT = "emwem-model"
-VERSION = 9
+VERSION = 10
 
 
 class _Manifest(BaseModel):

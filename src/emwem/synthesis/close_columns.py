@@ -106,7 +106,8 @@ def _lower_tail(ascending: Floats, off: Floats, lowered: Floats, doubt: float, s
     if doubt * size < _TAIL_KNOTS or not outside:
         return np.zeros((2, 1))
     # The rows just inside the tail are counted well. So far as they are off too, the relationship really bends.
-    excess = off - np.median(off[int(reach * size / 2) : int(reach * size * 2)]) + lowered
+    inside = off[int(reach * size / 2) : int(reach * size * 2)]
+    excess, slack = off - np.median(inside) + lowered, min(slack, tuning.TAIL_SLACK * float(inside.std()))
     shares, knots = (np.cumsum(counts) - counts / 2) / size, []
     edges = np.unique(np.append(0, np.geomspace(doubt / _TAIL_KNOTS, reach, _TAIL_KNOTS) * size).astype(int))
     for start, stop in itertools.pairwise(edges):

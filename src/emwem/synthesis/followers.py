@@ -23,6 +23,7 @@ from emwem.curator.curator import NoisySums
 from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
+from emwem.synthesis.scales import skewness
 from emwem.synthesis.scores import matrix_power, shrunk
 from emwem.synthesis.ties import changeable, worth
 from emwem.transport import Mover
@@ -77,9 +78,8 @@ def followed(
 
 def _has_long_tail(values: Floats) -> bool:
     """A column of few values is left to its marginals."""
-    deviations = values[~np.isnan(values)] - np.nanmean(values)
-    is_skewed = abs(np.mean(deviations**3)) > tuning.MIN_FOLLOWER_SKEW * _rms(deviations) ** 3
-    return bool(is_skewed) and len(np.unique(deviations)) > tuning.MAX_PLAIN_VALUES
+    values = values[~np.isnan(values)]
+    return len(np.unique(values)) > tuning.MAX_PLAIN_VALUES and abs(skewness(values)) > tuning.MIN_FOLLOWER_SKEW
 
 
 def _rms(values: Floats) -> float:

@@ -24,6 +24,7 @@ from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.blur import Marginals
 from emwem.synthesis.close_columns import placings_for, tail_shifts
+from emwem.synthesis.fans import close_groups, wanted_scatter
 from emwem.synthesis.interactions import interactions_for
 from emwem.synthesis.moment_request import Lookup, Regressed
 from emwem.synthesis.moment_target import CURVE_UNIT, Effects, Means, denoised, floored
@@ -41,6 +42,7 @@ from emwem.synthesis.scores import (
 from emwem.transport import (
     Curve,
     Curves,
+    Fan,
     Indicators,
     Interactions,
     Levels,
@@ -61,7 +63,7 @@ _MAX_TEMPERED_SINGLY = 16
 
 
 class MomentFit:
-    """Synthetic rows under a transport that is being fitted. Only `measure_and_match` meets the curator."""
+    """Synthetic rows under a transport that is being fitted. Only its `measure_` methods meet the curator."""
 
     def __init__(
         self,
@@ -111,6 +113,7 @@ class MomentFit:
         for each in self._odds:
             self._jitter[:, each.place] = each.jitter(self._start, self._indicators, chances[:, each.place])
         self._winsorizer = Winsorizer(effects=np.zeros((len(gram), d)).tolist(), axes=[()] * d, limits=())
+        self._fans: list[Fan] = []
         self._is_measured = False
         self._mixing, self._shifts = np.eye(d), np.zeros((self._indicators.count, d))
         self._bends, self._latent, self._fixed = np.zeros((d, d)), self._start, np.zeros(d, bool)
@@ -123,6 +126,7 @@ class MomentFit:
             indicators=self._numbers,
             flagged=self._flagged,
             winsorizer=self._winsorizer,
+            fans=tuple(self._fans),
             mixing=self._mixing.tolist(),
             shifts=self._shifts.tolist(),
             tilts=self._tilts.tolist(),
@@ -159,6 +163,24 @@ class MomentFit:
         for each in waves:
             self._latent_curves += (each.along(self._latent[~self._blank[:, each.place], each.place]),)
         self._bends = np.pad(self._bends, [(0, len(waves)), (0, 0)])
+
+    def close_groups(self) -> list[list[int]]:
+        return close_groups(self._lookup, self._as_they_stand().scores, self._values)
+
+    def measure_and_fan(self, curator: Curator, total: float, each: Fraction, most: Fraction) -> None:
+        """After a round without curves has found the close relationships. Spends `each` on a group, up to `most`."""
+        groups = self.close_groups()[: tuning.MAX_FANS]
+        for places in groups:
+            rho = min(each, most / len(groups))
+            if (wanted := wanted_scatter(curator, self._lookup, places, self._codes, total, rho)) is None:
+                continue
+            start, logs = self._start, np.zeros(len(wanted.sizes))
+            for _ in range(tuning.FAN_STEPS):
+                fan = wanted.fan(start, logs + wanted.gaps(self._codes))
+                self._start, logs = fan.of(start), np.log(fan.factors)
+                self._latent = self._start @ self._mixing + self._indicators.times(self._shifts)
+                self._recode()
+            self._fans.append(fan)
 
     def shift_tails(self, doubt: float) -> None:
         """After a round has found the close relationships. Noise may have misplaced this share of a column's values."""

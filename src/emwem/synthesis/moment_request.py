@@ -57,6 +57,11 @@ class Lookup:
         looked_up = np.column_stack([self._tables[at][codes[at]] for at in range(len(self.columns))])
         return np.asarray(looked_up / fixed_point.SCORE_UNIT)
 
+    def scores_by_code(self, place: int) -> Floats:
+        """NaN for a blank."""
+        table = self._tables[place]
+        return np.where(table == fixed_point.NO_SCORE, np.nan, table / fixed_point.SCORE_UNIT)
+
     def whitening(
         self,
         codes: Codes,

@@ -27,7 +27,7 @@ from emwem.synthesis.followers import Followed, fitted_follower, followed
 from emwem.synthesis.moment_fit import MomentFit
 from emwem.synthesis.scores import scored_columns
 from emwem.synthesis.task import Outcome
-from emwem.synthesis.ties import Compared, compared, fitted_tie
+from emwem.synthesis.ties import Compared, compared, fitted_tie, worth
 from emwem.transport import Mover, Transport
 from emwem.transport.relations import Follower, Tie
 
@@ -106,17 +106,21 @@ def with_moments(
     else:
         for share in tuning.MOMENT_ROUNDS[:-1]:
             measure(rho * share, tuning.MATCHING_STEPS, with_curves=False)
+        last, before = rho * tuning.MOMENT_ROUNDS[-1], curator.rho_left
+        for_fan = worth(curator, tuning.FAN_SHARE, tuning.AMPLE_FAN_NOISE * model.total)
+        fit.measure_and_fan(curator, model.total, for_fan, last * tuning.MOST_FOR_FANS)
         fit.shift_tails(tuning.TAIL_DOUBT_SIGMAS * curator.sigma(curator.budget.rho) / model.total)
         fit.add_waves(noise)
         fit.add_interactions(interactions)
         steps = tuning.last_steps(noise, model.total, bool(squared))
-        measure(follow(rho * tuning.MOMENT_ROUNDS[-1]), steps, with_curves=True)
+        measure(follow(last - (before - curator.rho_left)), steps, with_curves=True)
     # A derived column will move with its sources, so its marginals cannot judge their moves.
     judges = [each for each in outcome.measurements if following.isdisjoint(each.columns)]
     marginals = Marginals(codebook, scored, fitted, judges, model.total)
     fit.temper(marginals, tuning.marginals_weight(noise, model.total, len(scored) / len(codebook.domain)))
     transport = fit.transport()
-    outcome = replace(outcome, notes=(*outcome.notes, *_notes_on_tails(transport)))
+    notes = [*_notes_on_tails(transport), *(_note_on_close(transport, each) for each in fit.close_groups())]
+    outcome = replace(outcome, notes=(*outcome.notes, *notes))
     if pairs or followers:
         relations = _relations(Mover(transport, codebook, model.pool), pairs, followers, fitted, model.total, rng)
         transport = transport.model_copy(update={"relations": relations})
@@ -144,6 +148,15 @@ def _notes_on_tails(transport: Transport) -> list[Note]:
             text = f"The far values of {name!r} were drawn towards what its close columns imply, "
             notes.append(Note(NoteKind.COLUMN, text + f"past up to {share:.1%} of its rows.", name))
     return notes
+
+
+def _note_on_close(transport: Transport, places: Sequence[int]) -> Note:
+    names = ", ".join(sorted(repr(transport.scores[at].column) for at in places))
+    return Note(
+        NoteKind.COLUMN,
+        f"The columns {names} go closely together and have a long tail. A few extreme rows, which noise hides, may "
+        "decide a regression on two of them, whose coefficients can then be off by ten standard errors or more.",
+    )
 
 
 def _rows_to_fit(codebook: Codebook, model: Model, published: DrawnRows, rng: np.random.Generator) -> DrawnRows:

@@ -314,6 +314,9 @@ BENDS = (0.01, 0.1)
 SAME_SCALE_CORRELATION, PLAIN_GAIN_SHARE = 0.5, 0.98
 """Columns so related all stay plain, if they then explain each other this nearly as well. It is under 1 since the wide
 bins of a tail fan out any scatter, which favours a bent scale."""
+LOGARITHM_GAIN_SHARE = 0.9
+"""Close columns that do not stay plain all take logarithms, if they then explain each other this nearly as well as on
+their least skewed scales. The wide bin next to zero counts against a logarithm."""
 TILT_RIDGE = 2
 """Keeps tilts small. A gap in the moments is often one of dependence, and a tilt for it would bend a sound tail."""
 LEAST_INTERACTING_DEVIATION = 0.2
@@ -395,11 +398,32 @@ TAIL_DOUBT_SIGMAS, MAX_TAIL_DOUBT = 15, 0.03
 TAIL_REACH, TAIL_SHIFT_STEPS = 4, 2
 """A tail has so many times those rows. More steps draw all tails in to the shortest, as none can outrun its end."""
 TAIL_SLACK = 0.5
-"""In deviations of the scatter. Mending smaller gaps biases the quantiles of tails that really part."""
+"""In deviations of the scatter, as it is near the tail if that is less. Mending smaller gaps biases the quantiles of
+tails that really part."""
 MAX_SHIFTED_PILE = 0.25
 """Of those rows. A value with more keeps its rows, and so do all nearer the middle."""
 LEAST_NOTED_SHIFT = 0.002
 """Of all rows. A smaller shift hardly moves a 99th percentile, and gets no note."""
+
+
+# Fans (fans.py)
+
+CLOSE_CORRELATION, MIN_FANNED_SKEW = 0.75, 0.8
+"""Columns so related are measured together, if one is so skewed. Otherwise no few rows decide their regressions."""
+MAX_FANS, FAN_SHARE, MOST_FOR_FANS = 2, Fraction(15, 1000), Fraction(1, 5)
+"""How many groups may be measured; each one's part of the whole budget; and the most for all, of the last round."""
+AMPLE_FAN_NOISE = 0.0005
+"""Of the rows. A large table spends only enough to bring the noise down to this."""
+FAN_TAILS = (0.001, 0.004, 0.015, 0.05, 0.15, 0.33)
+"""The shares that bands cut off at either end. Those are measured that hold `MIN_BAND_SIGMAS`, if two do."""
+FAN_REACH = 1.5
+"""How far a row's log distance counts from its band's synthetic mean. Farther sees wider gaps, with more noise."""
+FAN_MISFIT, FAN_SLOPE, FAN_TURN = 0.03, 0.7, 0.15
+"""Deviations of a band's mean log distance beside its noise, of its slope along the line, and of that slope's turns."""
+FAN_FACTORS, FAN_STEPS = (0.15, 2.5), 3
+"""The least and the greatest factor, and the steps of the fit."""
+FAR_SHARE, FAR_MARGIN = 0.1, 0.25
+"""This share of the rows, at the long tail, is widened only to within this log distance of the real scatter."""
 
 
 # Derived columns (derived.py)

@@ -8,7 +8,7 @@ so does a row's part that would break a rule. `synthesis.moment_fit` fits the ma
 map can hold: a total that follows from its parts, numbers that are often equal, and columns worked out from others.
 """
 
-from emwem.transport.close_columns import Placing, TailShift, chances_of
+from emwem.transport.close_columns import Fan, Placing, TailShift, chances_of
 from emwem.transport.interactions import Interaction, Interactions, bent, multiplied, suit_places
 from emwem.transport.mover import Mover, Spread, Transport, by_rank
 from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
@@ -19,6 +19,7 @@ __all__ = [
     "Alignment",
     "Curve",
     "Curves",
+    "Fan",
     "Indicators",
     "Interaction",
     "Interactions",

@@ -1,4 +1,4 @@
-"""What is done for a column that the others nearly fix. `synthesis.close_columns` says why, and fits it."""
+"""What is done for a column that the others nearly fix. `synthesis.close_columns` and `synthesis.fans` say why."""
 
 from typing import Annotated
 
@@ -55,6 +55,31 @@ class Placing(Finite):
         if blank.any():
             stays |= blank[:, self.place] | (blank @ np.abs(self.slopes) > _MAX_BLANK_SLOPES)
         return np.asarray(stays)
+
+
+class Fan(Finite):
+    """Scales the distance of some scores from their common line, by a factor that varies along it."""
+
+    places: Annotated[tuple[int, ...], Field(min_length=2)]
+    direction: tuple[float, ...]
+    bends: tuple[tuple[float, ...], tuple[float, ...], tuple[float, ...]]
+    """Each score on the line, as a polynomial in the place along `direction`, highest power first."""
+    knots: Annotated[tuple[float, ...], Field(min_length=1)]
+    factors: tuple[Annotated[float, Field(gt=0)], ...]
+
+    def suits(self, d: int) -> bool:
+        return (
+            all(0 <= at < d for at in self.places)
+            and all(len(each) == len(self.places) for each in (self.direction, *self.bends))
+            and len(self.knots) == len(self.factors)
+            and sorted(self.knots) == list(self.knots)
+        )
+
+    def of(self, scores: Floats) -> Floats:
+        own, fanned = scores[:, self.places], scores.copy()
+        line = np.vander(along := own @ np.array(self.direction), 3) @ np.array(self.bends)
+        fanned[:, self.places] = line + (own - line) * np.interp(along, self.knots, self.factors)[:, None]
+        return fanned
 
 
 class TailShift(Finite):

@@ -18,7 +18,7 @@ from emwem.coding.text import Flags, Floats, Integers
 from emwem.marginals import Codes
 from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
-from emwem.transport.close_columns import TailShift
+from emwem.transport.close_columns import Fan, TailShift
 from emwem.transport.interactions import Interactions, bent, suit_places
 from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
 from emwem.transport.relations import Follower, Tie, worked_out
@@ -36,7 +36,7 @@ _MAX_LOG_WEIGHT = 20
 
 
 class Transport(Finite):
-    """Scores are aligned, filled and winsorized. New ones are those times `mixing`, plus the indicators' `shifts`.
+    """Scores are aligned, filled, winsorized and fanned. New ones are those times `mixing`, plus `shifts` by indicator.
 
     Then come the new scores' own `curves` and `interactions`, times `bends`. Last is each column's jitter, times its
     own entry in `mixing`.
@@ -49,6 +49,7 @@ class Transport(Finite):
     flagged: tuple[int, ...] = ()
     """The places among the scores of the columns whose blanks have indicators too."""
     winsorizer: Winsorizer
+    fans: tuple[Fan, ...] = ()
     mixing: tuple[tuple[float, ...], ...]
     shifts: tuple[tuple[float, ...], ...]
     tilts: tuple[tuple[float, float], ...]
@@ -80,7 +81,7 @@ class Transport(Finite):
                 for table in (alignment.means, alignment.deviations)
             )
             and all(each.suits(list(map(len, alignment.means))) for each in alignment.placings)
-            and all(each.suits(d) for each in self.tail_shifts)
+            and all(each.suits(d) for each in self.fans + self.tail_shifts)
             and count > 0
             and list(map(len, winsorizer.axes)) == [len(winsorizer.limits)] * d
             and all(0 <= each.place < d and (len(each.slopes), len(each.effects)) == (d, count) for each in self.odds)
@@ -253,7 +254,10 @@ class Mover:
         scores = filled(scores, old.blank, indicators, np.array(transport.fill))
         for each in transport.odds:
             jitter[:, each.place] = each.jitter(scores, indicators, chances[:, each.place])
-        scores = transport.winsorizer.of(scores, indicators) @ mixing + indicators.times(np.array(transport.shifts))
+        scores = transport.winsorizer.of(scores, indicators)
+        for fan in transport.fans:
+            scores = fan.of(scores)
+        scores = scores @ mixing + indicators.times(np.array(transport.shifts))
         if transport.bends:
             features = bent(scores, old.blank, indicators, transport.curves, transport.interactions)
             scores += features @ np.array(transport.bends)
