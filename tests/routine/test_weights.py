@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.command import emwem as command
 from support.noise import seeded_noise
+from support.null_effect import t_of_z
 from support.weighted import SCHEMA, survey
 
 import emwem
 from emwem.coding.weights import Weight
 from emwem.curator.unit import Portion, PrivacyUnit
 from emwem.marginals import Domain
-from emwem.synthesis import weighting
+from emwem.synthesis import tuning, weighting
 
 REAL = survey()
 NAMED = ["income ~ age", "Surv(age, owner) ~ 1", "SELECT owner, avg(income) FROM t GROUP BY owner"]
@@ -52,6 +53,34 @@ def test_a_column_of_many_groups_gets_most_of_the_budget_though_it_is_selected_l
     by_area = [each for each in steps if each["what"].startswith("measure area,")]
     assert by_area[0] is not steps[0]
     assert sum(each["rho"] for each in by_area) > 0.6 * sum(each["rho"] for each in steps)
+
+
+@pytest.mark.parametrize("has_moments", [True, False])
+def test_a_column_with_no_effect_gets_none_in_the_population(monkeypatch, tmp_path, has_moments):
+    if not has_moments:
+        monkeypatch.setattr(tuning, "WEIGHTED_MOMENTS_PART", 0)
+    x, *noises = np.random.default_rng(0).normal(size=(3, 20_000))
+    real = pd.DataFrame({"x": x, "y": x + 0.3 * noises[0], "z": x + 0.3 * noises[1], "w": np.where(x > 0, 30, 10)})
+    errors = []
+    for seed in range(3):
+        with seeded_noise(seed):
+            (release := emwem.release(real.round(3), epsilon=1, weight="w", max_weight=30)).save(tmp_path / str(seed))
+        for rows in release.synthetic(), emwem.load(tmp_path / str(seed)).sample(len(x), seed=seed).to_pandas():
+            assert rows.x.mean() == pytest.approx(np.average(x, weights=real.w), abs=0.06), "The sample has 0."
+            errors.append(t_of_z(rows))
+    assert (np.mean(np.abs(errors)) < 4) == has_moments, errors
+    assert release.regress("y ~ x + z")[1]["low"] is None, "The moments are the sample's, so no limits rest on them."
+
+
+@pytest.mark.parametrize("is_apart", [True, False])
+def test_those_with_a_zero_keep_their_own_weights(monkeypatch, is_apart):
+    if not is_apart:
+        monkeypatch.setattr(tuning, "MIN_SPIKE_BAND", 1)
+    rng = np.random.default_rng(0)
+    rent = np.where(rng.random(20_000) < 0.04, 0, rng.integers(100, 900, 20_000))
+    real = pd.DataFrame({"rent": rent, "w": np.where(rent == 0, 60, rent // 15)})
+    rows = emwem.release(real, epsilon=1, weight="w", max_weight=60).synthetic()
+    assert (totals(rows, "rent")[0] == pytest.approx(totals(real, "rent")[0], rel=0.15)) == is_apart
 
 
 def test_a_noisy_pair_does_not_undo_a_columns_own_totals():

@@ -185,10 +185,11 @@ class _Request:
         kinds = {
             name: self.kept[name].column.kind if name in self.kept else fitted.columns[name].kind for name in columns
         }
-        ordered = (sum(kind in ORDERED_KINDS for kind in kinds.values()) - by) * (not is_weighted)
-        matching = rho_for_moments(budget, unit, ordered, len(columns), rows, left / at_hand, left)
-        for_sums = min(budget.rho * tuning.SUMS_SHARE, left / 10) * bool(ordered)
-        weighting = rho_for_weights(budget, share, left) * is_weighted
+        ordered = sum(kind in ORDERED_KINDS for kind in kinds.values()) - by
+        part = left / at_hand * (tuning.WEIGHTED_MOMENTS_PART if is_weighted else 1)
+        matching = rho_for_moments(budget, unit, ordered, len(columns), rows, part, left)
+        for_sums = min(budget.rho * tuning.SUMS_SHARE, left / 10) * bool(ordered and not is_weighted)
+        weighting = rho_for_weights(budget, share, left - matching, matching) * is_weighted
         left -= matching + for_sums + weighting
         by_norm = unit.typical_norm() / unit.sensitivity() if is_assumed else 1
         sizes, variances = [each.codes for each in columns.values()], [each.variance for each in columns.values()]

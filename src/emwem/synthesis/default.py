@@ -100,9 +100,10 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         history.append(step)
     corrections = _measure_all(curator, task, schedule.measure_all) if schedule.measure_all else []
     history += [(each, error_before(each, pool.estimate(each.columns), pool.total)) for each in corrections]
-    weighted = None
+    weighted = sample = None
     if task.weighting is not None:
         _refit(pool)
+        sample = pool.model(pool.size)
         weighted = task.weighting(pool) + task.given
         _refit(pool)
         history += _fit_given(pool, task)
@@ -120,7 +121,9 @@ def synthesize(curator: CodedCurator, task: Task) -> Outcome:
         task.rows_to_keep(pool.total), len(domain), curator.sigma(task.rho), bool(corrections)
     )
     model, rows = finish(pool, task, corrections, passes)
-    return Outcome(model, rows, measurements, errors, tuple(notes), discovered=discovered, weighted=weighted)
+    return Outcome(
+        model, rows, measurements, errors, tuple(notes), discovered=discovered, weighted=weighted, sample=sample
+    )
 
 
 def _fit_given(pool: Pool, task: Task) -> list[tuple[Measurement, float]]:

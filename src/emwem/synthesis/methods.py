@@ -180,7 +180,7 @@ def synthesize(
 ) -> tuple[Discovery, Outcome, Certificate]:
     """Run the method. Returns what was `found`, with any bounds widened; the outcome; and its certificate.
 
-    With weights, the rounds learn the sample, whose counts have far less noise. All else is about the population.
+    With weights, the rounds and moments learn the sample, which has far less noise. All else is about the population.
     """
     domain, reserve = found.codebook.domain, certificate.reserved(curator.budget)
     if not len(domain):
@@ -193,20 +193,21 @@ def synthesize(
     coded = curator.encoded(found.codebook.encoding)
     for_rounds = coded.by_norm(found.rows)
     max_rows, is_plain = curator.unit.sensitivity(), method.name == DEFAULT and weighted is None
-    ordered = len(scored_columns(found.codebook)) if is_plain else 0
+    ordered = len(scored_columns(found.codebook)) if method.name == DEFAULT else 0
     # A person who is cut to a norm counts for less in the model than in a named table.
     tables = Tables.of(named.queries, found.codebook, fits_marginals=for_rounds is coded)
     for_queries, for_formulas = split(replace(named, queries=tables.texts), curator.budget.rho * named.share)
     rho = curator.rho_beside(reserve) - for_queries - for_formulas
     # Named analyses take their share from the moments and the rounds alike.
     part = rho / curator.rho_beside(reserve) * smooth_part(found.codebook)
+    part *= 1 if weighted is None else tuning.WEIGHTED_MOMENTS_PART
     for_moments = rho_for_moments(curator.budget, curator.unit, ordered, len(domain), found.rows, part, rho)
     sums = plan_sums(curator, found.codebook, found.rows, rho) if is_plain else SumsPlan()
     rho -= for_moments + sums.rho
-    weighting = None
+    weighting, unweighted = None, curator
     if weighted is not None:
         curator, coded = weighted, weighted.encoded(found.codebook.encoding)
-        for_weights = rho_for_weights(curator.budget, named.share, rho)
+        for_weights = rho_for_weights(curator.budget, named.share, rho, for_moments)
         weighting = functools.partial(weigh, weighted, coded, found.codebook, for_weights, rng)
         rho -= for_weights
     workload = steering.keeping_ranges(found.codebook).workload(domain)
@@ -218,7 +219,7 @@ def synthesize(
     outcome = METHODS[method.name](for_rounds, task)
     if for_moments:
         progress("Matching moments", 0.92)
-        codebook, outcome = with_moments(curator, found.codebook, outcome, for_moments, rng)
+        codebook, outcome = with_moments(unweighted, found.codebook, outcome, for_moments, rng)
         found = replace(found, codebook=codebook)
     elif is_plain and curator.unit.column is None and not found.codebook.ordered_columns:
         outcome = outcome.with_results(slope_error=_label_slope_error(outcome))

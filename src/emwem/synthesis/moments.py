@@ -71,10 +71,13 @@ def smooth_part(codebook: Codebook) -> Fraction:
 def with_moments(
     curator: Curator, codebook: Codebook, outcome: Outcome, rho: Fraction, rng: np.random.Generator
 ) -> tuple[Codebook, Outcome]:
-    """Spend `rho` on moments. The outcome gets a transport, which moves its rows. The codebook may get wider bounds."""
-    model, size = outcome.model, outcome.rows.shape[1]
+    """Spend `rho` on moments. The outcome gets a transport, which moves its rows. The codebook may get wider bounds.
+
+    With weights, the map is fitted to the sample, whose moments have far less noise, and then moves the population.
+    """
+    model, size = outcome.sample or outcome.model, outcome.rows.shape[1]
     rows = codebook.draw(outcome.rows, rng)
-    fitted = _rows_to_fit(codebook, model, rows, rng)
+    fitted = _rows_to_fit(codebook, model, None if outcome.sample else rows, rng)
     left, scored = curator.rho_left, scored_columns(codebook)
     breaking = derived(curator, codebook, scored, fitted, model.total, rho * tuning.MOST_FOR_DERIVED)
     derivations = tuple(breaking)
@@ -116,6 +119,7 @@ def with_moments(
         measure(follow(last - (before - curator.rho_left)), steps, with_curves=True)
     # A derived column will move with its sources, so its marginals cannot judge their moves.
     judges = [each for each in outcome.measurements if following.isdisjoint(each.columns)]
+    judges = [each for each in judges if each not in (outcome.weighted or ())]
     marginals = Marginals(codebook, scored, fitted, judges, model.total)
     fit.temper(marginals, tuning.marginals_weight(noise, model.total, len(scored) / len(codebook.domain)))
     transport = fit.transport()
@@ -124,7 +128,7 @@ def with_moments(
     if pairs or followers:
         relations = _relations(Mover(transport, codebook, model.pool), pairs, followers, fitted, model.total, rng)
         transport = transport.model_copy(update={"relations": relations})
-    mover = Mover(transport, codebook, model.pool)
+    mover = Mover(transport, codebook, outcome.model.pool)
     moved = mover.shuffle(rows, rng)
     if derivations:
         if size < size_of(fitted):  # So few rows would leave too little room for fresh ones.
@@ -132,9 +136,10 @@ def with_moments(
         codebook, moved = with_room(codebook, derivations, moved)
         transport = transport.model_copy(update={"derivations": derivations})
         outcome = replace(outcome, notes=(*outcome.notes, *starmap(note_on, breaking.items())))
-    # Ordinary standard errors do not suit people with several rows, so there is nothing to set this beside.
-    error = tuning.slope_error(noise, model.total) if curator.unit.column is None else None
-    outcome = outcome.with_results(moments=fit.last_sums(), slope_error=error)
+    if outcome.sample is None:
+        # Ordinary standard errors do not suit people with several rows, so there is nothing to set this beside.
+        error = tuning.slope_error(noise, model.total) if curator.unit.column is None else None
+        outcome = outcome.with_results(moments=fit.last_sums(), slope_error=error)
     outcome = replace(outcome, rows=codebook.codes_of(moved), units=codebook.units_of(moved), transport=transport)
     return codebook, outcome
 
@@ -159,10 +164,10 @@ def _note_on_close(transport: Transport, places: Sequence[int]) -> Note:
     )
 
 
-def _rows_to_fit(codebook: Codebook, model: Model, published: DrawnRows, rng: np.random.Generator) -> DrawnRows:
+def _rows_to_fit(codebook: Codebook, model: Model, published: DrawnRows | None, rng: np.random.Generator) -> DrawnRows:
     """Fitting the very rows that are published removes their sampling error too, but a short table would mislead."""
     limit = min(_MAX_ROWS_FITTED, _MAX_CELLS_FITTED // len(codebook.domain))
-    if size_of(published) >= max(min(model.total / 2, limit), tuning.MIN_ROWS_FITTED):
+    if published is not None and size_of(published) >= max(min(model.total / 2, limit), tuning.MIN_ROWS_FITTED):
         return taken(published, slice(limit))
     return codebook.draw(model.draw(min(limit, max(tuning.MIN_ROWS_FITTED, round(model.total))), rng), rng)
 

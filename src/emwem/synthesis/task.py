@@ -87,6 +87,8 @@ class Outcome:
     """Those of `rows`, if they were raked to totals."""
     weighted: tuple[Measurement, ...] | None = None
     """Of the population. Limits rest on these alone, as all the others are of the sample."""
+    sample: Model | None = None
+    """With weights, the model as it was before them."""
 
     def with_results(self, **results: object) -> "Outcome":
         return replace(self, analyses=self.analyses.model_copy(update=results))

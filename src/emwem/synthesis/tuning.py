@@ -554,6 +554,8 @@ SUM_KNEE_SIGMAS = 3.0
 
 WEIGHTS_SHARE, MOST_FOR_WEIGHTS = Fraction(55, 100), Fraction(5, 6)
 """Their part of the budget, and the most of what discovery leaves. A weighted count has several times the noise."""
+WEIGHTED_MOMENTS_PART = Fraction(1, 4)
+"""Of the moments' usual share, in a table with weights. More gains little in slopes, and blurs weighted counts."""
 WEIGHT_BOUNDS_SHARE = Fraction(3, 100)
 """For the cap, the mean and the knee. A declared cap saves over half of it."""
 PAST_KNEE_SIGMAS, MOST_PAST_KNEE = 55, 0.025
@@ -570,6 +572,10 @@ MAX_WEIGHT_CANDIDATES, MAX_WEIGHTED_CELLS, FIRST_WIDE_ROUND = 300, 5_000, 4
 """Pairs and triples are on offer once this many rounds are done, or one for each column."""
 FIRST_LOOK_SHARE = Fraction(1, 5)
 """Of what a marginal is likely to get in all. More guides later rounds better, and leaves less to divide by need."""
+
+
+MIN_SPIKE_BAND = 0.01
+"""Of the rows. Fewer at zero share a band, as noise would hide their weight."""
 
 
 def weighting_rounds(signal: float) -> int:

@@ -40,8 +40,9 @@ def weights_share(named: Fraction) -> Fraction:
     return tuning.WEIGHTS_SHARE * (1 - named)
 
 
-def rho_for_weights(budget: Budget, named: Fraction, at_hand: Fraction) -> Fraction:
-    return min(weights_share(named) * budget.rho, at_hand * tuning.MOST_FOR_WEIGHTS)
+def rho_for_weights(budget: Budget, named: Fraction, at_hand: Fraction, for_moments: Fraction) -> Fraction:
+    """`at_hand` is what the moments leave. The weights and the rounds pay for those in proportion."""
+    return at_hand * min(weights_share(named) * budget.rho / (at_hand + for_moments), tuning.MOST_FOR_WEIGHTS)
 
 
 def least_rows(unit: PrivacyUnit, budget: Budget, named: Fraction) -> int:
@@ -211,13 +212,19 @@ class _Fit:
 
 
 def _bands(codebook: Codebook, rows: Codes, most: int) -> Bands:
-    """Up to `most` bands of about equal share for an ordered column. Other codes stay apart."""
+    """Up to `most` bands of about equal share for an ordered column. Other codes stay apart.
+
+    So does a spike at zero, which often means that the question does not apply. Such people have weights of their own.
+    """
     bands = []
     for column, codes in zip(codebook.modelled.values(), rows, strict=True):
         groups = np.arange(column.size)
         if column.ordered > most:
             counts = np.bincount(codes, minlength=column.size)[: column.ordered]
             groups[: column.ordered] = most * (np.cumsum(counts) - counts / 2) / (counts.sum() + 1)
+            lows, highs = codebook.ordered_columns[column.name].bins.ranges()
+            is_spike = (lows == 0) & (highs == 0) & np.append(highs[1:] > lows[1:], False)
+            groups[np.flatnonzero(is_spike & (counts > tuning.MIN_SPIKE_BAND * counts.sum()))] = -1
         bands.append(np.unique(groups, return_inverse=True)[1].astype(np.uint16))
     return tuple(bands)
 
