@@ -207,3 +207,8 @@ def test_sums_by_blank_that_are_too_large(monkeypatch):
 
     monkeypatch.setattr(Whitening, "sums", sums)
     assert "of numbers" in caught("release, blanks", "replay", "more rows than the cap")
+
+
+def test_moments_of_a_weighted_table_that_are_too_large(monkeypatch):
+    monkeypatch.setattr(Whitening, "sums", lambda *given, real=Whitening.sums: 100 * real(*given))
+    assert "of numbers" in caught("weights", "replay", "the greatest weight")
