@@ -228,6 +228,12 @@ def test_version_3_keeps_its_analyses():
     assert (slope["low"], mean["low"], point["low"]) == pytest.approx((2.6436, 181.007, 0.98722), rel=1e-4)
 
 
+def assert_refused(tmp_path, version, **damage):
+    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / f"version-{version}" / "model.emwem", **damage))
+    with pytest.raises(emwem.RefusedError, match="damaged"):
+        emwem.load(tmp_path / "model.emwem")
+
+
 def test_version_4_keeps_its_total_and_its_ties():
     rows = emwem.load(FIXTURES / "version-4").sample(2000, seed=0).to_pandas()
     assert (rows.cost - 120 * rows.stay - rows.fee).abs().quantile(0.9) < 100
@@ -247,9 +253,7 @@ def test_a_damaged_wave_is_refused(tmp_path, member, change):
         stored.get("moments", stored)["curves"][-1] |= change
         return json.dumps(stored)
 
-    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-5" / "model.emwem", **{member: damaged}))
-    with pytest.raises(emwem.RefusedError, match="damaged"):
-        emwem.load(tmp_path / "model.emwem")
+    assert_refused(tmp_path, 5, **{member: damaged})
 
 
 def test_version_6_keeps_its_odds():
@@ -264,9 +268,7 @@ def test_damaged_odds_are_refused(tmp_path, change):
         stored["odds"][0] |= change
         return json.dumps(stored)
 
-    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-6" / "model.emwem", transport=damaged))
-    with pytest.raises(emwem.RefusedError, match="damaged"):
-        emwem.load(tmp_path / "model.emwem")
+    assert_refused(tmp_path, 6, transport=damaged)
 
 
 def test_version_7_keeps_the_effect_of_a_blank():
@@ -279,9 +281,7 @@ def test_damaged_indicators_of_blanks_are_refused(tmp_path, flagged):
     def damaged(text):
         return json.dumps(json.loads(text) | {"flagged": flagged})
 
-    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-7" / "model.emwem", transport=damaged))
-    with pytest.raises(emwem.RefusedError, match="damaged"):
-        emwem.load(tmp_path / "model.emwem")
+    assert_refused(tmp_path, 7, transport=damaged)
 
 
 def test_version_8_keeps_its_square():
@@ -320,9 +320,7 @@ def test_a_damaged_interaction_placing_or_tail_shift_is_refused(tmp_path, part, 
         (stored | stored["alignment"])[part][0].update(change)
         return json.dumps(stored)
 
-    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-9" / "model.emwem", transport=damaged))
-    with pytest.raises(emwem.RefusedError, match="damaged"):
-        emwem.load(tmp_path / "model.emwem")
+    assert_refused(tmp_path, 9, transport=damaged)
 
 
 def test_version_10_keeps_the_narrow_scatter_of_its_largest_rows():
@@ -349,9 +347,7 @@ def test_a_damaged_fan_is_refused(tmp_path, change):
         stored["fans"][0] |= change
         return json.dumps(stored)
 
-    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-10" / "model.emwem", transport=damaged))
-    with pytest.raises(emwem.RefusedError, match="damaged"):
-        emwem.load(tmp_path / "model.emwem")
+    assert_refused(tmp_path, 10, transport=damaged)
 
 
 @pytest.mark.parametrize(
@@ -362,9 +358,7 @@ def test_a_damaged_derivation_is_refused(tmp_path, change):
         transport = json.loads(text)
         return json.dumps(transport | {"derivations": [transport["derivations"][0] | change]})
 
-    (tmp_path / "model.emwem").write_bytes(rewritten(FIXTURES / "version-8" / "model.emwem", transport=damaged))
-    with pytest.raises(emwem.RefusedError, match="damaged"):
-        emwem.load(tmp_path / "model.emwem")
+    assert_refused(tmp_path, 8, transport=damaged)
 
 
 def test_version_3_keeps_its_weights_and_totals(tmp_path):

@@ -14,6 +14,7 @@ import pyarrow as pa
 from emwem.coding.columns import LabelColumn
 from emwem.coding.ordered import Modelled, OrderedColumn
 from emwem.coding.rowwise import read_codes, read_values
+from emwem.coding.search import are_edges
 from emwem.coding.text import Floats, Integers
 
 UNITS = 2**12
@@ -128,9 +129,11 @@ class _InBands:
     """A row for each band."""
 
     def __post_init__(self) -> None:
-        # Unsorted, a search would start from where the row before had ended.
-        in_order = self.edges.ndim == 1 and (np.diff([-np.inf, *self.edges]) > 0).all()
-        if not in_order or self.lines.shape[:-1] != (len(self.edges) + 1,) or not np.isfinite(self.lines).all():
+        if (
+            not are_edges(self.edges)
+            or self.lines.shape[:-1] != (len(self.edges) + 1,)
+            or not np.isfinite(self.lines).all()
+        ):
             raise ValueError("The edges must be in order, and each band needs a line.")
 
     @property

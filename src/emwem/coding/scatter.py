@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from emwem.coding.ordered import OrderedColumn
 from emwem.coding.rowwise import read_codes
+from emwem.coding.search import are_edges
 from emwem.coding.text import Floats, Integers
 
 RUNGS = 16
@@ -58,9 +59,7 @@ class Scatter:
     """For each band, 2 RUNGS squared distances. A row adds the number that it passes, less RUNGS."""
 
     def __post_init__(self) -> None:
-        # Unsorted, a search would start from where the row before had ended.
-        in_order = self.edges.ndim == 1 and (np.diff([-np.inf, *self.edges]) > 0).all()
-        if not in_order or self.ladders.shape != (len(self.edges) + 1, 2 * RUNGS):
+        if not are_edges(self.edges) or self.ladders.shape != (len(self.edges) + 1, 2 * RUNGS):
             raise ValueError("The edges must be in order, and each band needs a ladder.")
 
     @property

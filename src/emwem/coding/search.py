@@ -11,6 +11,11 @@ from emwem.coding.text import Floats, Integers
 _VALUES_AT_ONCE = 64
 
 
+def are_edges(values: Floats) -> bool:
+    """Whether they rise strictly. Otherwise a search would start from where that of the row before had ended."""
+    return values.ndim == 1 and bool((np.diff([-np.inf, *values]) > 0).all())
+
+
 def places_in(ascending: NDArray[Any], values: NDArray[Any]) -> Integers:
     """As `np.searchsorted` of floats, in one dimension. It is several times as quick on values in no order."""
     places = np.zeros(len(values), np.int64)
