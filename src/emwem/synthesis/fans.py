@@ -19,6 +19,7 @@ from emwem.marginals import Codes
 from emwem.synthesis import tuning
 from emwem.synthesis.moment_request import Lookup
 from emwem.synthesis.scales import chained, skewness
+from emwem.synthesis.scores import band_edges
 from emwem.transport import Fan
 
 _MIN_BAND_ROWS = 15
@@ -83,7 +84,7 @@ def wanted_scatter(
     skews = [skewness(np.take(column.bins.lows, own)) for column, own in zip(columns, known, strict=True)]
     line = Line(columns, tables, *_axes_and_bends(scores[rows], skews))
     along, squares = line.of(known)
-    if len(edges := _edges(along, least)) < 2:
+    if len(edges := band_edges(along, tuning.FAN_TAILS, least)) < 2:
         return None
     bands, sizes = np.searchsorted(edges, along), _sizes(squares)
     centres, counts = _means(bands, sizes), scale * np.bincount(bands)
@@ -95,7 +96,7 @@ def wanted_scatter(
     gaps = np.array([np.interp(seen, each, _GAPS) for seen, each in zip(sums.values, responses, strict=True)])
     middles = _means(bands, along)
     law = _smoothed(middles, centres + gaps, np.hypot(_RUNG * sums.sigma / counts, tuning.FAN_MISFIT))
-    bands = np.searchsorted(_edges(along, _MIN_BAND_ROWS), along)
+    bands = np.searchsorted(band_edges(along, tuning.FAN_TAILS, _MIN_BAND_ROWS), along)
     finer = _means(bands, along)  # The long tail's bands go on as the last two measured ones do.
     beyond = np.maximum(finer - middles[-1], 0) * (law[-1] - law[-2]) / (middles[-1] - middles[-2])
     return Wanted(places, line, rows, bands, np.interp(finer, middles, law) + beyond)
@@ -113,13 +114,6 @@ def _axes_and_bends(scores: Floats, skews: Sequence[float]) -> tuple[Floats, Flo
 
 def _bends(along: Floats, scores: Floats) -> Floats:
     return np.asarray(np.linalg.lstsq(np.vander(along, 3), scores)[0])
-
-
-def _edges(along: Floats, least: float) -> Floats:
-    """Each end band has about `least` rows or more, and no band is empty."""
-    tails = np.array([each for each in tuning.FAN_TAILS if each * len(along) >= least])
-    edges = np.unique(np.quantile(along, np.append(tails, 1 - tails), method="lower"))
-    return np.asarray(edges[edges < along.max()])
 
 
 def _sizes(squares: Floats) -> Floats:

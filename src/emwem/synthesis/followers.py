@@ -24,7 +24,7 @@ from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.scales import skewness
-from emwem.synthesis.scores import matrix_power, shrunk
+from emwem.synthesis.scores import band_edges, matrix_power, shrunk
 from emwem.synthesis.ties import changeable, worth
 from emwem.transport import Mover
 from emwem.transport.mover import HELD_SHARE
@@ -179,9 +179,7 @@ def _measured(
 ) -> Followed:
     rows, looked_at = predictor.of(cells), len(cells[predictor.outcome.name])
     least = max(tuning.MIN_BAND_SIGMAS * curator.sigma(for_counts) * looked_at / total, tuning.MIN_LABEL_ROWS)
-    tails = np.array([each for each in tuning.BAND_TAILS if each * len(rows.at) >= least])
-    edges = np.unique(np.quantile(rows.outputs[0], np.append(tails, 1 - tails), method="lower"))
-    edges = edges[edges < rows.outputs[0].max()]
+    edges = band_edges(rows.outputs[0], tuning.BAND_TAILS, least)
     bands = np.searchsorted(edges, rows.outputs[0])
     lines = _quantiles(rows.residuals, bands, np.tile(tuning.RESIDUAL_EDGES, (len(edges) + 1, 1)))
     spreads = Spreads(_prediction(predictor), edges, lines)

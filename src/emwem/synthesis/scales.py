@@ -47,7 +47,7 @@ def scores_for(columns: Sequence[OrderedColumn], rows: Quantities, values: Seque
     has_logs = (close.sum(axis=1) > 1) & (close @ has_choice) & ~(close @ [each is None for each in logs])
     logs = tuple((logs if each else bent)[at] for at, each in enumerate(has_logs))
     is_plain = does_as_well(plain, related, tuning.PLAIN_GAIN_SHARE)
-    is_log = does_as_well(logs, close, tuning.LOGARITHM_GAIN_SHARE)
+    is_log = does_as_well(logs, close, tuning.LOGARITHM_GAIN_SHARE) if has_logs.any() else has_logs
     return tuple((plain if is_plain[at] else logs if is_log[at] else bent)[at] for at in range(len(plain)))
 
 

@@ -75,6 +75,13 @@ def flagged_places(blank: Flags) -> tuple[int, ...]:
     return tuple(found)
 
 
+def band_edges(values: Floats, tails: Sequence[float], least: float) -> Floats:
+    """They cut off each share in `tails` at either end, as far as it holds `least` values. No band is empty."""
+    shares = np.array([each for each in tails if each * len(values) >= least])
+    edges = np.unique(np.quantile(values, np.append(shares, 1 - shares), method="lower"))
+    return np.asarray(edges[edges < values.max()])
+
+
 def matrix_power(matrix: Floats, exponent: float) -> Floats:
     values, vectors = np.linalg.eigh(matrix)
     return np.asarray((vectors * np.maximum(values, 1e-18) ** exponent) @ vectors.T)

@@ -572,8 +572,6 @@ MAX_WEIGHT_CANDIDATES, MAX_WEIGHTED_CELLS, FIRST_WIDE_ROUND = 300, 5_000, 4
 """Pairs and triples are on offer once this many rounds are done, or one for each column."""
 FIRST_LOOK_SHARE = Fraction(1, 5)
 """Of what a marginal is likely to get in all. More guides later rounds better, and leaves less to divide by need."""
-
-
 MIN_SPIKE_BAND = 0.01
 """Of the rows. Fewer at zero share a band, as noise would hide their weight."""
 
