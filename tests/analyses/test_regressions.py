@@ -22,7 +22,7 @@ from emwem.analyses.results import Regression
 from emwem.cli import analysing
 from emwem.coding.design import Rows
 from emwem.coding.equations import BOUNDS, Parts
-from emwem.curator.curator import NoisySums
+from emwem.curator.moments import NoisySums
 
 SIGMA = 10.8
 """The noise on a count, at the default share of epsilon 1."""

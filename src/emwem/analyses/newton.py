@@ -16,7 +16,7 @@ from emwem.analyses.lengths import Lengths
 from emwem.analyses.pilot import Own, Pilot, power
 from emwem.coding.equations import PRODUCT_UNITS, SCORE_UNITS, Parts, Probe, symmetric
 from emwem.coding.text import Floats
-from emwem.curator.curator import NoisySums
+from emwem.curator.moments import NoisySums
 
 Measure = Callable[[Probe, Parts[float]], Parts[NoisySums | None]]
 """Takes each part's share of the budget. A part with no share is not measured."""

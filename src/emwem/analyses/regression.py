@@ -15,7 +15,7 @@ from emwem.coding.design import Rows
 from emwem.coding.equations import Parts, Probe
 from emwem.coding.requests import Equations
 from emwem.curator import Curator
-from emwem.curator.curator import NoisySums
+from emwem.curator.moments import NoisySums
 from emwem.sql.names import shortened
 
 _SHARE_UNITS = 10**6

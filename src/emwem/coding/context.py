@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from emwem.coding.ordered import Modelled
 from emwem.coding.text import Integers
 from emwem.marginals import Codes, Domain
 
@@ -109,6 +110,28 @@ class Context:
             found[parents[table]] = tree[table].parents[found[table]]
             table = parents[table]
         return found
+
+
+@dataclass(frozen=True)
+class WideColumn:
+    """An ancestor's column, or the number of children that the row or an ancestor has."""
+
+    name: str
+    table: str
+    column: str = ""
+    child: str = ""
+
+
+@dataclass(frozen=True)
+class Wide:
+    """The request for a table's rows as cells, with these columns `beside` their own."""
+
+    table: str
+    beside: tuple[WideColumn, ...]
+    max_rows: int
+    """Of each person, chosen by hash."""
+    order: Modelled | None
+    """The table's order column, which says which rows come first."""
 
 
 def positions_among_siblings(parents: Integers) -> Integers:

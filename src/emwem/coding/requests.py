@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from emwem.coding.calendar import DAY_CLASSES, day_classes
 from emwem.coding.columns import TRUTH_SPELLINGS, LabelColumn, Verdict, rolled_up
 from emwem.coding.comparisons import Comparisons
-from emwem.coding.context import Feature
+from emwem.coding.context import Feature, WideColumn
 from emwem.coding.dates import FIRST_DAY, LAST_DAY
 from emwem.coding.derivations import Derivation, Matches
 from emwem.coding.design import DesignMatrix, Values, Variable, evaluate
@@ -645,6 +645,7 @@ _PARTS = {
     Bins,
     Anchor,
     Feature,
+    WideColumn,
     Derivation,
     Condition,
     Clock,

@@ -2,6 +2,7 @@
 
 from emwem.curator.coded import CodedCurator
 from emwem.curator.curator import Curator, HistogramRequest, LabelSearch, NoisyHistogram, NoisyLabels
+from emwem.curator.moments import MomentsCurator
 from emwem.curator.private_table import PrivateTable
 from emwem.curator.unit import PrivacyUnit
 
@@ -10,6 +11,7 @@ __all__ = [
     "Curator",
     "HistogramRequest",
     "LabelSearch",
+    "MomentsCurator",
     "NoisyHistogram",
     "NoisyLabels",
     "PrivacyUnit",

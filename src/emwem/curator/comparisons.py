@@ -30,7 +30,7 @@ _MAX_PUBLIC = 2**40
 
 
 class ComparisonsCurator:
-    """Made by `Curator.comparisons`, from one pass over the rows."""
+    """Made by `MomentsCurator.comparisons`, from one pass over the rows."""
 
     def __init__(self, request: Comparisons, tables: Integers, mechanisms: Mechanisms) -> None:
         self._request, self._tables, self._mechanisms = request, tables.reshape(request.shape), mechanisms
@@ -65,7 +65,7 @@ class ComparisonsCurator:
 
 
 class MatchesCurator:
-    """Made by `Curator.matches`, from one pass over the rows."""
+    """Made by `MomentsCurator.matches`, from one pass over the rows."""
 
     def __init__(self, request: Matches, counts: Integers, mechanisms: Mechanisms) -> None:
         self._request, self._counts, self._mechanisms = request, counts.reshape(request.shape), mechanisms

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import compress
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from emwem.coding.comparisons import Comparisons
-from emwem.coding.derivations import Matches
 from emwem.coding.equations import BOUNDS, Parts
 from emwem.coding.requests import (
     CellRequest,
@@ -22,24 +20,21 @@ from emwem.coding.requests import (
     FirstStray,
     FirstStrayLabel,
     LabelRequest,
-    Moments,
-    Totalled,
     require,
     respellings,
 )
-from emwem.coding.residuals import UNITS, Losses, Pulls, Spreads
+from emwem.coding.residuals import UNITS
 from emwem.coding.respelling import on_respelled
-from emwem.coding.scatter import RUNGS, Scatter
 from emwem.coding.sums import LEVELS, SumsByCode, Tallies
 from emwem.coding.text import positions, strings
 from emwem.curator.bounds import CAP_SHARE, bought_cap
 from emwem.curator.coded import CodedCurator
-from emwem.curator.comparisons import ComparisonsCurator, MatchesCurator
+from emwem.curator.moments import MomentsCurator, NoisySums
 from emwem.curator.sums import SumsCurator
 from emwem.curator.unit import Mechanisms, PrivacyUnit
 from emwem.marginals import Codes, Domain
 from emwem.privacy import MIN_LABEL_COUNT, Accountant, Budget, Purpose
-from emwem.privacy.shares import draw_epsilon, equivalent_sigmas, share_of
+from emwem.privacy.shares import equivalent_sigmas, share_of
 from emwem.readers import CellCount, CodedTable, CountedLabels, LabelCount, Table
 
 
@@ -80,11 +75,6 @@ class NoisyLabels:
     """The least noisy count that passes."""
 
 
-class NoisySums(NamedTuple):
-    values: NDArray[np.int64]
-    sigma: float
-
-
 class _Labels:
     """Arrow strings, converted only when one is asked for: most of an ID column's never are."""
 
@@ -98,7 +88,7 @@ class _Labels:
         return str(self._labels[int(position)].as_py())
 
 
-class Curator:
+class Curator(MomentsCurator):
     """Holds the private rows, bounded by `unit`. What it returns is public, or has been through a mechanism."""
 
     def __init__(
@@ -113,10 +103,8 @@ class Curator:
         if unit.lacks_cap:
             rho = accountant.budget.rho * CAP_SHARE if rho is None else rho
             unit = unit.with_cap(*bought_cap(unit.bounded(table), Mechanisms(accountant, PrivacyUnit()), rho, thrift))
-        self._table, self._mechanisms = unit.bounded(table), Mechanisms(accountant, unit)
-        self.unit, self.budget = unit, accountant.budget
-        self.names, self.separator = table.names, table.separator
-        self._is_frame = table.inference is not None
+        self._table, self.names, self.separator = unit.bounded(table), table.names, table.separator
+        super().__init__(self._table.total, table.inference is not None, Mechanisms(accountant, unit))
         self._thinned = None if (low := unit.thinned()) == unit else Curator(table, accountant, low)
 
     @property
@@ -124,17 +112,9 @@ class Curator:
         """The same budget, and the rows under the low cap if one was bought. They are some of this curator's."""
         return self._thinned or self
 
-    @property
-    def rho_left(self) -> Fraction:
-        return self._mechanisms.accountant.rho_left
-
     def rho_beside(self, reserve: Budget) -> Fraction:
         """What may be offered to other steps, if `reserve` is to be left."""
         return self.rho_left - share_of(self.budget, reserve)
-
-    def sigma(self, rho: Fraction) -> float:
-        """The noise on each count that `rho` would buy."""
-        return self.unit.sigma(self.budget, rho)
 
     def equivalent_sigmas(self, deviations: float) -> float:
         """How many sigmas this curator's noise passes as seldom as Gaussian noise passes `deviations`."""
@@ -184,22 +164,6 @@ class Curator:
         thinned = None if self._thinned is None else functools.partial(self._thinned.encoded, encoding)
         return CodedCurator(table, encoding.domain, self._mechanisms, recode, thinned)
 
-    def moments(self, request: Moments, for_products: Fraction, for_crosses: Fraction) -> tuple[NoisySums, NoisySums]:
-        """The products and the crosses of `coding.moments`, which argues their sensitivity, from one pass."""
-        require(request, Moments)
-        whitening, sums_of = request.whitening, request.sums_respelled if self._is_frame else request.sums
-        sums = self._table.total(self._published(request.encoding.domain.names), sums_of, whitening.size)
-
-        def noisy(what: str, part: NDArray[np.int64], rho: Fraction, per_row: int) -> NoisySums:
-            values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, part, rho, per_row)
-            return NoisySums(values, step.sigma)
-
-        products, crosses = np.split(sums, [whitening.products])
-        return (
-            noisy("measure products of numbers", products, for_products, whitening.products_bound),
-            noisy("measure sums of numbers by label", crosses, for_crosses, whitening.cross_radius),
-        )
-
     def equations(self, what: str, request: Equations, rhos: Parts[Fraction]) -> Parts[NoisySums | None]:
         """The sums of `coding.equations`, which bounds each person's, from one pass. Those with no rho are withheld."""
         require(request, Equations)
@@ -219,43 +183,6 @@ class Curator:
         require(request, SumsByCode)
         return SumsCurator(request, self._totalled(request), self._mechanisms)
 
-    def comparisons(self, request: Comparisons) -> ComparisonsCurator:
-        """How pairs of numbers compare, from one pass. `curator.comparisons` selects, and adds the noise."""
-        require(request, Comparisons)
-        return ComparisonsCurator(request, self._totalled(request), self._mechanisms)
-
-    def matches(self, request: Matches) -> MatchesCurator:
-        """How many rows obey each formula, from one pass. `curator.comparisons` selects, and adds the noise."""
-        require(request, Matches)
-        return MatchesCurator(request, self._totalled(request), self._mechanisms)
-
-    def select_closer(self, request: Losses, usual: Sequence[float], margin: float, rho: Fraction) -> int | None:
-        """A predictor whose loss is below its `usual` share of UNITS, by over `margin` rows' worth in all; or None.
-
-        A row adds that share less its own loss. Both lie from 0 to UNITS, so it moves a score by at most UNITS.
-        """
-        require(request, Losses)
-        shares = np.rint(UNITS * np.clip(np.nan_to_num(np.array(usual, np.float64)), 0, 1)).astype(np.int64)
-        rows, losses = self._totalled(request).reshape(request.shape).T
-        scores = np.append(shares * rows - losses, round(UNITS * min(max(float(margin), 0), 2**40)))
-        what, epsilon = "select a number that follows from others", draw_epsilon(self.budget, rho)
-        return [*range(len(rows)), None][self._mechanisms.select(what, scores, epsilon, UNITS)[0]]
-
-    def residuals(self, request: Spreads | Pulls, rho: Fraction) -> NoisySums:
-        """From one pass. `coding.residuals` argues the sensitivity of each."""
-        require(request, Spreads | Pulls)
-        what, per_row = ("count the residuals", 1) if isinstance(request, Spreads) else ("measure the slopes", UNITS)
-        what += f" of {request.predictor.outcome.name}"
-        values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, self._totalled(request), rho, per_row)
-        return NoisySums(values.reshape(request.shape), step.sigma)
-
-    def scatter(self, request: Scatter, rho: Fraction) -> NoisySums:
-        """From one pass. `coding.scatter` argues the sensitivity."""
-        require(request, Scatter)
-        what = f"measure the scatter among {', '.join(request.columns)}"
-        values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, self._totalled(request), rho, RUNGS)
-        return NoisySums(values, step.sigma)
-
     def tally(
         self, request: Tallies, names: Sequence[str], rhos: Sequence[tuple[Fraction, Fraction]]
     ) -> list[tuple[NoisySums, NoisySums | None]]:
@@ -274,10 +201,6 @@ class Curator:
             found.append((first, noisy(f"count the far rows of {name}", beyond, for_beyond, 1) if for_beyond else None))
         return found
 
-    def _totalled(self, request: Totalled) -> NDArray[np.int64]:
-        sums_of = functools.partial(request.sums, respell=self._is_frame)
-        return self._table.total(self._published(request.columns), sums_of, int(np.prod(request.shape)))
-
     def _equation_sums(self, request: Equations) -> NDArray[np.int64]:
         sums_of = functools.partial(request.sums, respell=self._is_frame)
         return self._table.total_of_people(self._published(request.matrix.columns), sums_of, sum(request.probe.sizes))
@@ -289,11 +212,6 @@ class Curator:
     def _reader(self, request: CellRequest | LabelRequest, read: Callable[..., Any]) -> Callable[..., Any]:
         """A frame's cells are respelled first, so that no answer shows which type its column was given."""
         return functools.partial(on_respelled, read, respellings(request)) if self._is_frame else read
-
-    def _published(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        if self.unit.column in names:
-            raise ValueError("The person column is never discovered or modelled.")
-        return names
 
     def _histogram(self, request: HistogramRequest, counts: NDArray[np.int64]) -> NoisyHistogram:
         noisy, step = self._mechanisms.add_noise(request.what, request.purpose, counts, request.rho)

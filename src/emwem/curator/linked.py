@@ -14,17 +14,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emwem.coding.context import Context
+from emwem.coding.context import Context, Wide
 from emwem.coding.requests import Encoding, require
 from emwem.coding.text import Integers, to_numpy
 from emwem.curator.bounds import bought_cap
 from emwem.curator.coded import CodedCurator, measuring
 from emwem.curator.curator import Curator
+from emwem.curator.moments import MomentsCurator
 from emwem.curator.pieces import Choice, ContextRows, Piece, pieces_of
 from emwem.curator.unit import MAX_CAP, Mechanisms, PrivacyUnit
+from emwem.curator.wide import WidePiece
 from emwem.marginals import Codes, Domain, Marginal, Measurement
 from emwem.marginals.people import first_rows
-from emwem.privacy import Accountant, Purpose
+from emwem.privacy import Accountant, Budget, Purpose
 from emwem.readers.cap import keys_of
 from emwem.readers.links import Families, Total
 from emwem.schema import Person
@@ -91,11 +93,30 @@ class TreeCurator:
         specs = {name: self._specs[name] for name in self._families.tables}
         for name, spec in specs.items():
             require(encodings[name], Encoding)
-            if {*(spec.link or spec.key)} & {*encodings[name].domain.names}:
-                raise ValueError("The columns that tell people apart are never modelled.")
+            _check_modelled(spec, encodings[name].domain.names)
         total = self._families.prepared(functools.partial(pieces_of, specs, dict(encodings), self._cap))
         links = {name: spec.parent for name, spec in specs.items() if spec.parent is not None}
         return CodedTree(total, links, self._mechanisms)
+
+    def wide(self, request: Wide, budget: Budget) -> MomentsCurator:
+        """For the moments of one table, whose steps are sized by `budget`. `curator.wide` bounds each person."""
+        require(request, Wide)
+        specs, cap = {name: self._specs[name] for name in self._families.tables}, self._cap
+        for each in request.beside:
+            # Along any other link, a count would be of another person's children.
+            if each.child and specs[each.child].parent != each.table:
+                raise ValueError("Wide rows follow the tables' own links.")
+        total = self._families.prepared(lambda tables: [WidePiece(request, specs, tables, cap)])
+        sources = {each.name: (each.table, each.column) for each in request.beside}
+
+        def totalled(names: Sequence[str], sums: Callable[[pa.RecordBatch], Integers], size: int) -> Integers:
+            for table, column in (sources.get(name, (request.table, name)) for name in names):
+                _check_modelled(specs[table], [column])
+            return total(lambda piece: piece.total(names, sums, size), size)
+
+        unit = PrivacyUnit(Person(column="", max_rows=request.max_rows))
+        is_frame = any(table.inference is not None for table in self._families.tables.values())
+        return MomentsCurator(totalled, is_frame, Mechanisms(self._mechanisms.accountant, unit), budget)
 
 
 class CodedTree:
@@ -145,6 +166,11 @@ class ContextCurator:
             return replace(table, derive=derive, domain=domain)
 
         return CodedCurator(table, self.domain, Mechanisms(self._mechanisms.accountant, unit), recode)
+
+
+def _check_modelled(spec: TableSpec, names: Sequence[str]) -> None:
+    if {*(spec.link or spec.key)} & {*names}:
+        raise ValueError("The columns that tell people apart are never modelled.")
 
 
 def _people_who_vary(typed: bool, rows: pa.RecordBatch, people: Integers | None) -> Integers:

@@ -117,20 +117,13 @@ def pieces_of(
 ) -> list[Piece]:
     """Each row as codes, under its parent and in order.
 
-    Rows with the same time keep the order that they have among their own person's. Hashes take its place in a
-    database or a Spark frame, whose order may depend on other people, and in a table without times.
-
     `tables` lists each after its parent. With a `cap`, a parent keeps its first so many children.
     """
     tree, hashes, places = {}, {}, dict[str, Integers]()
     for name, table in tables.items():
-        spec, encoding = specs[name], encodings[name]
-        encode = encoding.encode if table.inference is None else encoding.encode_respelled
-        codes = table.encode(encoding.domain.names, encode, encoding.domain).codes()
-        times = _times(table, encoding, codes, spec.order)
+        spec = specs[name]
         parents = table.members.parents if spec.parent is None else places[spec.parent][table.members.parents]
-        ties = [table.members.hashes] * (times is None or table.source.unordered)
-        order = np.lexsort((*ties, parents) if times is None else (*ties, times, parents))
+        codes, times, order = coded_in_order(table, encodings[name], spec.order, parents)
         if any(other.parent == name for other in specs.values()):
             places[name] = np.argsort(order)
         if cap is not None:  # Only a flat file has one, so no row that is cut has children.
@@ -140,6 +133,21 @@ def pieces_of(
         tree[name] = Rows(codes[:, : len(order)], parents[order], None if times is None else times[order])
         hashes[name] = table.members.hashes[order]
     return list(_divided(tree, hashes, specs))
+
+
+def coded_in_order(
+    table: MemberTable, encoding: Encoding, order: str | None, parents: Integers
+) -> tuple[Codes, Integers | None, Integers]:
+    """The members' codes and times, and the positions that would sort them by parent and then by time.
+
+    Rows with the same time keep the order that they have among their own person's. Hashes take its place in a
+    database or a Spark frame, whose order may depend on other people, and in a table without times.
+    """
+    encode = encoding.encode if table.inference is None else encoding.encode_respelled
+    codes = table.encode(encoding.domain.names, encode, encoding.domain).codes()
+    times = _times(table, encoding, codes, order)
+    ties = [table.members.hashes] * (times is None or table.source.unordered)
+    return codes, times, np.lexsort((*ties, parents) if times is None else (*ties, times, parents))
 
 
 def _divided(

@@ -11,6 +11,7 @@ from pydantic import Field
 from emwem.coding.scale import Frozen
 from emwem.linked.files import File
 from emwem.linked.histories import ChildModel
+from emwem.linked.moves import Move, movable
 from emwem.linked.population import Population
 from emwem.linked.published import Published
 from emwem.linked.receipt import LinkedReceipt
@@ -21,7 +22,7 @@ from emwem.releases.archive import LINKED_FORMAT, Archive, measurement_members, 
 from emwem.schema import Codebook
 from emwem.schema.tables import MAX_TABLES, is_file_name
 
-VERSION = 1
+VERSION = 2
 _Chances = dict[int, Annotated[float, Field(ge=0, le=1)]]
 
 
@@ -37,7 +38,8 @@ class LinkedContents:
 
 class _Manifest(Frozen):
     format: str
-    version: Literal[1]
+    version: Literal[1, 2]
+    """Version 2 adds `moves`."""
     total: Annotated[float, Field(ge=1, lt=np.inf)]
     pool_size: Annotated[int, Field(ge=1)]
     shapes: Annotated[tuple[Shape, ...], Field(min_length=1, max_length=MAX_TABLES)]
@@ -47,6 +49,7 @@ class _Manifest(Frozen):
     measured: list[Marginal]
     files: Annotated[tuple[File, ...], Field(min_length=1)]
     public: tuple[str, ...]
+    moves: dict[str, Move] = Field(default_factory=dict)
 
 
 def write_model(file: BinaryIO, contents: LinkedContents) -> None:
@@ -55,7 +58,7 @@ def write_model(file: BinaryIO, contents: LinkedContents) -> None:
     models: list[Model | ChildModel] = [root, *population.models.values()]
     manifest = _Manifest(
         format=LINKED_FORMAT,
-        version=1,
+        version=2,
         total=root.total,
         pool_size=root.pool.shape[1],
         shapes=tuple(table.shape for table in population.tables.values()),
@@ -65,6 +68,7 @@ def write_model(file: BinaryIO, contents: LinkedContents) -> None:
         measured=[each.columns for each in contents.measurements],
         files=contents.published.files,
         public=tuple(contents.public),
+        moves=population.moves,
     )
     members = {
         "manifest.json": manifest.model_dump_json().encode(),
@@ -108,7 +112,10 @@ def _population(archive: Archive, manifest: _Manifest) -> Population:
         require(shape.name not in tables and (shape.parent in tables if tables else shape.parent is None))
         tables[shape.name] = Table(shape, Codebook.from_json(archive.text(f"codebook-{at}.json")))
         require(tables[shape.name].is_sound)
-    population = Population(tables)
+    population = Population(tables, moves=manifest.moves)
+    for name, move in manifest.moves.items():
+        require(name in tables)
+        require(move.suits(population.widened(name).codebook, movable(tables[name], population.rules)))
     for at, ((name, view), marginals) in enumerate(zip(population.views.items(), manifest.terms, strict=True)):
         terms, theta = archive.theta(f"theta-{at}.f4", view.domain, marginals)
         require(bool(marginals) == bool(len(view.domain)))

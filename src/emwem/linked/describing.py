@@ -42,6 +42,8 @@ class Described:
     """About the median number of rows that a person has."""
     left: dict[str, Fraction]
     """Of each table's rho."""
+    shares: Mapping[str, Fraction]
+    """Each table's rho in all."""
     notes: list[Note]
 
 
@@ -120,7 +122,7 @@ def describe(
                 shape = shape.model_copy(update={"starts": _seen(noisy)})
         tables[name] = Table(shape, codebook)
     left = {name: shares[name] - spent[name] for name in shares}
-    return Described(_with_rules(tables, outlines, notes), coded, found, counts, caps, left, notes)
+    return Described(_with_rules(tables, outlines, notes), coded, found, counts, caps, left, shares, notes)
 
 
 def _in_bins(noisy: Measurement, highs: np.ndarray, bins: Bins) -> Measurement:

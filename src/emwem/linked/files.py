@@ -92,15 +92,19 @@ def _batches(
     assert population.root is not None
     cells = population.rows_a_person * max(1, *(len(view.features) for view in population.views.values()))
     at_once, tried, done = max(1, round(tuning.CELLS_AT_ONCE / cells)), 0, 0
+    rarest = min((population.mean_rows[name] for name in population.moves), default=np.inf)
+    least = min(at_once, round(population.root.total), round(tuning.MIN_ROWS_MOVED / max(rarest, 1e-9)))
     while True:
         # Some people are dropped, so as many more are drawn. Those then take the place of the dropped.
         wanted = min(at_once, people - done if tried < people else max(tuning.MIN_REPLACEMENTS, 2 * (people - done)))
         rows = (population.root.pool[:, :0] if first is None else first)[:, tried : tried + wanted]
         if wanted and not rows.shape[1]:
             rows = population.root.draw(wanted, rng)
+        if 0 < (wanted := rows.shape[1]) < least:
+            rows = np.hstack([rows, population.root.draw(least - wanted, rng)])
         made = population.people(np.ascontiguousarray(rows), rng, losses)
         made = only(made, np.arange(len(made[population.root_name])) < people - done)
-        tried, done = tried + rows.shape[1], done + len(made[population.root_name])
+        tried, done = tried + wanted, done + len(made[population.root_name])
         yield made
         if done >= people or tried > tuning.MAX_DRAWS_A_PERSON * (people + tuning.MIN_REPLACEMENTS):
             return

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emwem.curator.linked import TreeCurator
 from emwem.linked import tuning
 from emwem.linked.describing import Described
 from emwem.linked.histories import ChildModel
 from emwem.linked.learning import learn
+from emwem.linked.moments import TableMoments
 from emwem.linked.outline import Outline
 from emwem.linked.pool import HistoryPool, Parents
 from emwem.linked.population import Losses, Population
@@ -24,6 +26,8 @@ from emwem.marginals import Codes, Measurement, Workload
 from emwem.model import Model, Pool
 from emwem.model.chapters import Levels
 from emwem.model.denoise import denoised
+from emwem.notes import Note
+from emwem.privacy import Budget
 from emwem.releases.receipt import Round, rounds_of
 from emwem.synthesis import default
 from emwem.synthesis import tuning as default_tuning
@@ -37,7 +41,7 @@ class Learned(NamedTuple):
     scaled_away: float = 0.0
     """About how much of the table's counts was lost to the bound on each person, in the average measurement."""
     measurements: tuple[Measurement, ...] = ()
-    """Of the root's columns, as positions in its codebook. Their noise has an exact law."""
+    """Of the table's columns, as positions in its codebook. In the root's, the noise has an exact law."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +55,8 @@ class Fitted:
     is_lost_in_noise: bool
     """Whether the count of people may be all noise."""
     rng: np.random.Generator
+    notes: dict[str, list[Note]]
+    """On each table's moments."""
 
 
 def shares_of(outlines: Mapping[str, Outline], rho: Fraction) -> dict[str, Fraction]:
@@ -70,9 +76,9 @@ def features_of(name: str, outlines: Mapping[str, Outline]) -> int:
     return max(1, len(outlines[name].schema.columns) + sum(1 if each.spec.order is None else 2 for each in children))
 
 
-def fit(described: Described, people: int | None, progress: Progress) -> Fitted:
+def fit(curator: TreeCurator, described: Described, people: int | None, progress: Progress) -> Fitted:
     """Spend what `described` has left of each table's share. `people` are wanted, if not the noisy count."""
-    population = Population(described.tables)
+    population = Population(dict(described.tables))
     noisy = [*(each for found in described.found.values() for each in found.measurements), *described.counts.values()]
     # Seeded from noisy counts, so that all that is published is a function of the mechanisms' outputs.
     rng = np.random.default_rng(int.from_bytes(hashlib.sha256(b"".join(m.counts.tobytes() for m in noisy)).digest()))
@@ -85,10 +91,12 @@ def fit(described: Described, people: int | None, progress: Progress) -> Fitted:
     total, sigma = _total(_known_counts(described, population.views[root]).values())
     is_lost = total < default_tuning.ROW_COUNT_SIGMAS * sigma
     people = default_tuning.MAX_ROWS_UNDER_NOISE if people is None and is_lost and total > 1e4 else people
+    moments = {name: TableMoments(curator, population, name, Budget(rho)) for name, rho in described.shares.items()}
+    allowance, notes = moments[root].allowance(np.ones(1, np.int64), max(1.0, total), left[root]), {}
     task = Task(
         described.found[root],
         Workload(population.views[root].domain),
-        left[root],
+        left[root] - allowance.rho,
         people,
         rng,
         lambda _, at: stage(root, at),
@@ -101,18 +109,28 @@ def fit(described: Described, people: int | None, progress: Progress) -> Fitted:
     )
     stand_ins = roots[:, :wanted] if roots.shape[1] >= min(wanted, round(model.total)) else model.draw(wanted, rng)
     made = {root: population.roots(stand_ins, rng)}
+    scale = model.total / len(made[root])
+    if allowance.rho:
+        notes[root] = moments[root].fit(allowance, made[root], scale, of_root.measurements, rng)
+        made[root] = population.moved(made[root], rng)
     for name, view in population.views.items():
         if view.table.shape.parent is None:
             continue
         parent = made[view.table.shape.parent]
         sizes = population.sizes(name, parent, np.arange(len(parent)), rng)
-        parents = Parents(parent.rows, parent.people, sizes, model.total / len(made[root]))
+        parents = Parents(parent.rows, parent.people, sizes, scale)
+        allowance = moments[name].allowance(np.bincount(parent.people, sizes).astype(np.int64), scale, left[name])
         population.models[name], learned[name] = _fit_child(
-            described, view, parents, left[name], rng, functools.partial(stage, name)
+            described, view, parents, left[name] - allowance.rho, rng, functools.partial(stage, name)
         )
-        if name in dict(view.parents).values():
+        is_parent = name in dict(view.parents).values()
+        if is_parent or allowance.rho:
             made[name], _ = population.children(name, parent, rng, Losses())
-    return Fitted(population, roots, learned, is_lost, rng)
+        if allowance.rho and len(made[name]):
+            notes[name] = moments[name].fit(allowance, made[name], scale, learned[name].measurements, rng)
+        if is_parent:
+            made[name] = population.moved(made[name], rng)
+    return Fitted(population, roots, learned, is_lost, rng, notes)
 
 
 def _known_counts(described: Described, view: View) -> dict[int, Measurement]:
@@ -201,7 +219,8 @@ def _fit_child(
     pool = HistoryPool(view, parents, one_way, _chapters(view), repeats, rng)
     measurements, errors = zip(*learn(curator, pool, view, rho, rng, progress), strict=True)
     model = replace(pool.child_model(), carried=carried(view, pool.rows))
-    return model, Learned(rounds_of(view.domain, measurements, errors), pool.scaled_away)
+    of_all = tuple(_of_columns(view, (each for each in measurements if set(view.edges).isdisjoint(each.columns))))
+    return model, Learned(rounds_of(view.domain, measurements, errors), pool.scaled_away, of_all)
 
 
 def _rough(measurement: Measurement | None, at: int, size: int, total: float) -> Measurement:

@@ -6,7 +6,7 @@ again, and a person is dropped if no family will do.
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from emwem.coding.ordered import OrderedColumn, with_anchors
 from emwem.coding.text import Flags, Integers
 from emwem.linked import tuning
 from emwem.linked.histories import ChildModel, Histories
+from emwem.linked.moves import Move, Widened
 from emwem.linked.rules import Reference, Rule, forbidden_by, looked_up_box, rules_of
 from emwem.linked.table import Table
 from emwem.linked.view import View, views_of
 from emwem.marginals import Codes
 from emwem.model import Model
 from emwem.rules.cells import permits
-from emwem.rules.decoding import DrawnRows
+from emwem.rules.decoding import DrawnRows, taken
+from emwem.schema import Codebook
 from emwem.sql import Box
 
 
@@ -45,8 +47,14 @@ class Made:
         return self.parents if self.parent is None else self.parent.people[self.parents]
 
     def taken(self, at: Integers) -> "Made":
-        values = {name: Drawn(units[at], blank[at]) for name, (units, blank) in self.values.items()}
-        return Made(self.table, self.rows.take(at, axis=1), values, self.parents[at], self.parent)
+        return Made(self.table, self.rows.take(at, axis=1), taken(self.values, at), self.parents[at], self.parent)
+
+    def above(self, table: str, at: Integers) -> tuple["Made", Integers]:
+        """That table's rows, and the position there of each of these rows, or of its ancestor."""
+        made = self
+        while made.table.name != table and made.parent is not None:
+            made, at = made.parent, made.parents[at]
+        return made, at
 
     def boxes(self, rule: Rule, at: Integers) -> dict[str, Box]:
         """What the rule's names stand for in these rows."""
@@ -57,9 +65,7 @@ class Made:
         if reference.is_previous:
             absent = (at == 0) | (self.parents[at - 1] != self.parents[at])
             at = np.where(absent, at, at - 1)
-        made = self
-        while made.table.name != reference.table and made.parent is not None:
-            made, at = made.parent, made.parents[at]
+        made, at = self.above(reference.table, at)
         drawn = made.values[reference.column]
         units, blank = drawn.units[at], drawn.blank[at]
         if reference.public:
@@ -83,8 +89,10 @@ class Population:
     tables: dict[str, Table]
     root: Model | None = None
     models: dict[str, ChildModel] = field(default_factory=dict)
+    moves: dict[str, Move] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self._widened: dict[str, Widened] = {}
         self.views, self.rules = views_of(self.tables), rules_of(self.tables)
         for name, view in self.views.items():
             view.forbidden += [each for rule in self.rules[name] for each in forbidden_by(rule, view, self.tables)]
@@ -95,21 +103,58 @@ class Population:
 
     @functools.cached_property
     def rows_a_person(self) -> float:
-        """In all the tables, on average, going by the noisy sizes of families."""
-        rows: dict[str | None, float] = {None: 1.0}
+        """In all the tables."""
+        return sum(self.mean_rows.values())
+
+    @functools.cached_property
+    def mean_rows(self) -> dict[str | None, float]:
+        """Of a person in each table, going by the noisy sizes of families."""
+        rows: dict[str | None, float] = {}
         for name, table in self.tables.items():
             sizes = table.shape.sizes
             mean = 1 if sizes is None else np.average(np.add(sizes.lows, sizes.highs) / 2, weights=sizes.weights)
-            rows[name] = rows[table.shape.parent] * float(mean)
-        return sum(rows.values()) - 1
+            rows[name] = rows.get(table.shape.parent, 1.0) * float(mean)
+        return rows
+
+    def widened(self, name: str) -> Widened:
+        return self._widened.setdefault(name, Widened(self.tables, name))
+
+    def widen_bounds(self, name: str, wider: Codebook) -> None:
+        """Give the table's columns the bounds that they have in this wide codebook."""
+        table = self.tables[name]
+        codebook = replace(table.codebook, columns=wider.columns[: len(table.codebook.columns)])
+        self.tables[name] = self.views[name].table = replace(table, codebook=codebook)
+        self._widened.clear()
+
+    def wide_rows(self, made: Made, rng: np.random.Generator) -> DrawnRows:
+        rows = dict(made.values)
+        for each in self.widened(made.table.name).beside:
+            above, at = made.above(each.table, np.arange(len(made)))
+            if not each.child:
+                rows |= taken({each.name: above.values[each.column]}, at)
+                continue
+            sizes = np.bincount(at)[at] if above is not made else self.sizes(each.child, made, at, rng)
+            rows[each.name] = Drawn(sizes, np.zeros(len(made), np.bool_))
+        return rows
+
+    def moved(self, made: Made, rng: np.random.Generator) -> Made:
+        """With their numbers moved, and the codes that their children will see."""
+        if (move := self.moves.get(name := made.table.name)) is None or not len(made):
+            return made
+        wide = move.applied(self.widened(name).codebook, self.wide_rows(made, rng), made.parents, rng)
+        view, values, rows = self.views[name], {column: wide[column] for column in made.values}, made.rows.copy()
+        before, after = (view.table.codebook.codes_of(each) for each in (made.values, values))
+        rows[view.coded] = np.where(before == after, rows[view.coded], after)
+        return Made(view.table, rows, values, made.parents, made.parent)
 
     def people(self, rows: Codes, rng: np.random.Generator, losses: Losses) -> dict[str, Made]:
         """The people with these root rows, but for those who cannot obey the rules."""
-        made = {self.root_name: (root := self.roots(rows, rng))}
+        made = {self.root_name: (root := self.moved(self.roots(rows, rng), rng))}
         dropped = ~self._obey(root, np.arange(len(root)))
         for name, table in self.tables.items():
             if table.shape.parent is not None:
-                made[name], failed = self.children(name, made[table.shape.parent], rng, losses)
+                children, failed = self.children(name, made[table.shape.parent], rng, losses)
+                made[name] = self.moved(children, rng)
                 dropped[made[table.shape.parent].people[failed]] = True
         losses.people += int(dropped.sum())
         return only(made, ~dropped)

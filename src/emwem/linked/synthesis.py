@@ -120,11 +120,13 @@ def synthesize(curator: TreeCurator, request: Request, people: int | None, progr
     described = discovered(curator, request)
     files, left_out = _files(request, described)
     announce(described.notes)
-    fitted = fit(described, people, progress)
+    fitted = fit(curator, described, people, progress)
     progress("Drawing rows", 0.9)
     wanted, later = _people_to_make(fitted, people)
     tables, losses = tables_of(files, fitted.population, wanted, fitted.roots, fitted.rng)
-    announce(later := later + list(_notes_on(losses, tables)))
+    is_flat = request.flat_rules is not None
+    of_moments = [each if is_flat else _of_table(name, each) for name, own in fitted.notes.items() for each in own]
+    announce(later := [*of_moments, *later, *_notes_on(losses, tables)])
     published = Published(fitted.population, files, tables)
     certificates = certified(described.coded, published, certificate.reserved(curator.budget).rho, fitted.rng)
     return Outcome(request, fitted, published, certificates, left_out, described.notes + later)

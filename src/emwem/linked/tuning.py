@@ -97,6 +97,16 @@ MIN_LABELS_UNREPEATED, MAX_REPEATS, REPEAT_SIGMAS, REPEAT_ATTEMPTS = 5, 0.25, 2,
 CARRIED_BETWEEN, LEAST_MOVING = (0.5, 0.85), 0.5
 """How far from chance to always a number stays in its bin, when it never and when it always keeps its value."""
 
+# Moments.
+MAX_GIVEN = 12
+"""The most numbers that stay as they are and only move the others. Each adds to the noise on all moments."""
+CUT_BIAS = 0.03
+"""The error in a correlation that is feared if the cap on each person took all the rows."""
+LEAST_STEADY = 0.5
+"""If a number repeats its previous sibling's so far from chance to always, a move keeps its repeats."""
+MIN_ROWS_MOVED = 5_000
+"""Values are handed out by rank, so a short sample is drawn among more people."""
+
 # Drawing people.
 ROW_ATTEMPTS, FAMILY_ATTEMPTS = 40, 60
 MIN_REPLACEMENTS, MAX_DRAWS_A_PERSON = 50, 4

@@ -21,10 +21,11 @@ _TAIL_KNOTS = 8
 
 
 def placings_for(
-    plain: Floats, aligned: Floats, bins: Sequence[Integers], sizes: Sequence[int], old: Quantities
+    plain: Floats, aligned: Floats, bins: Sequence[Integers], sizes: Sequence[int], old: Quantities, given: Flags
 ) -> tuple[tuple[Placing, ...], Floats]:
     """Also the `aligned` scores as these leave them. It is stochastic EM, as their covariance is blurred until then."""
     is_close = np.diag(_precision(aligned)) * aligned.var(axis=0) > tuning.MIN_PLACED_PRECISION
+    is_close &= ~given
     ends = {at: _ends(plain[:, at], bins[at], ~old.blank[:, at], sizes[at]) for at in np.flatnonzero(is_close).tolist()}
     ends = {at: each for at, each in ends.items() if each.any()}
     quantiles = {at: _quantiles(plain[~old.blank[:, at], at]) for at in ends}
@@ -61,7 +62,7 @@ def _ends(scores: Floats, bins: Integers, known: Flags, size: int) -> Floats:
     return np.where(highs > lows, [lows, highs], 0)
 
 
-def tail_shifts(scores: Floats, residuals: Floats, blank: Flags, doubt: float) -> tuple[TailShift, ...]:
+def tail_shifts(scores: Floats, residuals: Floats, blank: Flags, doubt: float, given: Flags) -> tuple[TailShift, ...]:
     """Each moves its column's far values towards what the others imply, but past no more than `doubt` of its values."""
     doubt, head = min(doubt, tuning.MAX_TAIL_DOUBT), scores[:_ROWS_LOOKED_AT]
     lows, highs = np.quantile(head, [doubt, 1 - doubt], axis=0)
@@ -71,7 +72,7 @@ def tail_shifts(scores: Floats, residuals: Floats, blank: Flags, doubt: float) -
     onto = np.asarray(axes * (variances < tuning.CLOSE_VARIANCE) @ axes.T)
     orders = {
         at: np.flatnonzero(~blank[:, at])[np.argsort(scores[~blank[:, at], at])]
-        for at in np.flatnonzero(np.diag(onto) > tuning.MIN_CLOSE_LOADING).tolist()
+        for at in np.flatnonzero((np.diag(onto) > tuning.MIN_CLOSE_LOADING) & ~given).tolist()
         if len(np.unique(head[inner, at][~blank[inner, at]])) > tuning.MAX_PLAIN_VALUES
     }
     lowered, found = np.zeros(scores.shape[::-1]), dict[int, TailShift]()

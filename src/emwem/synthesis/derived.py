@@ -9,7 +9,7 @@ all rows and a false one in few, so little budget tells them apart. A table with
 import graphlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -18,7 +18,7 @@ import numpy as np
 from emwem.coding.derivations import FORMS, LONE_BLANKS, MATCHES, MISSES, Derivation, Matches, term
 from emwem.coding.ordered import OrderedColumn
 from emwem.coding.text import Floats
-from emwem.curator import Curator
+from emwem.curator import MomentsCurator
 from emwem.notes import Note, NoteKind
 from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
@@ -35,12 +35,18 @@ _POUNDS_AND_INCHES = 703
 
 
 def derived(
-    curator: Curator, codebook: Codebook, names: Sequence[str], rows: DrawnRows, total: float, rho: Fraction
+    curator: MomentsCurator,
+    codebook: Codebook,
+    names: Sequence[str],
+    rows: DrawnRows,
+    total: float,
+    rho: Fraction,
+    given: Collection[str] = (),
 ) -> dict[Derivation, float]:
     """Spends at most `rho` on the named columns. Each derivation comes after those of its sources.
 
     With each goes the greatest share of rows that may break it, at 2 sigmas.
-    `rows` are the model's, for a table of `total` rows.
+    `rows` are the model's, for a table of `total` rows. Columns that are `given` can only be sources.
     """
     columns, rows = codebook.ordered_columns, taken(rows, slice(_ROWS_LOOKED_AT))
     names = [name for name in changeable(codebook, names) if columns[name].kind in ("integer", "number")]
@@ -50,7 +56,8 @@ def derived(
     if len(values) < 2 or rho < selecting + counting:
         return {}
     sigma, floor = curator.sigma(selecting), curator.rho_left - rho
-    offered, expected = _screened(_suggested(values, total / curator.sigma(curator.budget.rho)), values, total, sigma)
+    suggested = _suggested(values, total / curator.sigma(curator.budget.rho))
+    offered, expected = _screened([each for each in suggested if each.column not in given], values, total, sigma)
     if not offered:
         return {}
     read = {name: columns[name] for each in offered for name in (each.column, *each.sources)}

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from emwem.coding.scatter import RUNGS, Line, Scatter
-from emwem.coding.text import Floats, Integers
-from emwem.curator import Curator
+from emwem.coding.text import Flags, Floats, Integers
+from emwem.curator import MomentsCurator
 from emwem.marginals import Codes
 from emwem.synthesis import tuning
 from emwem.synthesis.moment_request import Lookup
@@ -29,9 +29,9 @@ _RUNG = tuning.FAN_REACH / RUNGS
 _GAPS = np.linspace(-tuning.FAN_REACH, tuning.FAN_REACH, 31)
 
 
-def close_groups(lookup: Lookup, scores: Floats, values: Sequence[Integers]) -> list[list[int]]:
+def close_groups(lookup: Lookup, scores: Floats, values: Sequence[Integers], given: Flags) -> list[list[int]]:
     """Those with a skewed column, largest first, as places among the scores. `values` are each column's, sorted."""
-    is_free = np.array([each.anchor is None for each in lookup.columns])
+    is_free = np.array([each.anchor is None for each in lookup.columns]) & ~given
     is_free &= [np.count_nonzero(np.diff(each)) >= tuning.MAX_PLAIN_VALUES for each in values]
     links = chained((scores - scores.mean(axis=0)) * is_free, tuning.CLOSE_CORRELATION)
     groups = [np.flatnonzero(each).tolist() for each in np.unique(links, axis=0) if each.sum() > 1]
@@ -71,7 +71,7 @@ class Wanted(NamedTuple):
 
 
 def wanted_scatter(
-    curator: Curator, lookup: Lookup, places: list[int], codes: Codes, total: float, rho: Fraction
+    curator: MomentsCurator, lookup: Lookup, places: list[int], codes: Codes, total: float, rho: Fraction
 ) -> Wanted | None:
     """Spends `rho`, unless it would show too little. `codes` are those of synthetic rows, for `total` real ones."""
     tables = tuple(map(lookup.scores_by_code, places))

@@ -18,8 +18,8 @@ from emwem.coding.columns import LabelColumn
 from emwem.coding.ordered import Modelled
 from emwem.coding.residuals import UNITS, Cells, Losses, Predicted, Predictor, Pulls, Spreads
 from emwem.coding.text import Floats, Integers
-from emwem.curator import Curator
-from emwem.curator.curator import NoisySums
+from emwem.curator import MomentsCurator
+from emwem.curator.moments import NoisySums
 from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
@@ -45,14 +45,14 @@ class Followed(NamedTuple):
 
 
 def followed(
-    curator: Curator, mover: Mover, rows: DrawnRows, total: float, rho: Fraction, rng: np.random.Generator
+    curator: MomentsCurator, mover: Mover, rows: DrawnRows, total: float, rho: Fraction, rng: np.random.Generator
 ) -> list[Followed]:
     """Spends at most `rho`. `rows` are the model's, for a table of `total` rows, and `mover` is yet to move them."""
     codebook, floor = mover.codebook, curator.rho_left - rho
     shares = [worth(curator, each, tuning.AMPLE_FOLLOWER_NOISE * total) for each in tuning.FOLLOWER_SHARES]
     if rho < sum(shares):
         return []
-    columns = (codebook.ordered_columns[name] for name in changeable(codebook, mover.names))
+    columns = (codebook.ordered_columns[name] for name in changeable(codebook, mover.names) if name not in mover.given)
     outcomes = [each.name for each in columns if each.scale.has_zero and _has_long_tail(values_of(each, rows))]
     if not outcomes:
         return []
@@ -175,7 +175,7 @@ def _prediction(predictor: Predictor) -> Predictor:
 
 
 def _measured(
-    curator: Curator, predictor: Predictor, cells: Cells, total: float, for_counts: Fraction, for_sums: Fraction
+    curator: MomentsCurator, predictor: Predictor, cells: Cells, total: float, for_counts: Fraction, for_sums: Fraction
 ) -> Followed:
     rows, looked_at = predictor.of(cells), len(cells[predictor.outcome.name])
     least = max(tuning.MIN_BAND_SIGMAS * curator.sigma(for_counts) * looked_at / total, tuning.MIN_LABEL_ROWS)

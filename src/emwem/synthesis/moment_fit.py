@@ -5,7 +5,7 @@ neither against the other. `moment_target` takes the noise out of their differen
 the rest is gone.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -17,7 +17,7 @@ from emwem.analyses.unnamed import MAX_SUMS
 from emwem.coding.moments import Whitening
 from emwem.coding.requests import Moments
 from emwem.coding.text import Flags, Floats, Integers
-from emwem.curator import Curator
+from emwem.curator import MomentsCurator
 from emwem.marginals import Codes
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
@@ -72,11 +72,17 @@ class MomentFit:
         rows: DrawnRows,
         unclipped: float,
         rng: np.random.Generator,
+        given: Collection[str] = (),
     ) -> None:
-        """`scored` has the columns to move, each with its curve's weight. A heavier one is seen through less noise."""
+        """`scored` has each column with its curve's weight. A heavier one is seen through less noise.
+
+        All of them move but those that are `given`.
+        """
         self._unclipped = unclipped
-        # A blank takes the score that the columns before it predict, so those with most blanks come last.
-        names = sorted(scored, key=lambda name: Quantities.of(codebook, [name], rows).blank.mean())
+        # A blank takes the score that the columns before it predict, so those with most blanks come last. Given
+        # columns come first, so that what is amiss among them is not in the others' residuals.
+        names = sorted(scored, key=lambda name: (name not in given, Quantities.of(codebook, [name], rows).blank.mean()))
+        self._given = np.array([name in given for name in names])
         old = Quantities.of(codebook, names, rows)
         values, d = old.sorted(), len(names)
         self._scores = scores_for([codebook.ordered_columns[name] for name in names], old, values)
@@ -102,8 +108,9 @@ class MomentFit:
 
         plain, bins = old.scores(self._scores), old.bins(codebook, names)
         sizes = [codebook.ordered_columns[name].ordered for name in names]
-        alignment = alignment_for(plain, old.blank, bins, sizes)
-        placings, aligned = placings_for(plain, unplaced := alignment.of(plain, bins, old), bins, sizes, old)
+        alignment = alignment_for(plain, old.blank, bins, sizes, self._given)
+        unplaced = alignment.of(plain, bins, old)
+        placings, aligned = placings_for(plain, unplaced, bins, sizes, old, self._given)
         self._alignment, self._placed_by = alignment.model_copy(update={"placings": placings}), aligned - unplaced
         self._fill = fill_for(aligned, old.blank, self._indicators, gram)
         self._start = filled(aligned, old.blank, self._indicators, self._fill)
@@ -116,7 +123,7 @@ class MomentFit:
         self._fans: list[Fan] = []
         self._is_measured = False
         self._mixing, self._shifts = np.eye(d), np.zeros((self._indicators.count, d))
-        self._bends, self._latent, self._fixed = np.zeros((d, d)), self._start, np.zeros(d, bool)
+        self._bends, self._latent, self._fixed = np.zeros((d, d)), self._start, self._given
         self._recode()
 
     def transport(self) -> Transport:
@@ -165,9 +172,9 @@ class MomentFit:
         self._bends = np.pad(self._bends, [(0, len(waves)), (0, 0)])
 
     def close_groups(self) -> list[list[int]]:
-        return close_groups(self._lookup, self._as_they_stand().scores, self._values)
+        return close_groups(self._lookup, self._as_they_stand().scores, self._values, self._given)
 
-    def measure_and_fan(self, curator: Curator, total: float, each: Fraction, most: Fraction) -> None:
+    def measure_and_fan(self, curator: MomentsCurator, total: float, each: Fraction, most: Fraction) -> None:
         """After a round without curves has found the close relationships. Spends `each` on a group, up to `most`."""
         groups = self.close_groups()[: tuning.MAX_FANS]
         for places in groups:
@@ -185,7 +192,9 @@ class MomentFit:
     def shift_tails(self, doubt: float) -> None:
         """After a round has found the close relationships. Noise may have misplaced this share of a column's values."""
         scores, _, residuals, _ = self._as_they_stand()
-        self._tail_shifts = {each.place: each for each in tail_shifts(scores, residuals, self._blank, doubt)}
+        self._tail_shifts = {
+            each.place: each for each in tail_shifts(scores, residuals, self._blank, doubt, self._given)
+        }
         if self._tail_shifts:
             self._recode()
 
@@ -204,7 +213,9 @@ class MomentFit:
         )
         return Moments(self._lookup.encoding, whitening), factor
 
-    def measure_and_match(self, curator: Curator, total: float, rho: Fraction, steps: int, with_curves: bool) -> float:
+    def measure_and_match(
+        self, curator: MomentsCurator, total: float, rho: Fraction, steps: int, with_curves: bool
+    ) -> float:
         """Returns the least share of its variance that the round has left to any direction."""
         request, factor = self.request(with_curves)
         whitening, contrasts = request.whitening, self._indicators.count - len(self._indicators.places)
@@ -251,10 +262,10 @@ class MomentFit:
 
         # A column moves fully or not at all. Part of a move would leave part of the bias in every slope.
         # The moves were fitted together, so the search starts from all. Alone, a good one may look harmful.
-        best = np.ones(d, bool)
+        best = ~self._given
         least = cost(best)
         by_harm = np.argsort([chi_square(each.tolist()) for each in 1 - np.eye(d, dtype=int)], kind="stable")
-        for at in [*by_harm[:_MAX_TEMPERED_SINGLY], slice(None)]:
+        for at in [*by_harm[best[by_harm]][:_MAX_TEMPERED_SINGLY], slice(None)]:
             tried = best.copy()
             tried[at] = False
             if (lower := cost(tried)) < least:
@@ -263,7 +274,7 @@ class MomentFit:
         self._shifts, self._bends = np.where(best, self._shifts, 0), np.where(best, self._bends, 0)
         self._tilts, self._fixed = np.where(best[:, None], self._tilts, 0), ~best
         self._tail_shifts = {at: each for at, each in self._tail_shifts.items() if best[at]}
-        if best.any() and not best.all():
+        if best.any() and not (best | self._given).all():
             # The others' moves were fitted beside those that are now dropped.
             self._latent = np.where(best, self._latent, self._start)
             self._recode()
@@ -284,6 +295,7 @@ class MomentFit:
         """For each column and row, the position among the column's sorted values of the one that the row gets."""
         ranks, jittered = np.zeros(latent.shape[::-1], np.int64), latent + self._jitter * np.diag(mixing)
         positions = [each.tilted(tilts[at], tail_shifts.get(at)) for at, each in enumerate(self._spreads)]
+        jittered[:, self._given] = self._old.units[:, self._given]
         by_rank(jittered, self._blank, positions, ranks.T)
         return ranks
 

@@ -87,8 +87,10 @@ def matrix_power(matrix: Floats, exponent: float) -> Floats:
     return np.asarray((vectors * np.maximum(values, 1e-18) ** exponent) @ vectors.T)
 
 
-def alignment_for(scores: Floats, blank: Flags, bins: Sequence[Integers], sizes: Sequence[int]) -> Alignment:
-    """Places inside bins get the correlations of the columns themselves."""
+def alignment_for(
+    scores: Floats, blank: Flags, bins: Sequence[Integers], sizes: Sequence[int], given: Flags
+) -> Alignment:
+    """Places inside bins get the correlations of the columns themselves. Those of `given` columns stay."""
     means, deviations = [], []
     for column, known, codes, size in zip(scores.T, ~blank.T, bins, sizes, strict=True):
         counts, sums, squares = (np.bincount(codes[known], column[known] ** power, size) for power in range(3))
@@ -98,7 +100,8 @@ def alignment_for(scores: Floats, blank: Flags, bins: Sequence[Integers], sizes:
         deviations.append(np.sqrt(np.maximum(variance, 1e-12)).tolist())
     products = scores.T @ scores + 1e-9 * np.eye(len(bins))
     correlations = products / np.sqrt(np.outer(np.diag(products), np.diag(products)))
-    return Alignment(means=means, deviations=deviations, mixing=matrix_power(correlations, 0.5).tolist())
+    mixing = movement_beside(np.eye(len(bins)), correlations, given)[0]
+    return Alignment(means=means, deviations=deviations, mixing=mixing.tolist())
 
 
 def fill_for(scores: Floats, blank: Flags, indicators: Indicators, gram: Floats) -> Floats:

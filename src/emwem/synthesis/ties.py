@@ -16,7 +16,7 @@ import numpy as np
 from emwem.coding.comparisons import GREATER, LESS, TIED, Comparisons
 from emwem.coding.ordered import OrderedColumn, anchor_of
 from emwem.coding.text import Floats
-from emwem.curator import Curator
+from emwem.curator import MomentsCurator
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.synthesis import tuning
@@ -35,18 +35,24 @@ class Compared(NamedTuple):
     sigma: float
 
 
-def worth(curator: Curator, share: Fraction, sigma: float) -> Fraction:
+def worth(curator: MomentsCurator, share: Fraction, sigma: float) -> Fraction:
     """This share of the budget, or as much of it as brings the noise on a count down to `sigma`."""
     needed = (curator.sigma(curator.budget.rho * share) / sigma) ** 2
     return curator.budget.rho * share * Fraction(math.ceil(1000 * min(1.0, needed)), 1000)
 
 
 def compared(
-    curator: Curator, codebook: Codebook, names: Sequence[str], rows: DrawnRows, total: float, rho: Fraction
+    curator: MomentsCurator,
+    codebook: Codebook,
+    names: Sequence[str],
+    rows: DrawnRows,
+    total: float,
+    rho: Fraction,
+    given: Collection[str] = (),
 ) -> list[Compared]:
     """Spends at most `rho` on pairs among the named columns. `rows` are the model's, for a table of `total` rows."""
     values = {name: values_of(codebook.ordered_columns[name], rows) for name in changeable(codebook, names)}
-    room = _room_for_ties(codebook, values)
+    room = _room_for_ties(codebook, values, given)
     if not room:
         return []
     odds = math.log(len(room)) + tuning.TIE_LOG_ODDS
@@ -63,7 +69,7 @@ def compared(
     codes = dict(zip(codebook.modelled, codebook.codes_of(rows).astype(np.int64), strict=True))
     while len(found) < tuning.MAX_TIES and curator.rho_left - 2 * selecting - measuring >= floor:
         # One of a pair is changed, which must not undo an earlier tie.
-        used = {column.name for each in found for column in each.pair}
+        used = {*given, *(column.name for each in found for column in each.pair)}
         offered = [at for at, pair in enumerate(pairs) if any(column.name not in used for column in pair)]
         if not offered or (at := counted.select_pair(offered, expected[offered], selecting)) is None:
             break
@@ -83,10 +89,10 @@ def changeable(codebook: Codebook, names: Sequence[str]) -> list[str]:
     return [each.name for each in columns if each.anchor is None and each.bins.highs[-1] - each.bins.lows[0] > 1]
 
 
-def _room_for_ties(codebook: Codebook, values: dict[str, Floats]) -> list[tuple[Pair, float]]:
+def _room_for_ties(codebook: Codebook, values: dict[str, Floats], given: Collection[str]) -> list[tuple[Pair, float]]:
     """The likeliest pairs, each with the share of rows that could be tied beyond those that are."""
     found = []
-    for names in itertools.combinations(values, 2):
+    for names in (each for each in itertools.combinations(values, 2) if not set(each) <= set(given)):
         first, second = pair = codebook.ordered_columns[names[0]], codebook.ordered_columns[names[1]]
         kinds = {"number" if each.kind == "integer" else each.kind for each in pair}
         # Where each value has a code, a marginal shows the ties.

@@ -1,7 +1,7 @@
 """The linear map of scores, and the handing out of each column's values by rank."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
@@ -99,6 +99,9 @@ class Transport(Finite):
             and count == count_of(self.indicators) + 2 * len(self.flagged)
         )
 
+    def underived(self) -> "Transport":
+        return self.model_copy(update={"derivations": ()})
+
     def indicators_of(self, rows: DrawnRows, blank: Flags) -> Indicators:
         """`blank` has a column for each score."""
         return Indicators(self.indicators, rows, [blank[:, at] for at in self.flagged])
@@ -147,11 +150,13 @@ def by_rank(scores: Floats, blank: Flags, values: Sequence[NDArray[Any]], out: N
 
 @dataclass(frozen=True, eq=False)
 class Mover:
-    """Applies a transport to rows that were drawn from a model with this `pool`."""
+    """Applies a transport to rows that were drawn from a model with this `pool`. Without one, it can only `shuffle`."""
 
     transport: Transport
     codebook: Codebook
-    pool: Codes
+    pool: Codes | None = None
+    given: Sequence[str] = ()
+    """Scored columns that stay as they are, and only move the others."""
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -198,11 +203,18 @@ class Mover:
             best = best._replace(units=np.where(nearer, other.units, best.units))
         return worked_out(self.transport.derivations, self.codebook, self._rebuilt(rows, best))
 
-    def shuffle(self, rows: DrawnRows, rng: np.random.Generator) -> DrawnRows:
-        """The rows trade their own values, which adds no sampling error to any column."""
+    def shuffle(
+        self, rows: DrawnRows, rng: np.random.Generator, copied: Mapping[str, Integers] | None = None
+    ) -> DrawnRows:
+        """The rows trade their own values, which adds no sampling error to any column.
+
+        For some columns, `copied` has the row whose new value each row then takes.
+        """
         old = Quantities.of(self.codebook, self.names, rows)
         values, units = old.sorted(), old.units.copy()
         by_rank(self._new_scores(rows, old, values, rng), old.blank, self._tilted(values), units)
+        for name, sources in (copied or {}).items():
+            units[:, self.names.index(name)] = units[sources, self.names.index(name)]
         return self._finished(rows, Quantities(units, old.blank), rng)
 
     def related(self, relations: Iterable[Follower | Tie], rows: DrawnRows, rng: np.random.Generator) -> DrawnRows:
@@ -220,6 +232,7 @@ class Mover:
     @functools.cached_property
     def _reference(self) -> tuple[list[Floats], list[Integers], list[Integers]]:
         """For each column, the new scores, distinct old values and new values of many drawn rows, each sorted."""
+        assert self.pool is not None
         rng = np.random.default_rng(0)
         rows = self.codebook.draw(np.tile(self.pool, -(-_REFERENCE_ROWS // self.pool.shape[1])), rng)
         old = Quantities.of(self.codebook, self.names, rows)
@@ -267,7 +280,7 @@ class Mover:
         rows, columns = dict(before), self.codebook.ordered_columns
         for name in with_anchors(columns, self.codebook.modelled):
             column = columns[name]
-            if name in self.names:
+            if name in self.names and name not in self.given:
                 source, at = new, self.names.index(name)
             else:
                 source, at = Quantities.of(self.codebook, [name], before), 0

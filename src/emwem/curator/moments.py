@@ -1,0 +1,108 @@
+"""The part of a curator that measures how numbers go together. It needs only totals of what each row adds by itself."""
+
+import functools
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from emwem.coding.comparisons import Comparisons
+from emwem.coding.derivations import Matches
+from emwem.coding.requests import Moments, Totalled, require
+from emwem.coding.residuals import UNITS, Losses, Pulls, Spreads
+from emwem.coding.scatter import RUNGS, Scatter
+from emwem.coding.text import Integers
+from emwem.curator.comparisons import ComparisonsCurator, MatchesCurator
+from emwem.curator.unit import Mechanisms
+from emwem.privacy import Budget, Purpose
+from emwem.privacy.shares import draw_epsilon
+
+Totalling = Callable[[Sequence[str], Callable[[pa.RecordBatch], Integers], int], Integers]
+"""As `Table.total`."""
+
+
+class NoisySums(NamedTuple):
+    values: NDArray[np.int64]
+    sigma: float
+
+
+class MomentsCurator:
+    """`total` is over rows that the mechanisms' unit has bounded."""
+
+    def __init__(self, total: Totalling, is_frame: bool, mechanisms: Mechanisms, budget: Budget | None = None) -> None:
+        """Steps are sized by `budget`, if these rows have only a part of the accountant's."""
+        self._total, self._is_frame, self._mechanisms = total, is_frame, mechanisms
+        self.unit, self.budget = mechanisms.unit, budget or mechanisms.budget
+
+    @property
+    def rho_left(self) -> Fraction:
+        return self._mechanisms.accountant.rho_left
+
+    def sigma(self, rho: Fraction) -> float:
+        """The noise on each count that `rho` would buy."""
+        return self.unit.sigma(self.budget, rho)
+
+    def moments(self, request: Moments, for_products: Fraction, for_crosses: Fraction) -> tuple[NoisySums, NoisySums]:
+        """The products and the crosses of `coding.moments`, which argues their sensitivity, from one pass."""
+        require(request, Moments)
+        whitening, sums_of = request.whitening, request.sums_respelled if self._is_frame else request.sums
+        sums = self._total(self._published(request.encoding.domain.names), sums_of, whitening.size)
+
+        def noisy(what: str, part: NDArray[np.int64], rho: Fraction, per_row: int) -> NoisySums:
+            values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, part, rho, per_row)
+            return NoisySums(values, step.sigma)
+
+        products, crosses = np.split(sums, [whitening.products])
+        return (
+            noisy("measure products of numbers", products, for_products, whitening.products_bound),
+            noisy("measure sums of numbers by label", crosses, for_crosses, whitening.cross_radius),
+        )
+
+    def comparisons(self, request: Comparisons) -> ComparisonsCurator:
+        """How pairs of numbers compare, from one pass. `curator.comparisons` selects, and adds the noise."""
+        require(request, Comparisons)
+        return ComparisonsCurator(request, self._totalled(request), self._mechanisms)
+
+    def matches(self, request: Matches) -> MatchesCurator:
+        """How many rows obey each formula, from one pass. `curator.comparisons` selects, and adds the noise."""
+        require(request, Matches)
+        return MatchesCurator(request, self._totalled(request), self._mechanisms)
+
+    def select_closer(self, request: Losses, usual: Sequence[float], margin: float, rho: Fraction) -> int | None:
+        """A predictor whose loss is below its `usual` share of UNITS, by over `margin` rows' worth in all; or None.
+
+        A row adds that share less its own loss. Both lie from 0 to UNITS, so it moves a score by at most UNITS.
+        """
+        require(request, Losses)
+        shares = np.rint(UNITS * np.clip(np.nan_to_num(np.array(usual, np.float64)), 0, 1)).astype(np.int64)
+        rows, losses = self._totalled(request).reshape(request.shape).T
+        scores = np.append(shares * rows - losses, round(UNITS * min(max(float(margin), 0), 2**40)))
+        what, epsilon = "select a number that follows from others", draw_epsilon(self.budget, rho)
+        return [*range(len(rows)), None][self._mechanisms.select(what, scores, epsilon, UNITS)[0]]
+
+    def residuals(self, request: Spreads | Pulls, rho: Fraction) -> NoisySums:
+        """From one pass. `coding.residuals` argues the sensitivity of each."""
+        require(request, Spreads | Pulls)
+        what, per_row = ("count the residuals", 1) if isinstance(request, Spreads) else ("measure the slopes", UNITS)
+        what += f" of {request.predictor.outcome.name}"
+        values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, self._totalled(request), rho, per_row)
+        return NoisySums(values.reshape(request.shape), step.sigma)
+
+    def scatter(self, request: Scatter, rho: Fraction) -> NoisySums:
+        """From one pass. `coding.scatter` argues the sensitivity."""
+        require(request, Scatter)
+        what = f"measure the scatter among {', '.join(request.columns)}"
+        values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, self._totalled(request), rho, RUNGS)
+        return NoisySums(values, step.sigma)
+
+    def _totalled(self, request: Totalled) -> NDArray[np.int64]:
+        sums_of = functools.partial(request.sums, respell=self._is_frame)
+        return self._total(self._published(request.columns), sums_of, int(np.prod(request.shape)))
+
+    def _published(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        if self.unit.column in names:
+            raise ValueError("The person column is never discovered or modelled.")
+        return names

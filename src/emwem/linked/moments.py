@@ -1,0 +1,113 @@
+"""Spends a part of a table's budget on moments, as one table does, and fits its move.
+
+The curator takes at most so many rows of each person, chosen at random, and the same is done to the synthetic people.
+So the cut biases neither against the other.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from emwem.coding.context import Wide
+from emwem.coding.moments import MAX_SCORED
+from emwem.coding.text import Integers
+from emwem.curator import PrivacyUnit
+from emwem.curator.linked import TreeCurator
+from emwem.linked import tuning
+from emwem.linked.histories import random_ranks
+from emwem.linked.moves import Move, movable, repeats
+from emwem.linked.population import Made, Population
+from emwem.marginals import Codes, Measurement, count
+from emwem.notes import Note
+from emwem.privacy import Budget
+from emwem.rules.decoding import taken
+from emwem.schema import Codebook
+from emwem.synthesis import tuning as default_tuning
+from emwem.synthesis.derived import with_room
+from emwem.synthesis.moments import Sample, affordable, correlation_noise, matched, rows_fitted, smooth_part
+from emwem.synthesis.scores import scored_columns
+from emwem.transport import Mover, Quantities
+
+
+class Allowance(NamedTuple):
+    """What a table's moments will measure, and spend."""
+
+    own: list[str]
+    given: list[str]
+    max_rows: int = 1
+    rho: Fraction = Fraction(0)
+
+
+@dataclass(frozen=True, eq=False)
+class TableMoments:
+    curator: TreeCurator
+    population: Population
+    name: str
+    budget: Budget
+    """The table's part of the whole."""
+
+    def allowance(self, people: Integers, scale: float, at_hand: Fraction) -> Allowance:
+        """`people` is the number of rows of each of some synthetic people, who stand for `scale` real ones each."""
+        table, wide = self.population.tables[self.name], self.population.widened(self.name).codebook
+        own, scored = movable(table, self.population.rules), set(scored_columns(wide))
+        given = [name for name in wide.modelled if name in scored and name not in own]
+        given = given[: min(tuning.MAX_GIVEN, MAX_SCORED - len(own))]
+        if not own or len(wide.modelled) < 2 or not people.any():
+            return Allowance([], [])
+        part = smooth_part(table.codebook) * default_tuning.moments_share(len(own) / len(table.codebook.modelled))
+        usual = self.budget.rho * Fraction(part).limit_denominator(100)
+        sigma, d = PrivacyUnit().sigma(self.budget, usual), len(own) + len(given)
+        caps = np.arange(1, people.max() + 1)
+        rows = scale * np.cumsum(len(people) - np.cumsum(np.bincount(people))[:-1])
+        noises = np.array([correlation_noise(d, each, cap * sigma) for cap, each in zip(caps, rows, strict=True)])
+        at = int(np.argmin(noises**2 + 1 / rows + (tuning.CUT_BIAS * (1 - rows / rows[-1])) ** 2))
+        return Allowance(own, given, int(caps[at]), affordable(usual, d, rows[at], caps[at] * sigma, at_hand))
+
+    def fit(
+        self, allowance: Allowance, made: Made, scale: float, measured: Sequence[Measurement], rng: np.random.Generator
+    ) -> list[Note]:
+        """Give the population the table's move. The `measured` marginals are of its own columns, in all its rows."""
+        population, (own, given, max_rows, rho) = self.population, allowance
+        widened, table = population.widened(self.name), population.tables[self.name]
+        codebook, every = widened.codebook, population.wide_rows(made, rng)
+        chosen = np.flatnonzero(random_ranks(made.people, rng) < max_rows)
+        rows = taken(every, rng.permutation(chosen)[: rows_fitted(codebook)])
+        total, codes = scale * len(chosen), table.codebook.codes_of(made.values)
+        judges = list(_of_some_rows(measured, table.codebook, codes, scale, table.codebook.codes_of(rows), total))
+        request = Wide(self.name, tuple(widened.beside), max_rows, table.order)
+        curator = self.curator.wide(request, self.budget)
+        found = matched(curator, Sample(codebook, rows, total, judges), [*own, *given], given, rho, rng)
+        transport, names = found.transport, [each.column for each in found.transport.scores]
+        if transport.derivations:
+            moved = Mover(transport.underived(), codebook, given=given).shuffle(every, rng)
+            wider = with_room(codebook, transport.derivations, moved)[0]
+            population.widen_bounds(self.name, wider)
+        steady = [name for name in own if name in names and self._is_steady(name, made)]
+        population.moves[self.name] = Move(transport=transport, given=given, steady=steady)
+        return found.notes
+
+    def _is_steady(self, name: str, made: Made) -> bool:
+        both, same = repeats(made.table.codebook, name, made.values, made.parents)
+        if not both.any():
+            return False
+        if self.population.views[self.name].columns[name] in self.population.models[self.name].carried:
+            return True
+        units = Quantities.of(made.table.codebook, [name], made.values).units[both]
+        by_chance = ((np.unique(units, return_counts=True)[1] / len(units)) ** 2).sum()
+        return bool(same[both].mean() > by_chance + tuning.LEAST_STEADY * (1 - by_chance))
+
+
+def _of_some_rows(
+    measured: Sequence[Measurement], codebook: Codebook, every: Codes, scale: float, some: Codes, total: float
+) -> Iterator[Measurement]:
+    """Marginals of all the rows, as they would be of those that the cap keeps, going by the synthetic ones."""
+    if not (measured := [each for each in measured if len(each.columns) > 1]):
+        return
+    marginals, share = [each.columns for each in measured], total / (scale * every.shape[1])
+    whole, part = (count(codes, codebook.domain, marginals) for codes in (every, some))
+    for each, all_rows, kept in zip(measured, whole, part, strict=True):
+        counts = total / some.shape[1] * kept + share * (each.counts - scale * all_rows)
+        yield Measurement(each.columns, counts, np.asarray(share**2 * each.variance))
