@@ -1,6 +1,6 @@
 """Learns a child table's model: the default method's rounds, on context rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -17,9 +17,9 @@ from emwem.synthesis.schedule import Schedule
 
 
 class _Count(NamedTuple):
-    """A feature that is counted by itself, in all rows or those at an edge."""
+    """A marginal that is counted without being selected, in all rows or those at an edge."""
 
-    feature: int
+    marginal: Marginal
     edge: int | None
     rho: Fraction
 
@@ -46,7 +46,7 @@ def learn(
     counts = _one_way(view, rho, pool.mean_length)
     schedule = schedule_of(view.own, pool.total / (typical * curator.sigma(rho)), rho - sum(c.rho for c in counts))
     for each in counts:
-        yield measured((each.feature,), each.edge, each.rho)
+        yield measured(each.marginal, each.edge, each.rho)
     for _ in range(tuning.FIRST_FITS):
         _refit(pool, default_tuning.FIT_STEPS)
     pool.relink()
@@ -114,18 +114,28 @@ def _one_way(view: View, rho: Fraction, length: float) -> list[_Count]:
     How each column changes is counted too, as that says most of a history in the fewest cells.
     Shares in proportion to size^(2/3) give the least total error.
     """
-    own = {edge: {at for at in free_features(view, edge) if at < view.own} for edge in (None, *view.edges)}
-    matches = {at for at, each in enumerate(view.features) if each.value == "match"}
-    changes = {at for at, each in enumerate(view.features) if each.value == "change" and each.row != "first"}
-    groups: list[tuple[set[int], int | None, Fraction]] = [(own[None] | matches, None, tuning.ONE_WAY_SHARE)]
+    own = {edge: [(at,) for at in free_features(view, edge) if at < view.own] for edge in (None, *view.edges)}
+    matches = [(at,) for at, each in enumerate(view.features) if each.value == "match"]
+    changes: list[Marginal] = [
+        (at,) for at, each in enumerate(view.features) if each.value == "change" and each.row != "first"
+    ]
+    # A flag has no feature for its change, as its pair with the previous row's is small enough.
+    flags = (at for at in view.coded if at < view.swept and view.features[at].size == 2)
+    changes += [
+        (at, copy.to)
+        for at in flags
+        for copy in view.siblings
+        if copy.source == at and view.features[copy.to].row == "previous"
+    ]
+    groups: list[tuple[Sequence[Marginal], int | None, Fraction]] = [(own[None] + matches, None, tuning.ONE_WAY_SHARE)]
     if length > tuning.MIN_LENGTH_CHANGING:
         groups.append((changes, None, tuning.CHANGES_SHARE))
     if view.table.shape.order is not None and length > tuning.LONG_LENGTH:
         groups += [(own[edge], edge, tuning.EDGE_ONE_WAY_SHARE) for edge in view.edges]
     counts = []
-    for features, edge, share in groups:
-        weights = {at: round(10 * view.features[at].size ** (2 / 3)) for at in sorted(features)}
-        counts += [_Count(at, edge, rho * share * weight / sum(weights.values())) for at, weight in weights.items()]
+    for marginals, edge, share in groups:
+        weights = {each: round(10 * view.domain.cells(each) ** (2 / 3)) for each in sorted(marginals)}
+        counts += [_Count(each, edge, rho * share * weight / sum(weights.values())) for each, weight in weights.items()]
     return counts
 
 
