@@ -80,7 +80,7 @@ def test_each_row_adds_its_own_share_within_the_bounds(problem):
 
 def test_the_property_finds_a_length_that_is_rounded_down(monkeypatch):
     monkeypatch.setattr(moments, "_add_rows", moments._add_rows.py_func)
-    monkeypatch.setattr(moments, "_root_above", lambda square: int(square**0.5))
+    monkeypatch.setattr(moments, "root_above", lambda square: int(square**0.5))
     assert find(problems(), lambda problem: not within_bounds(problem), settings=settings(phases=["generate"]))
 
 

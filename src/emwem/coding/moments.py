@@ -157,16 +157,20 @@ class Whitening(NamedTuple):
         """The upper triangle of the products by rows, and then the crosses, summed over these rows."""
 
         def of_block(block: tuple[int, int]) -> Integers:
-            sums, own = np.zeros(self.size, np.int64), codes[:, slice(*block)]
-            blanks = [self.table[self.starts[at] :].take(own[at]) == NO_SCORE for at in self.flagged]
-            _add_rows(np.require(np.vstack([own, *blanks]), np.uint16, "C"), *self[:-1], sums)
-            return sums
+            return np.asarray(self.sums_of_runs(codes[:, slice(*block)], np.array([0, block[1] - block[0]]))[0])
 
         return sum(in_parallel(of_block, blocks(codes.shape[1], _ROWS_AT_ONCE)), -codes.shape[1] * self.offsets)
 
+    def sums_of_runs(self, codes: Codes, edges: Integers) -> Integers:
+        """A line for the rows between each two of the ascending `edges`, with no offsets taken."""
+        sums = np.zeros((len(edges) - 1, self.size), np.int64)
+        blanks = [self.table[self.starts[at] :].take(codes[at]) == NO_SCORE for at in self.flagged]
+        _add_rows(np.require(np.vstack([codes, *blanks]), np.uint16, "C"), edges, *self[:-1], sums)
+        return sums
+
 
 @kernel
-def _root_above(square: int) -> int:
+def root_above(square: int) -> int:
     """The least whole number whose square is at least `square`. The float is only a first guess."""
     root = int(math.sqrt(square))
     while root * root < square:
@@ -186,6 +190,7 @@ def _cut(vector: Integers, length: int, limit: int, out: Integers) -> None:
 @kernel
 def _add_rows(
     codes: Codes,
+    edges: Integers,
     table: Integers,
     starts: Integers,
     effects: Integers,
@@ -197,7 +202,7 @@ def _add_rows(
     interactions: Integers,
     radius: int,
     cross_radius: int,
-    sums: Integers,
+    lines: Integers,
 ) -> None:
     d, u = len(factor), np.uint64  # Unsigned indices spare Numba's check for negative ones.
     fine, w, cut = np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, np.int64)
@@ -205,65 +210,69 @@ def _add_rows(
     bent, total = np.zeros(len(curved) + len(interactions), np.int32), np.zeros(d, np.int64)
     # Narrow factors, and sums that lie side by side, let several be multiplied at once.
     values, by_bent = np.zeros(d + len(weights), np.int64), np.zeros((d, len(bent)), np.int64)
-    crosses, base_square = sums[d * (d + 1) // 2 :], weights[0] ** 2
+    base_square = weights[0] ** 2
     for centre in centres:  # An array method would make Numba import its compiler to load this kernel.
         base_square += centre * centre
-    for row in range(codes.shape[1]):
-        feature_square = base_square
-        for group in range(1, len(indicators)):
-            indicators[group] = own = table[starts[d + group - 1] + codes[d + group - 1, row]]
-            feature_square += (weights[own] - centres[own]) ** 2 - centres[own] ** 2
-        start = 0
-        for k in range(len(curved)):
-            column = u(curved[k])
-            bent[k] = curves[u(start + codes[column, row])]
-            start += starts[column + u(1)] - starts[column]
-        if len(interactions):
-            for j in range(d):
-                score, far = table[starts[j] + codes[j, row]], MAX_MULTIPLIED * SCORE_UNIT
-                values[j] = score if score == NO_SCORE else min(max(score, -far), far)
-            for group in range(len(indicators)):
-                values[u(d + indicators[group])] = SCORE_UNIT
-            for k in range(len(interactions)):
-                first, second = values[u(interactions[k, 0])], values[u(interactions[k, 1])]
-                size = 0 if min(first, second) == NO_SCORE else interactions[k, 5]
-                product = ((first - interactions[k, 2]) * (second - interactions[k, 3])) >> _SCORE_BITS
-                rounded = ((product - interactions[k, 4]) * size + SCORE_UNIT**2 // 2) >> (2 * _SCORE_BITS)
-                bent[u(len(curved) + k)] = min(max(rounded, -MAX_WEIGHT), MAX_WEIGHT)
-            for group in range(len(indicators)):  # Or the next row would have this one's labels too.
-                values[u(d + indicators[group])] = 0
-        for k in range(len(bent)):
-            feature_square += np.int64(bent[k]) * bent[k]
-        square = 0
-        for j in range(d):
-            residual = table[starts[j] + codes[j, row]]
-            if residual == NO_SCORE:
-                fine[j] = w[j] = 0
-                continue
-            for group in range(len(indicators)):
-                residual -= effects[u(indicators[group]), j]
-            residual *= SCORE_UNIT
-            for k in range(j):
-                residual -= factor[j, k] * fine[k]
-            fine[j] = min(max(residual // factor[j, j], -MAX_VALUE), MAX_VALUE)
-            w[j] = (fine[j] + SCORE_UNIT // RESIDUAL_UNIT // 2) // (SCORE_UNIT // RESIDUAL_UNIT)
-            square += w[j] ** 2
-        length, at = _root_above(square), 0
-        _cut(w, length, radius, cut)
-        for j in range(d):
-            for k in range(j, d):
-                sums[u(at)] += (DIAGONAL if j == k else OFF_DIAGONAL) * cut[j] * cut[u(k)]
-                at += 1
-        _cut(w, length * _root_above(feature_square), cross_radius, cut)
-        for j in range(d):
-            total[j] += cut[j]
-            value = cut[j]
-            for group in range(len(indicators)):
-                crosses[u(indicators[group] * d + j)] += weights[u(indicators[group])] * value
+    for run in range(len(lines)):
+        sums, crosses = lines[run], lines[run, d * (d + 1) // 2 :]
+        for row in range(edges[run], edges[run + 1]):
+            feature_square = base_square
+            for group in range(1, len(indicators)):
+                indicators[group] = own = table[starts[d + group - 1] + codes[d + group - 1, row]]
+                feature_square += (weights[own] - centres[own]) ** 2 - centres[own] ** 2
+            start = 0
+            for k in range(len(curved)):
+                column = u(curved[k])
+                bent[k] = curves[u(start + codes[column, row])]
+                start += starts[column + u(1)] - starts[column]
+            if len(interactions):
+                for j in range(d):
+                    score, far = table[starts[j] + codes[j, row]], MAX_MULTIPLIED * SCORE_UNIT
+                    values[j] = score if score == NO_SCORE else min(max(score, -far), far)
+                for group in range(len(indicators)):
+                    values[u(d + indicators[group])] = SCORE_UNIT
+                for k in range(len(interactions)):
+                    first, second = values[u(interactions[k, 0])], values[u(interactions[k, 1])]
+                    size = 0 if min(first, second) == NO_SCORE else interactions[k, 5]
+                    product = ((first - interactions[k, 2]) * (second - interactions[k, 3])) >> _SCORE_BITS
+                    rounded = ((product - interactions[k, 4]) * size + SCORE_UNIT**2 // 2) >> (2 * _SCORE_BITS)
+                    bent[u(len(curved) + k)] = min(max(rounded, -MAX_WEIGHT), MAX_WEIGHT)
+                for group in range(len(indicators)):  # Or the next row would have this one's labels too.
+                    values[u(d + indicators[group])] = 0
             for k in range(len(bent)):
-                by_bent[j, k] += np.int64(bent[k]) * np.int32(value)
-    for j in range(d):
-        for i in range(len(weights)):
-            crosses[i * d + j] -= centres[i] * total[j]
-        for k in range(len(bent)):
-            crosses[(len(weights) + k) * d + j] += by_bent[j, k]
+                feature_square += np.int64(bent[k]) * bent[k]
+            square = 0
+            for j in range(d):
+                residual = table[starts[j] + codes[j, row]]
+                if residual == NO_SCORE:
+                    fine[j] = w[j] = 0
+                    continue
+                for group in range(len(indicators)):
+                    residual -= effects[u(indicators[group]), j]
+                residual *= SCORE_UNIT
+                for k in range(j):
+                    residual -= factor[j, k] * fine[k]
+                fine[j] = min(max(residual // factor[j, j], -MAX_VALUE), MAX_VALUE)
+                w[j] = (fine[j] + SCORE_UNIT // RESIDUAL_UNIT // 2) // (SCORE_UNIT // RESIDUAL_UNIT)
+                square += w[j] ** 2
+            length, at = root_above(square), 0
+            _cut(w, length, radius, cut)
+            for j in range(d):
+                for k in range(j, d):
+                    sums[u(at)] += (DIAGONAL if j == k else OFF_DIAGONAL) * cut[j] * cut[u(k)]
+                    at += 1
+            _cut(w, length * root_above(feature_square), cross_radius, cut)
+            for j in range(d):
+                total[j] += cut[j]
+                value = cut[j]
+                for group in range(len(indicators)):
+                    crosses[u(indicators[group] * d + j)] += weights[u(indicators[group])] * value
+                for k in range(len(bent)):
+                    by_bent[j, k] += np.int64(bent[k]) * np.int32(value)
+        for j in range(d):
+            for i in range(len(weights)):
+                crosses[i * d + j] -= centres[i] * total[j]
+            for k in range(len(bent)):
+                crosses[(len(weights) + k) * d + j] += by_bent[j, k]
+                by_bent[j, k] = 0
+            total[j] = 0

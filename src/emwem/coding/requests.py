@@ -30,6 +30,7 @@ from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
 from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS, MIN_FIXED
 from emwem.coding.moments import Whitening
 from emwem.coding.ordered import Anchor, Bins, Columns, Modelled, OrderedColumn
+from emwem.coding.person_moments import PersonCut
 from emwem.coding.regions import Region
 from emwem.coding.residuals import UNITS, Losses, Predictor, Pulls, Spreads
 from emwem.coding.respelling import Respelling
@@ -555,6 +556,23 @@ class Moments:
 
 
 @dataclass(frozen=True, eq=False)
+class MomentsByPerson:
+    """A person's clipped products. `coding.person_moments` bounds them."""
+
+    encoding: Encoding
+    whitening: Whitening
+    cut: PersonCut
+
+    def __post_init__(self) -> None:
+        self.whitening.check(self.encoding.domain.sizes)
+        self.cut.check(self.whitening)
+
+    def sums(self, batch: pa.RecordBatch, people: Integers | None, respell: bool) -> Integers:
+        codes = self.encoding.encode_respelled(batch) if respell else self.encoding.encode(batch)
+        return self.cut.sums(self.whitening, codes, np.arange(batch.num_rows) if people is None else people)[0]
+
+
+@dataclass(frozen=True, eq=False)
 class Equations:
     """A person's clipped share of a regression's equations. `coding.equations` says which, and bounds them."""
 
@@ -646,6 +664,7 @@ _PARTS = {
     Anchor,
     Feature,
     WideColumn,
+    PersonCut,
     Derivation,
     Condition,
     Clock,

@@ -104,7 +104,7 @@ class Curator(MomentsCurator):
             rho = accountant.budget.rho * CAP_SHARE if rho is None else rho
             unit = unit.with_cap(*bought_cap(unit.bounded(table), Mechanisms(accountant, PrivacyUnit()), rho, thrift))
         self._table, self.names, self.separator = unit.bounded(table), table.names, table.separator
-        super().__init__(self._table.total, table.inference is not None, Mechanisms(accountant, unit))
+        super().__init__(self._table, table.inference is not None, Mechanisms(accountant, unit))
         self._thinned = None if (low := unit.thinned()) == unit else Curator(table, accountant, low)
 
     @property

@@ -21,9 +21,9 @@ from emwem.curator.bounds import bought_cap
 from emwem.curator.coded import CodedCurator, measuring
 from emwem.curator.curator import Curator
 from emwem.curator.moments import MomentsCurator
-from emwem.curator.pieces import Choice, ContextRows, Piece, pieces_of
+from emwem.curator.pieces import Choice, ContextRows, Piece, check_modelled, pieces_of
 from emwem.curator.unit import MAX_CAP, Mechanisms, PrivacyUnit
-from emwem.curator.wide import WidePiece
+from emwem.curator.wide import WideRows
 from emwem.marginals import Codes, Domain, Marginal, Measurement
 from emwem.marginals.people import first_rows
 from emwem.privacy import Accountant, Budget, Purpose
@@ -93,7 +93,7 @@ class TreeCurator:
         specs = {name: self._specs[name] for name in self._families.tables}
         for name, spec in specs.items():
             require(encodings[name], Encoding)
-            _check_modelled(spec, encodings[name].domain.names)
+            check_modelled(spec, encodings[name].domain.names)
         total = self._families.prepared(functools.partial(pieces_of, specs, dict(encodings), self._cap))
         links = {name: spec.parent for name, spec in specs.items() if spec.parent is not None}
         return CodedTree(total, links, self._mechanisms)
@@ -101,22 +101,10 @@ class TreeCurator:
     def wide(self, request: Wide, budget: Budget) -> MomentsCurator:
         """For the moments of one table, whose steps are sized by `budget`. `curator.wide` bounds each person."""
         require(request, Wide)
-        specs, cap = {name: self._specs[name] for name in self._families.tables}, self._cap
-        for each in request.beside:
-            # Along any other link, a count would be of another person's children.
-            if each.child and specs[each.child].parent != each.table:
-                raise ValueError("Wide rows follow the tables' own links.")
-        total = self._families.prepared(lambda tables: [WidePiece(request, specs, tables, cap)])
-        sources = {each.name: (each.table, each.column) for each in request.beside}
-
-        def totalled(names: Sequence[str], sums: Callable[[pa.RecordBatch], Integers], size: int) -> Integers:
-            for table, column in (sources.get(name, (request.table, name)) for name in names):
-                _check_modelled(specs[table], [column])
-            return total(lambda piece: piece.total(names, sums, size), size)
-
+        rows = WideRows(self._families, {name: self._specs[name] for name in self._families.tables}, request, self._cap)
         unit = PrivacyUnit(Person(column="", max_rows=request.max_rows))
         is_frame = any(table.inference is not None for table in self._families.tables.values())
-        return MomentsCurator(totalled, is_frame, Mechanisms(self._mechanisms.accountant, unit), budget)
+        return MomentsCurator(rows, is_frame, Mechanisms(self._mechanisms.accountant, unit), budget)
 
 
 class CodedTree:
@@ -166,11 +154,6 @@ class ContextCurator:
             return replace(table, derive=derive, domain=domain)
 
         return CodedCurator(table, self.domain, Mechanisms(self._mechanisms.accountant, unit), recode)
-
-
-def _check_modelled(spec: TableSpec, names: Sequence[str]) -> None:
-    if {*(spec.link or spec.key)} & {*names}:
-        raise ValueError("The columns that tell people apart are never modelled.")
 
 
 def _people_who_vary(typed: bool, rows: pa.RecordBatch, people: Integers | None) -> Integers:

@@ -1,9 +1,9 @@
-"""The part of a curator that measures how numbers go together. It needs only totals of what each row adds by itself."""
+"""The part of a curator that measures how numbers go together. It needs nothing of the rows but totals."""
 
 import functools
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from emwem.coding.comparisons import Comparisons
 from emwem.coding.derivations import Matches
-from emwem.coding.requests import Moments, Totalled, require
+from emwem.coding.requests import Moments, MomentsByPerson, Totalled, require
 from emwem.coding.residuals import UNITS, Losses, Pulls, Spreads
 from emwem.coding.scatter import RUNGS, Scatter
 from emwem.coding.text import Integers
@@ -19,9 +19,15 @@ from emwem.curator.comparisons import ComparisonsCurator, MatchesCurator
 from emwem.curator.unit import Mechanisms
 from emwem.privacy import Budget, Purpose
 from emwem.privacy.shares import draw_epsilon
+from emwem.readers.table import OfFamilies
 
-Totalling = Callable[[Sequence[str], Callable[[pa.RecordBatch], Integers], int], Integers]
-"""As `Table.total`."""
+
+class Totalling(Protocol):
+    """These two are as in `Table`."""
+
+    def total(self, columns: Sequence[str], sums: Callable[[pa.RecordBatch], Integers], size: int) -> Integers: ...
+
+    def total_of_people(self, columns: Sequence[str], sums: OfFamilies, size: int) -> Integers: ...
 
 
 class NoisySums(NamedTuple):
@@ -30,11 +36,11 @@ class NoisySums(NamedTuple):
 
 
 class MomentsCurator:
-    """`total` is over rows that the mechanisms' unit has bounded."""
+    """Holds `rows` that the mechanisms' unit has bounded."""
 
-    def __init__(self, total: Totalling, is_frame: bool, mechanisms: Mechanisms, budget: Budget | None = None) -> None:
+    def __init__(self, rows: Totalling, is_frame: bool, mechanisms: Mechanisms, budget: Budget | None = None) -> None:
         """Steps are sized by `budget`, if these rows have only a part of the accountant's."""
-        self._total, self._is_frame, self._mechanisms = total, is_frame, mechanisms
+        self._rows, self._is_frame, self._mechanisms = rows, is_frame, mechanisms
         self.unit, self.budget = mechanisms.unit, budget or mechanisms.budget
 
     @property
@@ -49,17 +55,19 @@ class MomentsCurator:
         """The products and the crosses of `coding.moments`, which argues their sensitivity, from one pass."""
         require(request, Moments)
         whitening, sums_of = request.whitening, request.sums_respelled if self._is_frame else request.sums
-        sums = self._total(self._published(request.encoding.domain.names), sums_of, whitening.size)
+        sums = self._rows.total(self._published(request.encoding.domain.names), sums_of, whitening.size)
+        parts, bounds = np.split(sums, [whitening.products]), (whitening.products_bound, whitening.cross_radius)
+        return _noisy_parts(self._mechanisms, parts, (for_products, for_crosses), bounds)
 
-        def noisy(what: str, part: NDArray[np.int64], rho: Fraction, per_row: int) -> NoisySums:
-            values, step = self._mechanisms.gaussian(what, Purpose.MOMENTS, part, rho, per_row)
-            return NoisySums(values, step.sigma)
-
-        products, crosses = np.split(sums, [whitening.products])
-        return (
-            noisy("measure products of numbers", products, for_products, whitening.products_bound),
-            noisy("measure sums of numbers by label", crosses, for_crosses, whitening.cross_radius),
-        )
+    def moments_by_person(
+        self, request: MomentsByPerson, for_products: Fraction, for_crosses: Fraction
+    ) -> tuple[NoisySums, NoisySums]:
+        """As `moments`. `coding.person_moments` bounds each person's."""
+        require(request, MomentsByPerson)
+        whitening, sums_of = request.whitening, functools.partial(request.sums, respell=self._is_frame)
+        sums = self._rows.total_of_people(self._published(request.encoding.domain.names), sums_of, whitening.size)
+        parts = np.split(sums, [whitening.products])
+        return _noisy_parts(self._mechanisms.per_person, parts, (for_products, for_crosses), request.cut.bounds)
 
     def comparisons(self, request: Comparisons) -> ComparisonsCurator:
         """How pairs of numbers compare, from one pass. `curator.comparisons` selects, and adds the noise."""
@@ -100,9 +108,19 @@ class MomentsCurator:
 
     def _totalled(self, request: Totalled) -> NDArray[np.int64]:
         sums_of = functools.partial(request.sums, respell=self._is_frame)
-        return self._total(self._published(request.columns), sums_of, int(np.prod(request.shape)))
+        return self._rows.total(self._published(request.columns), sums_of, int(np.prod(request.shape)))
 
     def _published(self, names: tuple[str, ...]) -> tuple[str, ...]:
         if self.unit.column in names:
             raise ValueError("The person column is never discovered or modelled.")
         return names
+
+
+def _noisy_parts(
+    mechanisms: Mechanisms, parts: Sequence[Integers], rhos: Sequence[Fraction], bounds: Sequence[int]
+) -> tuple[NoisySums, NoisySums]:
+    def noisy(what: str, at: int) -> NoisySums:
+        values, step = mechanisms.gaussian(what, Purpose.MOMENTS, parts[at], rhos[at], bounds[at])
+        return NoisySums(values, step.sigma)
+
+    return noisy("measure products of numbers", 0), noisy("measure sums of numbers by label", 1)

@@ -109,6 +109,11 @@ class ContextRows:
         raise RefusedError("Context rows are never held all at once.")
 
 
+def check_modelled(spec: TableSpec, names: Sequence[str]) -> None:
+    if {*(spec.link or spec.key)} & {*names}:
+        raise ValueError("The columns that tell people apart are never modelled.")
+
+
 def pieces_of(
     specs: Mapping[str, TableSpec],
     encodings: Mapping[str, Encoding],

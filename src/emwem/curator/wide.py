@@ -5,7 +5,8 @@ there are no more of them than the cap. They are then like the capped rows of on
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,68 +14,94 @@ import pyarrow.compute as pc
 
 from emwem.coding.context import Wide, WideColumn, positions_among_siblings
 from emwem.coding.requests import Encoding
-from emwem.coding.text import Flags, Integers, dictionary, strings, to_arrow, to_numpy
-from emwem.curator.pieces import coded_in_order
+from emwem.coding.text import Integers, dictionary, strings, to_arrow, to_numpy
+from emwem.curator.pieces import check_modelled, coded_in_order
+from emwem.marginals.people import first_rows
 from emwem.readers.cap import ranks_of
-from emwem.readers.links import MemberTable
+from emwem.readers.links import Families, MemberTable
+from emwem.readers.table import OfFamilies
 from emwem.schema.tables import TableSpec
 
+_ROWS_AT_ONCE = 2**18
 
-@dataclass(eq=False)
-class WidePiece:
-    """Of some whole people."""
 
-    request: Wide
-    specs: Mapping[str, TableSpec]
+class WideRows:
+    """A `moments.Totalling`. With a `cap`, a parent keeps its first so many children."""
+
+    def __init__(self, families: Families, specs: Mapping[str, TableSpec], request: Wide, cap: int | None) -> None:
+        # Along any other link, a count would be of another person's children.
+        if any(each.child and specs[each.child].parent != each.table for each in request.beside):
+            raise ValueError("Wide rows follow the tables' own links.")
+        self._specs, self._request = specs, request
+        self._total = families.prepared(lambda tables: [_Piece.of(request, specs, tables, cap)])
+
+    def total(self, columns: Sequence[str], sums: Callable[[pa.RecordBatch], Integers], size: int) -> Integers:
+        return self.total_of_people(columns, lambda rows, _: sums(rows), size)
+
+    def total_of_people(self, columns: Sequence[str], sums: OfFamilies, size: int) -> Integers:
+        beside = {each.name: each for each in self._request.beside}
+        wanted = [beside.get(name, WideColumn(name, self._request.table, name)) for name in columns]
+        for each in wanted:
+            check_modelled(self._specs[each.table], [each.column])
+        return self._total(lambda piece: piece.total(wanted, sums, size), size)
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """The wide rows of some whole people, grouped by person."""
+
     tables: Mapping[str, MemberTable]
     cap: int | None
-    """With it, a parent keeps its first so many children."""
-    _beside: dict[WideColumn, tuple[Integers, pa.Array]] = field(default_factory=dict)
+    places: dict[str, Integers]
+    """Each row's position among the members of its own table, and of each one above it up to the root."""
+    cells: dict[WideColumn, pa.DictionaryArray]
+    """Those that have been read."""
 
-    def __post_init__(self) -> None:
-        table = self.tables[name := self.request.table]
-        chosen, members = self._within_cap(), table.members
-        chosen[chosen] = ranks_of(members.people[chosen], members.hashes[chosen], self.request.max_rows) < (
-            self.request.max_rows
-        )
-        self._chosen, self._places = table.only(chosen), {name: np.flatnonzero(chosen)}
-        while (parent := self.specs[name].parent) is not None:
-            self._places[parent], name = self.tables[name].members.parents[self._places[name]], parent
+    @classmethod
+    def of(
+        cls, request: Wide, specs: Mapping[str, TableSpec], tables: Mapping[str, MemberTable], cap: int | None
+    ) -> "_Piece":
+        members, name = tables[request.table].members, request.table
+        at = np.argsort(members.people, kind="stable")
+        if cap is not None and specs[name].parent is not None:  # Only a flat file has one, so a parent is a person.
+            encoding = Encoding(() if request.order is None else (request.order,))
+            at = coded_in_order(tables[name], encoding, specs[name].order, members.parents)[2]
+            at = at[positions_among_siblings(members.parents[at]) < cap]
+        places = {name: at[ranks_of(members.people[at], members.hashes[at], request.max_rows) < request.max_rows]}
+        while (parent := specs[name].parent) is not None:
+            places[parent], name = tables[name].members.parents[places[name]], parent
+        return cls(tables, cap, places, {})
 
-    def total(self, names: Sequence[str], sums: Callable[[pa.RecordBatch], Integers], size: int) -> Integers:
-        others, total, start = {each.name: each for each in self.request.beside}, np.zeros(size, np.int64), 0
-        for rows in self._chosen.rows():
-            at, start = slice(start, start + rows.num_rows), start + rows.num_rows
-            columns = [self._cells(others[name], at) if name in others else rows.column(name) for name in names]
-            total += sums(pa.record_batch(columns, names=list(names)))
+    def total(self, columns: Sequence[WideColumn], sums: OfFamilies, size: int) -> Integers:
+        for table in {each.table for each in columns}:
+            self._read(table, [each for each in columns if each.table == table and each not in self.cells])
+        people, total = list(self.places.values())[-1], np.zeros(size, np.int64)
+        firsts = first_rows(people)
+        for start, stop in pairwise([*firsts[first_rows(firsts // _ROWS_AT_ONCE)], len(people)]):
+            rows = pa.record_batch({each.name: _used(self.cells[each][start:stop]) for each in columns})
+            total += sums(rows, people[start:stop] - people[start])
         return total
 
-    def _within_cap(self) -> Flags:
-        name, order = self.request.table, self.request.order
-        table = self.tables[name]
-        if self.cap is None or self.specs[name].parent is None:
-            return np.ones(len(table.members.rows), np.bool_)
-        encoding, parents = Encoding(() if order is None else (order,)), table.members.parents
-        ascending = coded_in_order(table, encoding, self.specs[name].order, parents)[2]
-        return np.asarray((positions_among_siblings(parents[ascending]) < self.cap)[np.argsort(ascending)])
-
-    def _cells(self, column: WideColumn, at: slice) -> pa.Array:
-        if column not in self._beside:
-            entries, text = self._counted(column) if column.child else _held(self.tables[column.table], column.column)
-            self._beside[column] = entries[self._places[column.table]].astype(np.min_scalar_type(len(text))), text
-        entries, text = self._beside[column]
-        return dictionary(entries[at], text)
-
-    def _counted(self, column: WideColumn) -> tuple[Integers, pa.Array]:
-        parents = len(self.tables[column.table].members.rows)
-        counts = np.bincount(self.tables[column.child].members.parents, minlength=parents).clip(0, self.cap)
-        return counts, to_arrow(np.arange(counts.max(initial=0) + 1)).cast(pa.string())
+    def _read(self, table: str, columns: Sequence[WideColumn]) -> None:
+        at, names = self.places[table], [each.column for each in columns if not each.child]
+        batches = [rows.select(names) for rows in self.tables[table].rows()] if names else []
+        for each in columns:
+            if not each.child:
+                self.cells[each] = _joined([rows.column(each.column) for rows in batches]).take(to_arrow(at))
+                continue
+            counts = np.bincount(self.tables[each.child].members.parents, minlength=at.max(initial=0) + 1)
+            counts = counts[at].clip(0, self.cap)
+            self.cells[each] = dictionary(counts, to_arrow(np.arange(counts.max(initial=0) + 1)).cast(pa.string()))
 
 
-def _held(table: MemberTable, name: str) -> tuple[Integers, pa.Array]:
-    """For each member, the position of its cell among the column's distinct ones; and those."""
-    parts = [rows.column(name) for rows in table.rows()]
+def _joined(parts: Sequence[pa.DictionaryArray]) -> pa.DictionaryArray:
     distinct = pc.dictionary_encode(pa.concat_arrays([strings([]), *(each.dictionary for each in parts)]))
     starts = np.cumsum([0, *(len(each.dictionary) for each in parts)])
     entries = (to_numpy(each.indices) + start for each, start in zip(parts, starts[:-1], strict=True))
-    return to_numpy(distinct.indices)[np.concatenate([np.zeros(0, np.int64), *entries])], distinct.dictionary
+    return dictionary(to_numpy(distinct.indices)[np.concatenate([starts[:0], *entries])], distinct.dictionary)
+
+
+def _used(cells: pa.DictionaryArray) -> pa.DictionaryArray:
+    """Without the entries of other batches, which each would read again."""
+    used = pc.dictionary_encode(cells.indices)
+    return dictionary(to_numpy(used.indices), cells.dictionary.take(used.dictionary))

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from emwem import saving
+from emwem.coding import person_moments
 from emwem.coding.ordered import Bins, OrderedColumn
 from emwem.coding.scale import Scale
 from emwem.curator.scores import excess_errors
@@ -19,6 +20,7 @@ from emwem.schema import Codebook
 @functools.cache
 def load_kernels() -> None:
     saving.load_kernels()
+    person_moments.load_kernels()
     bins = Bins(lows=(1,), highs=(9,), weights=(1.0,), starts=(0,))
     time = OrderedColumn(name="t", missing=False, scale=Scale(kind="integer"), low=1, high=9, bins=bins)
     child = Table(Shape(name="b", parent="a", order="t", sizes=bins, gaps=bins), Codebook((time,)))

@@ -39,6 +39,7 @@ class Allowance(NamedTuple):
     given: list[str]
     max_rows: int = 1
     rho: Fraction = Fraction(0)
+    thrift: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,26 +61,29 @@ class TableMoments:
         part = smooth_part(table.codebook) * default_tuning.moments_share(len(own) / len(table.codebook.modelled))
         usual = self.budget.rho * Fraction(part).limit_denominator(100)
         sigma, d = PrivacyUnit().sigma(self.budget, usual), len(own) + len(given)
-        caps = np.arange(1, people.max() + 1)
-        rows = scale * np.cumsum(len(people) - np.cumsum(np.bincount(people))[:-1])
-        noises = np.array([correlation_noise(d, each, cap * sigma) for cap, each in zip(caps, rows, strict=True)])
-        at = int(np.argmin(noises**2 + 1 / rows + (tuning.CUT_BIAS * (1 - rows / rows[-1])) ** 2))
-        return Allowance(own, given, int(caps[at]), affordable(usual, d, rows[at], caps[at] * sigma, at_hand))
+        cap = _cap(people, scale, correlation_noise(d, 1, sigma))
+        kept = np.minimum(people[people > 0], cap)
+        thrift = 1.0 if table.shape.parent is None else tuning.thrift(kept, cap, len(own), len(given))
+        return Allowance(
+            own, given, cap, affordable(usual, d, scale * kept.sum(), thrift * cap * sigma, at_hand), thrift
+        )
 
     def fit(
         self, allowance: Allowance, made: Made, scale: float, measured: Sequence[Measurement], rng: np.random.Generator
     ) -> list[Note]:
         """Give the population the table's move. The `measured` marginals are of its own columns, in all its rows."""
-        population, (own, given, max_rows, rho) = self.population, allowance
+        population, (own, given, max_rows, rho, thrift) = self.population, allowance
         widened, table = population.widened(self.name), population.tables[self.name]
         codebook, every = widened.codebook, population.wide_rows(made, rng)
         chosen = np.flatnonzero(random_ranks(made.people, rng) < max_rows)
-        rows = taken(every, rng.permutation(chosen)[: rows_fitted(codebook)])
+        # People are in random order already.
+        fitted = chosen[made.people[chosen] <= made.people[chosen[: rows_fitted(codebook)][-1]]]
+        rows, people = taken(every, fitted), None if made.parent is None else made.people[fitted]
         total, codes = scale * len(chosen), table.codebook.codes_of(made.values)
         judges = list(_of_some_rows(measured, table.codebook, codes, scale, table.codebook.codes_of(rows), total))
         request = Wide(self.name, tuple(widened.beside), max_rows, table.order)
         curator = self.curator.wide(request, self.budget)
-        found = matched(curator, Sample(codebook, rows, total, judges), [*own, *given], given, rho, rng)
+        found = matched(curator, Sample(codebook, rows, total, judges, people, thrift), [*own, *given], given, rho, rng)
         transport, names = found.transport, [each.column for each in found.transport.scores]
         if transport.derivations:
             moved = Mover(transport.underived(), codebook, given=given).shuffle(every, rng)
@@ -98,6 +102,16 @@ class TableMoments:
         units = Quantities.of(made.table.codebook, [name], made.values).units[both]
         by_chance = ((np.unique(units, return_counts=True)[1] / len(units)) ** 2).sum()
         return bool(same[both].mean() > by_chance + tuning.LEAST_STEADY * (1 - by_chance))
+
+
+def _cap(people: Integers, scale: float, noise: float) -> int:
+    """The most rows that each person may keep before too much of the cap is empty, for the steps that pay for all.
+
+    `noise` is that on a correlation, times the rows, at a cap of 1. More rows stay if it is below their sampling error.
+    """
+    caps = np.arange(1, people.max() + 1)
+    rows = scale * np.cumsum(len(people) - np.cumsum(np.bincount(people))[:-1])
+    return int(caps[(caps * rows[0] <= tuning.CAP_OVER_MEAN * rows) | (caps * noise < np.sqrt(rows))].max())
 
 
 def _of_some_rows(

@@ -2,6 +2,9 @@
 
 from fractions import Fraction
 
+import numpy as np
+from numpy.typing import NDArray
+
 # The budget. The first share is of the whole, and the others are of one table's.
 CONSTANTS_SHARE = Fraction(1, 40)
 CAP_SHARE, SIZES_SHARE, GAPS_SHARE = Fraction(1, 40), Fraction(1, 12), Fraction(1, 30)
@@ -100,12 +103,18 @@ CARRIED_BETWEEN, LEAST_MOVING = (0.5, 0.85), 0.5
 # Moments.
 MAX_GIVEN = 12
 """The most numbers that stay as they are and only move the others. Each adds to the noise on all moments."""
-CUT_BIAS = 0.03
-"""The error in a correlation that is feared if the cap on each person took all the rows."""
+CAP_OVER_MEAN = 2.5
+"""The cap on a person's rows, as a multiple of the mean number that they keep."""
 LEAST_STEADY = 0.5
 """If a number repeats its previous sibling's so far from chance to always, a move keeps its repeats."""
 MIN_ROWS_MOVED = 5_000
 """Values are handed out by rank, so a short sample is drawn among more people."""
+
+
+def thrift(rows: NDArray[np.int64], cap: int, own: int, given: int) -> float:
+    """A forecast of the noise on moments that are clipped by person, against that of `cap` rows clipped one by one."""
+    return float(0.8 * np.mean(rows**1.5) ** 0.5 / cap * (own * (own + 2 * given)) ** 0.5 / (own + given))
+
 
 # Drawing people.
 ROW_ATTEMPTS, FAMILY_ATTEMPTS = 40, 60

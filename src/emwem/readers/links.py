@@ -87,9 +87,7 @@ class MemberTable(LocalTable):
         self._whole, self.members = whole, members
 
     def capped(self, person: str, max_rows: int) -> "MemberTable":
-        return self.only(ranks_of(self.members.people, self.members.hashes, max_rows) < max_rows)
-
-    def only(self, kept: Flags) -> "MemberTable":
+        kept = ranks_of(self.members.people, self.members.hashes, max_rows) < max_rows
         return self if kept.all() else MemberTable(self._whole, self.members.only(kept))
 
     @functools.cached_property

@@ -25,6 +25,7 @@ from emwem.synthesis import tuning
 from emwem.synthesis.blur import Marginals
 from emwem.synthesis.close_columns import placings_for, tail_shifts
 from emwem.synthesis.fans import close_groups, wanted_scatter
+from emwem.synthesis.gauges import ByPerson, ByRow
 from emwem.synthesis.interactions import interactions_for
 from emwem.synthesis.moment_request import Lookup, Regressed
 from emwem.synthesis.moment_target import CURVE_UNIT, Effects, Means, denoised, floored
@@ -73,12 +74,13 @@ class MomentFit:
         unclipped: float,
         rng: np.random.Generator,
         given: Collection[str] = (),
+        people: Integers | None = None,
     ) -> None:
         """`scored` has each column with its curve's weight. A heavier one is seen through less noise.
 
-        All of them move but those that are `given`.
+        All of them move but those that are `given`. With each row's person, ascending, people are clipped as wholes.
         """
-        self._unclipped = unclipped
+        self._unclipped, self._people = unclipped, people
         # A blank takes the score that the columns before it predict, so those with most blanks come last. Given
         # columns come first, so that what is amiss among them is not in the others' residuals.
         names = sorted(scored, key=lambda name: (name not in given, Quantities.of(codebook, [name], rows).blank.mean()))
@@ -148,8 +150,8 @@ class MomentFit:
 
     def last_sums(self) -> MomentSums | None:
         """For the limits of formulas that are not named, unless they are too many to work with."""
-        whitening, (values, sigmas) = self._last[0], self._sums
-        if whitening.size - len(self._interactions) * len(self._scores) > MAX_SUMS:
+        whitening, (values, sigmas) = self._last[0].whitening, self._sums
+        if self._people is not None or whitening.size - len(self._interactions) * len(self._scores) > MAX_SUMS:
             return None
         return MomentSums(
             **{name: getattr(whitening, name).tolist() for name in ("effects", "factor", "weights", "centres")},
@@ -159,7 +161,7 @@ class MomentFit:
             radius=whitening.radius,
             cross_radius=whitening.cross_radius,
             values=values.tolist(),
-            sigmas=sigmas,
+            sigmas=(sigmas[0], sigmas[-1]),
         )
 
     def add_waves(self, noise: float) -> None:
@@ -220,21 +222,20 @@ class MomentFit:
         request, factor = self.request(with_curves)
         whitening, contrasts = request.whitening, self._indicators.count - len(self._indicators.places)
         for_crosses = rho * tuning.crosses_share(len(factor), contrasts, with_curves * self._squared_weights)
-        products, crosses = curator.moments(request, rho - for_crosses, for_crosses)
-        now = Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
-        sums = np.append(products.values, crosses.values) + np.rint(total * whitening.offsets)
-        self._sums = sums, (products.sigma, crosses.sigma)
-        noise = np.where(np.arange(whitening.size) < whitening.products, products.sigma, crosses.sigma)
-        seen, sigmas = Means.scaled(sums, whitening, total), Means.scaled(noise, whitening, total)
-        target, thinning = floored(denoised(seen, now, sigmas, whitening, factor), now, sigmas)
+        gauge = ByRow(request)
+        if self._people is not None:
+            gauge = ByPerson(request, self._codes, self._people, int(self._given.sum()), self._unclipped)
+        self._sums, now = gauge.measured(curator, total, rho - for_crosses, for_crosses), gauge.means(self._codes)
+        seen, sigmas = (Means.scaled(each, whitening, total) for each in self._sums)
+        target, thinning = floored(denoised(seen, now, sigmas, whitening, factor, gauge.unseen), now, sigmas)
         effects = Effects(whitening, factor, self._gram, self._inverse)
-        target = floored(effects.sparser(target, now, sigmas, self._known), now, sigmas)[0]
+        target = floored(effects.sparser(target, now, sigmas, self._known, gauge.unseen), now, sigmas)[0]
         if not self._is_measured:
             have, want = (factor @ each.products @ factor.T for each in (now, target))
             self._winsorize(have, want, curator.sigma(curator.budget.rho) / total)
-            now, self._is_measured = Means.of(whitening.sums(self._codes), whitening, self._indicators.rows), True
-        self._match(target, now, whitening, factor, steps)
-        self._last = whitening, factor, target, sigmas
+            now, self._is_measured = gauge.means(self._codes), True
+        self._match(target, now, gauge, factor, steps)
+        self._last = gauge, factor, target, sigmas
         return thinning
 
     def temper(self, marginals: Marginals, weight: float) -> None:
@@ -243,7 +244,7 @@ class MomentFit:
         A linear map suits few relationships exactly. Where the bins hold a sharp one, as a child's age and schooling, a
         move that mends a mean would blur it.
         """
-        (whitening, factor, target, sigmas), d = self._last, len(self._scores)
+        (gauge, factor, target, sigmas), d = self._last, len(self._scores)
         ranks = (
             self._ranks(self._start, np.eye(d), np.zeros((d, 2)), {}),
             self._ranks(self._latent, self._mixing, self._tilts, self._tail_shifts),
@@ -255,7 +256,7 @@ class MomentFit:
         def cost(moves: Flags) -> float:
             codes = unmoved.copy()
             codes[:d][moves] = moved[:d][moves]
-            means = Means.of(whitening.sums(codes), whitening, self._indicators.rows)
+            means = gauge.means(codes)
             products, crosses = ((a - b) / sigma for a, b, sigma in zip(means, target, sigmas, strict=True))
             of_moments = (np.triu(products) ** 2).sum() + (crosses**2).sum()
             return float(of_moments + weight * chi_square(moves.astype(int).tolist()))
@@ -278,8 +279,7 @@ class MomentFit:
             # The others' moves were fitted beside those that are now dropped.
             self._latent = np.where(best, self._latent, self._start)
             self._recode()
-            now = Means.of(whitening.sums(self._codes), whitening, self._indicators.rows)
-            self._match(target, now, whitening, factor, tuning.MATCHING_STEPS)
+            self._match(target, gauge.means(self._codes), gauge, factor, tuning.MATCHING_STEPS)
 
     def _winsorize(self, have: Floats, want: Floats, noise: float) -> None:
         _, effects, residuals, covariance = self._regressed(self._start)
@@ -317,9 +317,9 @@ class MomentFit:
             self._regression = self._codes, self._regressed(scores)
         return self._regression[1]
 
-    def _match(self, target: Means, now: Means, whitening: Whitening, factor: Floats, steps: int) -> None:
+    def _match(self, target: Means, now: Means, gauge: ByRow, factor: Floats, steps: int) -> None:
         """Newton's steps, as if scores were Gaussian and nothing were clipped. One that does harm is halved."""
-        labels, identity = self._indicators.count, np.eye(len(factor))
+        whitening, labels, identity = gauge.whitening, self._indicators.count, np.eye(len(factor))
         with_curves = whitening.features > labels
         inverse = self._inverse_with_curves() if with_curves else self._inverse
         onto_own = _onto_own_columns(whitening, factor)
@@ -359,7 +359,7 @@ class MomentFit:
             wanted = [means - self._latent.mean(axis=0), variances + means**2 - (self._latent**2).mean(axis=0)]
             tilts = self._tilts + np.einsum("jab,bj->ja", self._tilting, wanted) * ~self._fixed[:, None]
             codes = self._coded(self._ranks(latent, mixing * scale, tilts, self._tail_shifts))
-            then = Means.of(whitening.sums(codes), whitening, self._indicators.rows)
+            then = gauge.means(codes)
             if misfit(then) >= misfit(now):
                 rate /= 2
                 continue

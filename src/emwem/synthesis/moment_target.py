@@ -45,20 +45,26 @@ class Means(NamedTuple):
         return cls(products, sums[whitening.products :].reshape(-1, d) / (rows * weights))
 
 
-def denoised(seen: Means, now: Means, sigmas: Means, whitening: Whitening, factor: Floats) -> Means:
-    """`now`, plus as much of its gaps from `seen` as noise cannot explain."""
+def denoised(seen: Means, now: Means, sigmas: Means, whitening: Whitening, factor: Floats, unseen: int = 0) -> Means:
+    """`now`, plus as much of its gaps from `seen` as noise cannot explain.
+
+    Of the first `unseen` columns, only the products with the others were measured.
+    """
     # Noise is the same along any axes. Along those nearest the columns' own, most true gaps are near zero.
-    left, _, right = np.linalg.svd(factor)
-    turn, upper, labels = left @ right, np.triu_indices(len(factor)), len(whitening.weights)
+    turn, labels, is_seen = np.zeros_like(factor), len(whitening.weights), np.arange(len(factor)) >= unseen
+    for block in (np.ix_(each, each) for each in (is_seen, ~is_seen)):
+        left, _, right = np.linalg.svd(factor[block])
+        turn[block] = left @ right
+    upper = np.nonzero(np.triu(np.tile(is_seen, (len(factor), 1))))
     gaps = turn @ (seen.products - now.products) @ turn.T
     gaps[upper] = gaps.T[upper] = shrunk(gaps[upper], sigmas.products[upper])
-    by_feature, variances = (seen.crosses - now.crosses) @ turn.T, sigmas.crosses[:labels, :1] ** 2
+    by_feature, variances = (seen.crosses - now.crosses) @ turn[unseen:].T, sigmas.crosses[:labels, :1] ** 2
     pooling = _pooling(whitening, variances[:, 0])
     by_feature[:labels] = pooling @ shrunk(pooling @ by_feature[:labels], np.sqrt(pooling**2 @ variances))
     for part in slice(labels, labels + len(whitening.curved)), slice(labels + len(whitening.curved), None):
         if len(by_feature[part]):
-            by_feature[part] = shrunk(by_feature[part], sigmas.crosses[part])
-    return Means(now.products + turn.T @ gaps @ turn, now.crosses + by_feature @ turn)
+            by_feature[part] = shrunk(by_feature[part], sigmas.crosses[part, unseen:])
+    return Means(now.products + turn.T @ gaps @ turn, now.crosses + by_feature @ turn[unseen:])
 
 
 def _pooling(whitening: Whitening, variances: Floats) -> Floats:
@@ -99,7 +105,7 @@ class Effects:
         self._factor, self._usual = factor, contrasts @ whitening.effects / fixed_point.SCORE_UNIT
         self._slopes, self._explained = contrasts @ inverse @ uncentring, uncentring.T @ inverse @ uncentring
 
-    def sparser(self, target: Means, now: Means, sigmas: Means, known: Floats) -> Means:
+    def sparser(self, target: Means, now: Means, sigmas: Means, known: Floats, unseen: int = 0) -> Means:
         """`target`, with its weak effects drawn towards zero, as noise would make some of them significant.
 
         This is an adaptive ridge: an effect's prior variance follows its own square, so a strong one hardly moves.
@@ -112,6 +118,7 @@ class Effects:
         own = np.eye(len(gaps), d, dtype=np.bool_)
         copies = np.where(own | (np.arange(len(gaps)) >= d)[:, None], 1, 2)  # A pair of scores is there twice.
         noise = np.vstack([sigmas.products, sigmas.crosses[:labels]]) / response * tuning.NOISE_LEFT * np.sqrt(copies)
+        noise[:unseen, :unseen] = noise[d:, :unseen] = 0  # What was not measured stays as it is.
         model, change = self.near(0 * gaps).effects, 0 * gaps
         least = (tuning.LEAST_EFFECT * sigmas.products[0, -1]) ** 2 + (tuning.MODEL_EFFECT_WIDTH * model) ** 2
         for _ in range(tuning.RIDGE_STEPS):

@@ -16,6 +16,7 @@ import numpy as np
 
 from emwem.analyses.results import MomentSums
 from emwem.coding import moments as fixed_point
+from emwem.coding.text import Integers
 from emwem.curator import MomentsCurator, PrivacyUnit
 from emwem.marginals import Measurement
 from emwem.model import Model
@@ -45,6 +46,10 @@ class Sample(NamedTuple):
     rows: DrawnRows
     total: float
     measurements: Sequence[Measurement]
+    people: Integers | None = None
+    """With each row's person, ascending, moments are clipped by person."""
+    thrift: float = 1.0
+    """The factor by which that is expected to lower their noise."""
 
 
 class Matched(NamedTuple):
@@ -127,17 +132,17 @@ def matched(
     rng: np.random.Generator,
 ) -> Matched:
     """Spend `rho` on the `scored` columns, and fit a transport that moves all of them but those that are `given`."""
-    left, (codebook, fitted, total, measurements) = curator.rho_left, sample
+    left, (codebook, fitted, total, measurements, people, thrift) = curator.rho_left, sample
     breaking = derived(curator, codebook, scored, fitted, total, rho * tuning.MOST_FOR_DERIVED, given)
     derivations = tuple(breaking)
     following = {codebook.domain.names.index(each.column) for each in derivations}
     scored = [name for name in scored if all(name != each.column for each in derivations)]
     pairs = compared(curator, codebook, scored, fitted, total, rho * tuning.MOST_FOR_TIES, given)
     rho -= left - curator.rho_left
-    noise = correlation_noise(len(scored), total, curator.sigma(rho))
+    noise = correlation_noise(len(scored), total, thrift * curator.sigma(rho))
     squared, has_detail = squared_columns(derivations), noise <= tuning.MAX_NOISE_FOR_DETAIL
     curves = {name: tuning.SQUARED_CURVE_WEIGHT if name in squared else float(has_detail) for name in scored}
-    fit = MomentFit(codebook, curves, fitted, tuning.unclipped_share(noise), rng, given)
+    fit = MomentFit(codebook, curves, fitted, tuning.unclipped_share(noise), rng, given, people)
     measure = functools.partial(fit.measure_and_match, curator, total)
     followers: list[Followed] = []
     interactions = tuning.interactions_measured(noise, total, len(scored))
