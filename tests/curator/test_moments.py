@@ -1,5 +1,7 @@
 """The fixed-point kernel for moments: what it sums, and the bounds that its sensitivities rest on."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import find, given, settings
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from emwem.coding import moments
 from emwem.coding.moments import DIAGONAL, MAX_VALUE, NO_SCORE, RESIDUAL_UNIT, SCORE_UNIT, Whitening
+from emwem.coding.person_moments import BOUND_BITS, PersonCut
 
 CODES = 4
 
@@ -172,3 +175,40 @@ def test_parameters_outside_the_argument_are_refused(change):
     whitening = whitening_of(np.random.default_rng(0), 2, 2, SCORE_UNIT, 100, 100)
     with pytest.raises(ValueError, match="does not suit"):
         whitening._replace(**change(whitening)).check([CODES] * 4)
+
+
+@st.composite
+def families(draw):
+    whitening, codes = draw(problems())
+    rng, most = np.random.default_rng(draw(st.integers(0, 999))), draw(st.sampled_from([0, 2**10, 2**30]))
+    cut = PersonCut(
+        (rng.random(whitening.size) < 0.8).astype(np.int64),
+        rng.integers(-most, most + 1, whitening.size),
+        draw(st.tuples(*[st.integers(0, 20)] * 2)),
+        draw(st.tuples(*[st.integers(1, 2**BOUND_BITS)] * 2)),
+    )
+    cut.check(whitening)
+    return cut, whitening, np.repeat(codes, rng.integers(1, 9, 5), axis=1)
+
+
+@settings(max_examples=100)
+@given(families())
+def test_each_person_adds_their_own_share_within_the_bounds(family):
+    cut, whitening, codes = family
+    people = np.sort(np.random.default_rng(codes.shape[1]).integers(4, size=codes.shape[1]))
+    alone = [cut.sums(whitening, codes[:, people == each], people[people == each])[0] for each in np.unique(people)]
+    assert np.array_equal(sum(alone), cut.sums(whitening, codes, people)[0])
+    assert not np.any(np.array(alone) * (1 - cut.kept))
+    parts = (zip(np.split(sums, [whitening.products]), cut.bounds, strict=True) for sums in alone)
+    assert all(int(part @ part) <= bound**2 for both in parts for part, bound in both)
+
+
+def test_a_person_who_is_not_cut_adds_their_centred_sums():
+    whitening = whitening_of(rng := np.random.default_rng(0), 3, 2, SCORE_UNIT, 10, 300)
+    codes, centres = rng.integers(CODES, size=(5, 4)).astype(np.uint16), rng.integers(-9, 9, whitening.size)
+    cut = PersonCut(np.ones(whitening.size, np.int64), centres, (0, 0), (2**BOUND_BITS,) * 2)
+    wanted = whitening.sums(codes) + 4 * (whitening.offsets - centres)
+    assert np.array_equal(cut.sums(whitening, codes, np.array([0, 0, 0, 5]))[0], wanted)
+    for change in ({"bounds": (1, 2**BOUND_BITS + 1)}, {"kept": 2 * cut.kept}, {"centres": centres[1:]}):
+        with pytest.raises(ValueError, match="passes a limit"):
+            replace(cut, **change).check(whitening)

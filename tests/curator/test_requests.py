@@ -23,6 +23,7 @@ from emwem.coding.comparisons import Comparisons
 from emwem.coding.derivations import FORMS, Derivation, Matches
 from emwem.coding.design import DesignMatrix, Variable
 from emwem.coding.numbers import read_numbers
+from emwem.coding.person_moments import PersonCut
 from emwem.coding.requests import (
     AnyRow,
     BinOf,
@@ -40,6 +41,7 @@ from emwem.coding.requests import (
     FormOf,
     HourOf,
     Moments,
+    MomentsByPerson,
     Partition,
     PrefixLabel,
     Quantity,
@@ -250,7 +252,7 @@ OF_RELATIONS = {
 
 
 def test_every_type_of_request_is_tested():
-    others = {Encoding, Equations, EveryStray, Moments, Partition, SumsByCode, Tallies, *OF_RELATIONS}
+    others = {Encoding, Equations, EveryStray, Moments, MomentsByPerson, Partition, SumsByCode, Tallies, *OF_RELATIONS}
     assert {*OF_TEXT, *others} == set(get_args(Request))
 
 
@@ -286,8 +288,15 @@ def fitted_moments():
     return fit.request(with_curves=True)[0]
 
 
+def sums_by_person(request, batch):
+    ones = np.ones(request.whitening.size, np.int64)
+    cut = PersonCut(ones, ones, (4, 0), (2000, 900))
+    closed.require(by_person := MomentsByPerson(request.encoding, request.whitening, cut), MomentsByPerson)
+    return by_person.sums(batch, None, respell=True)
+
+
 @settings(max_examples=200)
-@given(ROWS, st.integers(0, 7), st.sampled_from([Moments.sums, Moments.sums_respelled]))
+@given(ROWS, st.integers(0, 7), st.sampled_from([Moments.sums, Moments.sums_respelled, sums_by_person]))
 def test_a_row_adds_to_the_moments_what_it_gives_alone(rows, at, sums_of):
     closed.require(request := fitted_moments(), Moments)
     names = request.encoding.domain.names

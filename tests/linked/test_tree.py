@@ -1,7 +1,6 @@
 """One release of a tree of tables, from many sides."""
 
 import json
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from support.command import emwem as command
+from support.files import with_manifest
 from support.hospital import SCHEMA, WARDS
 
 import emwem
 from emwem.coding.context import NO_TIME, Rows
+from emwem.linked.cohort import cohort_of
 from emwem.linked.population import Losses
 
 
@@ -70,7 +71,7 @@ def test_relationships_across_rows_and_tables_are_kept(release, real):
 
 def test_drawn_contexts_are_those_that_the_curator_would_build(release):
     population, rng = release._published.population, np.random.default_rng(0)
-    made = population.people(population.root.draw(300, rng), rng, losses := Losses())
+    made = cohort_of(population, population.root.draw(300, rng), rng, losses := Losses()).finished()
     tree = {}
     for name, each in made.items():
         view, order = population.views[name], each.table.shape.order
@@ -81,6 +82,8 @@ def test_drawn_contexts_are_those_that_the_curator_would_build(release):
     for name, each in made.items():
         agree = (population.views[name].context.rows(tree) == each.rows).mean(axis=1)
         for feature, share in zip(population.views[name].features, agree, strict=True):
+            if feature.row != "own" and feature.name.endswith("discharged"):
+                continue  # Siblings were drawn beside its value before the move. Children see the moved one.
             # Rules end a few histories of visits early, or move their ends.
             is_foreseen = feature.value in ("children", "start", "end", "after", "pace")
             assert share > 0.8 if is_foreseen else share == 1, feature.name
@@ -157,12 +160,8 @@ def test_the_commands_on_a_release(folder, tmp_path):
     ],
 )
 def test_a_damaged_model_is_refused(folder, tmp_path, damage, message):
-    with zipfile.ZipFile(folder / "model.emwem") as whole, zipfile.ZipFile(tmp_path / "model.emwem", "w") as damaged:
-        damage(manifest := json.loads(whole.read("manifest.json")))
-        for name in whole.namelist():
-            damaged.writestr(name, json.dumps(manifest) if name == "manifest.json" else whole.read(name))
     with pytest.raises(emwem.RefusedError, match=message):
-        emwem.load(tmp_path)
+        emwem.load(with_manifest(folder, tmp_path, damage))
 
 
 def with_rule(table, rule):

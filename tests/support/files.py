@@ -97,3 +97,12 @@ class Desk:
         report = json.loads(result.stdout)
         assert result.exit_code == (0 if report["ok"] else 2)
         return report
+
+
+def with_manifest(release, folder, change):
+    """A copy of the release's model in `folder`, with a `change` made to its manifest."""
+    with zipfile.ZipFile(release / "model.emwem") as whole, zipfile.ZipFile(folder / "model.emwem", "w") as copy:
+        change(manifest := json.loads(whole.read("manifest.json")))
+        for name in whole.namelist():
+            copy.writestr(name, json.dumps(manifest) if name == "manifest.json" else whole.read(name))
+    return folder

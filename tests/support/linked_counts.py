@@ -8,7 +8,8 @@ from support.hospital import labels
 
 import emwem
 from emwem.auditing.tape import Tape, running, seeded_bits
-from emwem.coding.context import Context, Feature
+from emwem.coding.comparisons import Comparisons
+from emwem.coding.context import Context, Feature, Wide, WideColumn
 from emwem.curator.private_tree import PrivateTree
 from emwem.curator.spending import make_accountant
 from emwem.discovery.run import discover
@@ -57,6 +58,10 @@ def true_counts(folder, spark=None):
         context = curator.encoded(encodings).context(Context("tests", _LINKS, _FEATURES))
         context.measure((0, 1, 2, 3), rho, 1.5)
         context.where(2, 0).capped(2).measure((0, 1, 3), rho)
+        visits = WideColumn("day", "visits", "day"), WideColumn("size", "visits", child="tests")
+        day = encodings["visits"].modelled[0]
+        pair = Comparisons(((day, day.model_copy(update={"name": "size"})),), encodings["tests"].modelled)
+        curator.wide(Wide("tests", visits, 2, None), curator.budget).comparisons(pair).measure(0, 0, rho)
     orphans = {name: found.orphans for name, found in private._families.findings.items()}
     return [np.ravel(call.private_input).tolist() for call in tape.calls], orphans
 

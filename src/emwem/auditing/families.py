@@ -9,7 +9,8 @@ from typing import Any
 from emwem.auditing.subjects import COLUMNS, NEWCOMER, PERSON, SMALL_SCHEMA, Row, written
 from emwem.curator.unit import MAX_CAP
 
-HISTORY_SCHEMA: dict[str, Any] = {"columns": {"ward": {}, "smoker": {}, "admitted": {}}}
+_FEE = {"type": "number", "min": 0, "max": 5000, "decimals": 2}
+HISTORY_SCHEMA: dict[str, Any] = {"columns": {"ward": {}, "smoker": {}, "admitted": {}, "fee": _FEE}}
 TREE_SCHEMA = {
     "tables": {
         "people": {"key": PERSON, "columns": {"age": SMALL_SCHEMA["columns"]["age"]}},
@@ -19,7 +20,11 @@ TREE_SCHEMA = {
             "link": PERSON,
             "order": "admitted",
             "lookups": {"ward": "wards"},
-            "columns": {"admitted": {"type": "date", "min": "2020-01-01", "max": "2025-01-01"}},
+            "columns": {
+                "admitted": {"type": "date", "min": "2020-01-01", "max": "2025-01-01"},
+                "fee": _FEE,
+                "paid": _FEE,
+            },
             "rules": ["admitted > previous.admitted"],
         },
         "tests": {"parent": "visits", "link": "visit", "columns": {"test": {"values": [*"abcdef"]}}},
@@ -48,6 +53,7 @@ def written_as_tree(folder: Path, rows: Sequence[Row]) -> Path:
         key, count = f"{row[PERSON]} {digest}", MAX_CAP // 20 if row[PERSON] == NEWCOMER else digest % 4
         people.append({PERSON: row[PERSON], "age": cells["age"]})
         visit = {"visit": key, PERSON: row[PERSON], "admitted": cells["admitted"], "ward": cells["ward"]}
+        visit |= {"fee": cells["fee"], "paid": cells["fee"] if digest % 3 else digest % 300}
         visits += [visit, visit | {"visit": f"lost {key}", PERSON: "nobody"}]
         tests += [{"visit": key, "test": "abcdef"[(digest + at) % 6]} for at in range(count)]
         tests.append({"visit": f"lost {key}", "test": "a"})

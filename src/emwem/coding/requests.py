@@ -613,7 +613,7 @@ LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
 """Gives a row one label, or null for none."""
 Totalled = SumsByCode | Comparisons | Matches | Losses | Spreads | Pulls | Scatter | EveryStray
 """Adds a row's share to a table of integers."""
-Request = CellRequest | LabelRequest | Totalled | Encoding | Partition | Moments | Equations | Tallies
+Request = CellRequest | LabelRequest | Totalled | Encoding | Partition | Moments | MomentsByPerson | Equations | Tallies
 
 
 def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:

@@ -22,6 +22,8 @@ from emwem.linked.outline import Outline, flat_outlines
 from emwem.linked.synthesis import Request
 from emwem.privacy import Budget
 from emwem.schema import Person, Schema
+from emwem.schema.spec import ORDERED_KINDS
+from emwem.synthesis.moments import rho_for_moments
 from emwem.synthesis.schedule import Schedule
 
 _ASSUMED_CHILDREN, _ASSUMED_KEYS = 4, 20
@@ -34,7 +36,11 @@ def plan_linked(
     """The keys of a single table's plan, whose noise is that of the noisiest table, and `tables`."""
     outlines, is_flat = _outlines(declared, *asked), not declared.tables
     budget = forecast_budget(epsilon, delta, any(outline.needs_search for outline in outlines.values()))
-    stages, columns, tables = dict.fromkeys(("selecting", "measuring"), 0.0), {}, dict[str, dict[str, Any]]()
+    stages, columns, tables = (
+        dict.fromkeys(("selecting", "measuring", "matching"), 0.0),
+        {},
+        dict[str, dict[str, Any]](),
+    )
     left = budget.rho - certificate.reserved(budget).rho - budget.rho * tuning.CONSTANTS_SHARE * is_flat
     lengths = dict[str | None, int]()
     for name, share in shares_of(outlines, left).items():
@@ -44,12 +50,15 @@ def plan_linked(
         own = Budget(share, budget.delta / len(outlines))
         counting, found = forecast(outline.schema, own, rows, unit) if outline.is_modelled else (Fraction(0), {})
         rho = share - counting - sum(each.rho for each in found.values())
+        if parent is not None:
+            rho -= share * (tuning.CAP_SHARE + tuning.SIZES_SHARE + tuning.GAPS_SHARE * bool(outline.spec.order))
+        rho -= (matching := _for_moments(outline, Budget(share), length, rows, rho))
+        stages["matching"] += float(matching)
         if parent is None:
             sizes = [each.codes for each in found.values()] or [1]
             variances = [each.variance for each in found.values()] or [math.inf]
             schedule = Schedule.of(sizes, variances, rows, rho, unit.sigma(budget, rho))
         else:
-            rho -= share * (tuning.CAP_SHARE + tuning.SIZES_SHARE + tuning.GAPS_SHARE * bool(outline.spec.order))
             signal = rows / (unit.typical_norm() * PrivacyUnit().sigma(budget, rho))
             schedule = schedule_of(features_of(name, outlines), signal, rho * (1 - tuning.ONE_WAY_SHARE))
         selecting = schedule.rounds * schedule.selecting
@@ -78,13 +87,23 @@ def plan_linked(
         "people": people,
         "children_assumed": _ASSUMED_CHILDREN,
         "rows": sum(table["rows"] for name, table in tables.items() if not is_flat or name == ROWS),
-        "steps": [{"what": what, "rho": rho, "share": rho / float(budget.rho)} for what, rho in steps.items()],
+        "steps": [{"what": what, "rho": rho, "share": rho / float(budget.rho)} for what, rho in steps.items() if rho],
         "rounds": sum(table["rounds"] for table in tables.values()),
         "noise_per_cell": noise,
         "smallest_group": math.ceil(VISIBLE_SIGMAS * noise),
         "tables": tables,
         "columns": columns,
     }
+
+
+def _for_moments(outline: Outline, budget: Budget, length: int, rows: int, at_hand: Fraction) -> Fraction:
+    """As if the table were alone, and clipping by person just made up for its ancestors' columns."""
+    specs = {name: spec for name, spec in outline.schema.columns.items() if spec.kind != "id"}
+    own = sum(
+        spec.kind in ORDERED_KINDS and spec.by is None and name != outline.spec.order for name, spec in specs.items()
+    )
+    unit = PrivacyUnit(Person(column="", max_rows=length))
+    return rho_for_moments(budget, unit, own, max(2, len(specs)), rows, Fraction(1), at_hand)
 
 
 def _outlines(declared: Schema, person: str | None, order: str | None, max_rows: int | None) -> Mapping[str, Outline]:

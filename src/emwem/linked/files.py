@@ -1,7 +1,7 @@
 """Synthetic people as tables: with fresh keys, and in the files that they came in."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,8 @@ from emwem.coding.ordered import OrderedColumn
 from emwem.coding.scale import Frozen
 from emwem.coding.text import to_arrow
 from emwem.linked import tuning
-from emwem.linked.population import Losses, Made, Population, only
+from emwem.linked.cohort import Cohort, cohort_of, only
+from emwem.linked.population import Losses, Made, Population
 from emwem.marginals import Codes
 from emwem.schema import Codebook, Column
 from emwem.schema.computed import ComputedColumn
@@ -32,6 +33,13 @@ class File(Frozen):
     """Whether each row also has its parent's columns."""
     computed: Annotated[tuple[ComputedColumn, ...], Field(max_length=1_000)] = ()
     """Those of a flat file, which may be worked out from both tables."""
+
+
+class Begun(NamedTuple):
+    """Rows of the root to start with, and perhaps the people who have been made of the first of them."""
+
+    roots: Codes
+    cohort: Cohort | None
 
 
 def full_name(table: str, column: str, is_flat: bool) -> str:
@@ -65,13 +73,16 @@ def renamed(column: Column, name: str) -> Column:
 
 
 def tables_of(
-    files: Sequence[File], population: Population, people: int, first: Codes | None, rng: np.random.Generator
+    files: Sequence[File], population: Population, people: int, begun: Begun | None, rng: np.random.Generator
 ) -> tuple[dict[str, pa.Table], Losses]:
-    """So many people, unless rules or the limit on rows forbid. Their root rows start with the `first`."""
-    books, losses = codebooks_of(files, population), Losses()
+    """So many people, unless rules or the limit on rows forbid."""
+    books, losses = (
+        codebooks_of(files, population),
+        begun.cohort.losses if begun and begun.cohort is not None else Losses(),
+    )
     parts: dict[str, list[pa.Table]] = {file.table: [] for file in files}
     written = dict.fromkeys(population.tables, 0)
-    for made in _batches(population, people, first, rng, losses):
+    for made in _batches(population, people, begun, rng, losses):
         for file in files:
             own = made[file.table]
             above = None if own.parent is None or file.is_flat else parts[own.parent.table.name][-1]
@@ -86,7 +97,7 @@ def tables_of(
 
 
 def _batches(
-    population: Population, people: int, first: Codes | None, rng: np.random.Generator, losses: Losses
+    population: Population, people: int, begun: Begun | None, rng: np.random.Generator, losses: Losses
 ) -> Iterator[dict[str, Made]]:
     """At least one, so that even no rows have a header."""
     assert population.root is not None
@@ -94,17 +105,18 @@ def _batches(
     at_once, tried, done = max(1, round(tuning.CELLS_AT_ONCE / cells)), 0, 0
     rarest = min((population.mean_rows[name] for name in population.moves), default=np.inf)
     least = min(at_once, round(population.root.total), round(tuning.MIN_ROWS_MOVED / max(rarest, 1e-9)))
+    first, cohort = begun or (population.root.pool[:, :0], None)
     while True:
-        # Some people are dropped, so as many more are drawn. Those then take the place of the dropped.
-        wanted = min(at_once, people - done if tried < people else max(tuning.MIN_REPLACEMENTS, 2 * (people - done)))
-        rows = (population.root.pool[:, :0] if first is None else first)[:, tried : tried + wanted]
-        if wanted and not rows.shape[1]:
-            rows = population.root.draw(wanted, rng)
-        if 0 < (wanted := rows.shape[1]) < least:
-            rows = np.hstack([rows, population.root.draw(least - wanted, rng)])
-        made = population.people(np.ascontiguousarray(rows), rng, losses)
+        if cohort is None:
+            # Some people are dropped, so as many more are drawn. Those then take the place of the dropped.
+            wanted = people - done if tried < people else max(tuning.MIN_REPLACEMENTS, 2 * (people - done))
+            rows = first[:, tried : tried + (wanted := min(at_once, wanted))]
+            if more := wanted and max(0, least - rows.shape[1], wanted * (not rows.shape[1])):
+                rows = np.hstack([rows, population.root.draw(more, rng)])
+            cohort = cohort_of(population, np.ascontiguousarray(rows), rng, losses)
+        made = cohort.finished()
         made = only(made, np.arange(len(made[population.root_name])) < people - done)
-        tried, done = tried + wanted, done + len(made[population.root_name])
+        tried, done, cohort = tried + len(cohort), done + len(made[population.root_name]), None
         yield made
         if done >= people or tried > tuning.MAX_DRAWS_A_PERSON * (people + tuning.MIN_REPLACEMENTS):
             return

@@ -13,7 +13,9 @@ import numpy as np
 
 from emwem.curator.linked import TreeCurator
 from emwem.linked import tuning
+from emwem.linked.cohort import Cohort
 from emwem.linked.describing import Described
+from emwem.linked.files import Begun
 from emwem.linked.histories import ChildModel
 from emwem.linked.learning import learn
 from emwem.linked.moments import TableMoments
@@ -49,8 +51,8 @@ class Fitted:
     """All of it is publishable."""
 
     population: Population
-    roots: Codes
-    """Rows of the root that are rounded to its model."""
+    begun: Begun
+    """Its rows of the root are rounded to the model."""
     learned: dict[str, Learned]
     is_lost_in_noise: bool
     """Whether the count of people may be all noise."""
@@ -92,7 +94,7 @@ def fit(curator: TreeCurator, described: Described, people: int | None, progress
     is_lost = total < default_tuning.ROW_COUNT_SIGMAS * sigma
     people = default_tuning.MAX_ROWS_UNDER_NOISE if people is None and is_lost and total > 1e4 else people
     moments = {name: TableMoments(curator, population, name, Budget(rho)) for name, rho in described.shares.items()}
-    allowance, notes = moments[root].allowance(np.ones(1, np.int64), max(1.0, total), left[root]), {}
+    allowance = moments[root].allowance(np.ones(1, np.int64), max(1.0, total), left[root])
     task = Task(
         described.found[root],
         Workload(population.views[root].domain),
@@ -107,30 +109,23 @@ def fit(curator: TreeCurator, described: Described, people: int | None, progress
     wanted = math.ceil(
         min(max(model.total, tuning.MIN_PEOPLE_FITTED), tuning.MAX_ROWS_FITTED / population.rows_a_person)
     )
-    stand_ins = roots[:, :wanted] if roots.shape[1] >= min(wanted, round(model.total)) else model.draw(wanted, rng)
-    made = {root: population.roots(stand_ins, rng)}
-    scale = model.total / len(made[root])
-    if allowance.rho:
-        notes[root] = moments[root].fit(allowance, made[root], scale, of_root.measurements, rng)
-        made[root] = population.moved(made[root], rng)
+    # Moves are fitted to the very people who are published, if those are enough. That spares their sampling error.
+    are_enough = roots.shape[1] >= min(wanted, round(model.total))
+    cohort = Cohort(population, roots[:, :wanted].copy() if are_enough else model.draw(wanted, rng), rng, Losses())
+    scale, notes = model.total / len(cohort), {}
     for name, view in population.views.items():
-        if view.table.shape.parent is None:
-            continue
-        parent = made[view.table.shape.parent]
-        sizes = population.sizes(name, parent, np.arange(len(parent)), rng)
-        parents = Parents(parent.rows, parent.people, sizes, scale)
-        allowance = moments[name].allowance(np.bincount(parent.people, sizes).astype(np.int64), scale, left[name])
-        population.models[name], learned[name] = _fit_child(
-            described, view, parents, left[name] - allowance.rho, rng, functools.partial(stage, name)
-        )
-        is_parent = name in dict(view.parents).values()
-        if is_parent or allowance.rho:
-            made[name], _ = population.children(name, parent, rng, Losses())
-        if allowance.rho and len(made[name]):
-            notes[name] = moments[name].fit(allowance, made[name], scale, learned[name].measurements, rng)
-        if is_parent:
-            made[name] = population.moved(made[name], rng)
-    return Fitted(population, roots, learned, is_lost, rng, notes)
+        if view.table.shape.parent is not None:
+            parent = cohort.made[view.table.shape.parent]
+            parents = Parents(parent.rows, parent.people, parent.sizes[name], scale)
+            lengths = np.bincount(parent.people, parents.sizes).astype(np.int64)
+            allowance = moments[name].allowance(lengths, scale, left[name])
+            population.models[name], learned[name] = _fit_child(
+                described, view, parents, left[name] - allowance.rho, rng, functools.partial(stage, name)
+            )
+            cohort.draw(name)
+        notes[name] = moments[name].fit(allowance, cohort, scale, learned[name].measurements, rng)
+        cohort.move(name)
+    return Fitted(population, Begun(roots, cohort if are_enough else None), learned, is_lost, rng, notes)
 
 
 def _known_counts(described: Described, view: View) -> dict[int, Measurement]:

@@ -17,11 +17,12 @@ from emwem.coding.text import Integers
 from emwem.curator import PrivacyUnit
 from emwem.curator.linked import TreeCurator
 from emwem.linked import tuning
+from emwem.linked.cohort import Cohort
 from emwem.linked.histories import random_ranks
 from emwem.linked.moves import Move, movable, repeats
 from emwem.linked.population import Made, Population
 from emwem.marginals import Codes, Measurement, count
-from emwem.notes import Note
+from emwem.notes import Note, NoteKind
 from emwem.privacy import Budget
 from emwem.rules.decoding import taken
 from emwem.schema import Codebook
@@ -64,34 +65,46 @@ class TableMoments:
         cap = _cap(people, scale, correlation_noise(d, 1, sigma))
         kept = np.minimum(people[people > 0], cap)
         thrift = 1.0 if table.shape.parent is None else tuning.thrift(kept, cap, len(own), len(given))
-        return Allowance(
-            own, given, cap, affordable(usual, d, scale * kept.sum(), thrift * cap * sigma, at_hand), thrift
-        )
+        rho = affordable(usual, d, scale * kept.sum(), thrift * cap * sigma, at_hand)
+        return Allowance(own, given, cap, rho, thrift)
 
     def fit(
-        self, allowance: Allowance, made: Made, scale: float, measured: Sequence[Measurement], rng: np.random.Generator
+        self,
+        allowance: Allowance,
+        cohort: Cohort,
+        scale: float,
+        measured: Sequence[Measurement],
+        rng: np.random.Generator,
     ) -> list[Note]:
         """Give the population the table's move. The `measured` marginals are of its own columns, in all its rows."""
-        population, (own, given, max_rows, rho, thrift) = self.population, allowance
-        widened, table = population.widened(self.name), population.tables[self.name]
-        codebook, every = widened.codebook, population.wide_rows(made, rng)
+        population, made, (own, given, max_rows, rho, thrift) = self.population, cohort.made[self.name], allowance
+        if not rho or not len(made):
+            return self._note_on_unmoved([])
+        widened, every, book = population.widened(self.name), cohort.wide_rows(self.name), made.table.codebook
         chosen = np.flatnonzero(random_ranks(made.people, rng) < max_rows)
-        # People are in random order already.
-        fitted = chosen[made.people[chosen] <= made.people[chosen[: rows_fitted(codebook)][-1]]]
+        # The first people will do, as they are in random order.
+        fitted = chosen[made.people[chosen] <= made.people[chosen[: rows_fitted(widened.codebook)][-1]]]
         rows, people = taken(every, fitted), None if made.parent is None else made.people[fitted]
-        total, codes = scale * len(chosen), table.codebook.codes_of(made.values)
-        judges = list(_of_some_rows(measured, table.codebook, codes, scale, table.codebook.codes_of(rows), total))
-        request = Wide(self.name, tuple(widened.beside), max_rows, table.order)
-        curator = self.curator.wide(request, self.budget)
-        found = matched(curator, Sample(codebook, rows, total, judges, people, thrift), [*own, *given], given, rho, rng)
-        transport, names = found.transport, [each.column for each in found.transport.scores]
+        total = scale * len(chosen)
+        judges = list(_of_some_rows(measured, book, book.codes_of(made.values), scale, book.codes_of(rows), total))
+        curator = self.curator.wide(Wide(self.name, tuple(widened.beside), max_rows, made.table.order), self.budget)
+        sample = Sample(widened.codebook, rows, total, judges, people, thrift)
+        transport, notes, _, _ = matched(curator, sample, [*own, *given], given, rho, rng)
         if transport.derivations:
-            moved = Mover(transport.underived(), codebook, given=given).shuffle(every, rng)
-            wider = with_room(codebook, transport.derivations, moved)[0]
-            population.widen_bounds(self.name, wider)
-        steady = [name for name in own if name in names and self._is_steady(name, made)]
+            moved = Mover(transport.underived(), widened.codebook, given=given).shuffle(every, rng)
+            population.widen_bounds(self.name, with_room(widened.codebook, transport.derivations, moved)[0])
+        steady = [each.column for each in transport.scores if each.column in own and self._is_steady(each.column, made)]
         population.moves[self.name] = Move(transport=transport, given=given, steady=steady)
-        return found.notes
+        return notes + self._note_on_unmoved(own)
+
+    def _note_on_unmoved(self, moved: Sequence[str]) -> list[Note]:
+        table = self.population.tables[self.name]
+        columns = (each for each in table.codebook.ordered_columns.values() if each.ordered > 1)
+        names = [repr(each.name) for each in columns if each.name not in (*moved, table.shape.order)]
+        if not names or len(self.population.widened(self.name).codebook.modelled) < 2:
+            return []
+        text = f"The slopes of {', '.join(names)} on other columns rest on bins alone, so regressions can be far off."
+        return [Note(NoteKind.METHOD, text)]
 
     def _is_steady(self, name: str, made: Made) -> bool:
         both, same = repeats(made.table.codebook, name, made.values, made.parents)

@@ -95,10 +95,15 @@ class Widened:
 
 
 def movable(table: Table, rules: Mapping[str, list[Rule]]) -> list[str]:
-    """Its numbers and dates, but for those that order its rows, tell them apart, or are ruled from beyond the row."""
-    ruled = (to for own in rules.values() for rule in own for to in rule.all_references)
-    held = [to.column for to in ruled if to.table == table.name]
-    held += [*filter(None, [table.shape.order]), *(table.shape.distinct or ())]
+    """Its numbers and dates, but for those that order its rows or tell them apart, and some that rules name.
+
+    Those are the ones that another table's rule names, or that a rule sets beside their own previous value.
+    """
+    held = [*filter(None, [table.shape.order]), *(table.shape.distinct or ())]
+    for name, rule in ((name, rule) for name, own in rules.items() for rule in own):
+        named = {(to.column, to.is_previous) for to in rule.all_references if to.table == table.name}
+        is_foreign = name != table.name or rule.counts
+        held += [column for column, is_previous in named if is_foreign or (column, not is_previous) in named]
     held = with_anchors(held, table.codebook.modelled)
     return [name for name in scored_columns(table.codebook) if name not in held]
 

@@ -38,6 +38,8 @@ class Made:
     values: DrawnRows
     parents: Integers
     parent: "Made | None" = None
+    sizes: Mapping[str, Integers] = field(default_factory=dict)
+    """For each child table, how many rows each of these is to have."""
 
     def __len__(self) -> int:
         return len(self.parents)
@@ -59,6 +61,9 @@ class Made:
     def boxes(self, rule: Rule, at: Integers) -> dict[str, Box]:
         """What the rule's names stand for in these rows."""
         return {name: self._box(reference, at) for name, reference in rule.references.items()}
+
+    def obeys(self, rule: Rule, at: Integers) -> Flags:
+        return np.broadcast_to(permits(rule.condition, self.boxes(rule, at)), at.shape)
 
     def _box(self, reference: Reference, at: Integers) -> Box:
         absent = np.zeros(len(at), np.bool_)
@@ -126,39 +131,6 @@ class Population:
         self.tables[name] = self.views[name].table = replace(table, codebook=codebook)
         self._widened.clear()
 
-    def wide_rows(self, made: Made, rng: np.random.Generator) -> DrawnRows:
-        rows = dict(made.values)
-        for each in self.widened(made.table.name).beside:
-            above, at = made.above(each.table, np.arange(len(made)))
-            if not each.child:
-                rows |= taken({each.name: above.values[each.column]}, at)
-                continue
-            sizes = np.bincount(at)[at] if above is not made else self.sizes(each.child, made, at, rng)
-            rows[each.name] = Drawn(sizes, np.zeros(len(made), np.bool_))
-        return rows
-
-    def moved(self, made: Made, rng: np.random.Generator) -> Made:
-        """With their numbers moved, and the codes that their children will see."""
-        if (move := self.moves.get(name := made.table.name)) is None or not len(made):
-            return made
-        wide = move.applied(self.widened(name).codebook, self.wide_rows(made, rng), made.parents, rng)
-        view, values, rows = self.views[name], {column: wide[column] for column in made.values}, made.rows.copy()
-        before, after = (view.table.codebook.codes_of(each) for each in (made.values, values))
-        rows[view.coded] = np.where(before == after, rows[view.coded], after)
-        return Made(view.table, rows, values, made.parents, made.parent)
-
-    def people(self, rows: Codes, rng: np.random.Generator, losses: Losses) -> dict[str, Made]:
-        """The people with these root rows, but for those who cannot obey the rules."""
-        made = {self.root_name: (root := self.moved(self.roots(rows, rng), rng))}
-        dropped = ~self._obey(root, np.arange(len(root)))
-        for name, table in self.tables.items():
-            if table.shape.parent is not None:
-                children, failed = self.children(name, made[table.shape.parent], rng, losses)
-                made[name] = self.moved(children, rng)
-                dropped[made[table.shape.parent].people[failed]] = True
-        losses.people += int(dropped.sum())
-        return only(made, ~dropped)
-
     def roots(self, rows: Codes, rng: np.random.Generator) -> Made:
         view = self.views[self.root_name]
         return Made(view.table, rows, _decoded(view, rows, None, rng), np.arange(rows.shape[1]))
@@ -174,8 +146,8 @@ class Population:
         histories = Histories(self.views[name], self.models[name])
         counting = [rule for rule in self.rules[parent.table.name] if rule.child == name]
         waiting, parts = np.arange(len(parent)), []
-        for _ in range(tuning.FAMILY_ATTEMPTS):
-            sizes = self.sizes(name, parent, waiting, rng)
+        for attempt in range(tuning.FAMILY_ATTEMPTS):
+            sizes = self.sizes(name, parent, waiting, rng) if attempt else parent.sizes[name]
             made = self._families(histories, self.views[name], parent, waiting, sizes, rng)
             fits = np.ones(len(parent), np.bool_)
             for rule in counting:
@@ -210,30 +182,18 @@ class Population:
                 drawn = _carried_on(drawn, draft, view, carried, places, position, rng)
             for name, (units, blank) in drawn.items():
                 values[name].units[places], values[name].blank[places] = units, blank
-            return self._obey(draft, places) & _is_distinct(draft, places, position)
+            return self.obey(draft, places) & _is_distinct(draft, places, position)
 
         children = histories.draw(contexts, sizes, rng, check)
         return Made(table, children.rows, draft.taken(children.places).values, at[children.parents], parent)
 
-    def _obey(self, made: Made, at: Integers) -> Flags:
+    def obey(self, made: Made, at: Integers) -> Flags:
+        """Whether these rows keep their table's rules, but for those that count children."""
         fits = np.ones(len(at), np.bool_)
         for rule in self.rules[made.table.name]:
             if not rule.counts:
-                fits &= permits(rule.condition, made.boxes(rule, at))
+                fits &= made.obeys(rule, at)
         return fits
-
-
-def only(made: Mapping[str, Made], people: Flags) -> dict[str, Made]:
-    """The rows of the people who are flagged."""
-    if people.all():
-        return dict(made)
-    kept: dict[str, Made] = {}
-    for name, each in made.items():
-        part = each.taken(np.flatnonzero(people[each.people]))
-        above = each if each.parent is None else each.parent
-        parents = (np.cumsum(people[above.people]) - 1)[part.parents]
-        kept[name] = Made(each.table, part.rows, part.values, parents, kept.get(above.table.name))
-    return kept
 
 
 def _counted(made: Made, where: Rule | None, parents: int) -> Integers:

@@ -123,7 +123,7 @@ def synthesize(curator: TreeCurator, request: Request, people: int | None, progr
     fitted = fit(curator, described, people, progress)
     progress("Drawing rows", 0.9)
     wanted, later = _people_to_make(fitted, people)
-    tables, losses = tables_of(files, fitted.population, wanted, fitted.roots, fitted.rng)
+    tables, losses = tables_of(files, fitted.population, wanted, fitted.begun, fitted.rng)
     is_flat = request.flat_rules is not None
     of_moments = [each if is_flat else _of_table(name, each) for name, own in fitted.notes.items() for each in own]
     announce(later := [*of_moments, *later, *_notes_on(losses, tables)])
