@@ -151,6 +151,13 @@ def coded(tree, accountant):
     return curator.encoded(encodings), rho
 
 
+def test_a_selection_goes_on_when_every_candidate_has_been_measured_too_often():
+    tree, rho = coded(PrivateTree.open(frames_of(**UNTIDY), SCHEMA), Accountant(Budget(Fraction(10**6))))
+    context = tree.context(Context("visits", LINKS, (Feature("own", 11, "visits", "code"),)))
+    layout = Layout.of(context.domain, [(0,)])
+    assert context.capped(1).select(layout, np.ones(layout.cells, np.int32), 1.0, [0], 0.0, rho) == (0,)
+
+
 def test_children_are_put_in_order_under_their_parents():
     tree, _ = coded(PrivateTree.open(frames_of(**UNTIDY), SCHEMA), Accountant(Budget(Fraction(10**6))))
     features = (Feature("own", 11, "visits", "code"), Feature("gap", 11, "visits", "gap"))

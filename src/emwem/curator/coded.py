@@ -170,7 +170,7 @@ class CodedCurator:
         """
         true_counts, starts = self._counts.flat(candidates)
         errors = excess_errors(true_counts, starts, pool_counts, candidates, rows_per_count, allowance, given)
-        heaviest = max(map(abs, weights))
+        heaviest = max(1, *map(abs, weights))  # All may be 0, once a small table has measured each many times.
         scores = widened(errors, int(np.abs(errors).max()) * heaviest) * np.array(weights, np.int64)
         epsilon = draw_epsilon(self._mechanisms.budget, rho)
         per_row = UNITS_PER_ROW * heaviest * (1 if given is None else 2)
