@@ -7,6 +7,8 @@ from support.hospital import labels
 from support.noise import seeded_noise
 
 import emwem
+from emwem.linked import tuning
+from emwem.linked.candidates import ContextCandidates
 
 LEVELS = {"pulse": 70, "sodium": 140, "weight": 500}
 EXAMS = pd.DataFrame({"exam": [f"E{k}" for k in range(36)], "course": np.repeat(["a", "b", "c"], 12)})
@@ -58,3 +60,16 @@ def test_a_steady_number_keeps_its_exact_value_and_long_histories_their_span():
     assert (people.pulse.diff().dropna() == 0).mean() < 0.03
     spans = made.groupby("id").day.agg(np.ptp)
     assert [(spans < 800).mean(), (spans > 2000).mean()] == pytest.approx([0.5, 0.5], abs=0.13)
+
+
+@pytest.mark.parametrize("has_far_changes", [True, False])
+def test_a_finely_binned_number_keeps_most_of_a_weak_correlation_with_the_last(has_far_changes, monkeypatch):
+    if not has_far_changes:
+        monkeypatch.setattr(tuning, "FAR_CHANGES", ())
+    monkeypatch.setattr(tuning, "rounds", lambda *_: 2)  # As when many other columns take the rounds.
+    monkeypatch.setattr(ContextCandidates, "_could_help", lambda _, marginal: len(marginal) == 1)
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(8000), 2)
+    level = 100 + 10 * (rng.normal(size=8000)[person] + 1.2 * rng.normal(size=len(person)))
+    rows = pd.DataFrame({"person": person, "visit": np.arange(len(person)) % 2, "level": level.round(1)})
+    made = emwem.release(rows, person="person", order="visit", epsilon=5).synthetic()
+    assert (0.25 < made["level"].corr(made.groupby("person")["level"].shift()) < 0.5) == has_far_changes  # Truly 0.41.

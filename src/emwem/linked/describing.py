@@ -97,7 +97,12 @@ def describe(
                 notes.append(Note(NoteKind.ROWS, f"Noise hid how many rows of {name!r} go together, so each is alone."))
             counts[spec.parent, "children", name] = _in_bins(noisy, highs, sizes)
             shape = shape.model_copy(
-                update={"parent": spec.parent, "sizes": sizes, "distinct": _distinct(outline, codebook)}
+                update={
+                    "parent": spec.parent,
+                    "sizes": sizes,
+                    "distinct": _distinct(outline, codebook),
+                    "far_changes": tuning.FAR_CHANGES,
+                }
             )
         if len(clock := clock_of(codebook.modelled.get(spec.order or ""))):
             highs = cells_up_to(max(1, clock.highs[-1] - clock.lows[0]), tuning.GAP_RATIO)

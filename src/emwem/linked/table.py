@@ -48,6 +48,8 @@ class Shape(Frozen):
     """The groups of the order column in which a history may start, if not all."""
     coarse: dict[str, Groups] = Field(default_factory=dict)
     """How other rows see the columns that have many bins."""
+    far_changes: tuple[Annotated[int, Field(gt=4, lt=2**15)], ...] = ()
+    """Besides the small ones, the steps in bins at which a number's change from a sibling's is cut."""
     lookups: tuple[Lookup, ...] = ()
     rules: tuple[str, ...] = ()
     """Those that the codebook cannot keep by itself."""

@@ -42,6 +42,8 @@ GROUPS_FACTOR, GROUPS_RANGE, LOOKUP_GROUPS = 0.45, (4, 14), 10
 MAX_LOOKED_UP, MAX_LOOKUP_DETAIL = 20, 0.6
 MAX_EVENING = 4
 """The most by which a bin of times is made more or less common than in the whole column, to even out a history."""
+FAR_CHANGES = (7, 11, 16, 24, 36)
+"""A finely binned number mostly changes by many bins, and those changes decide its correlation with the last."""
 MAX_DERIVED_CELLS = 300_000
 
 
@@ -56,7 +58,7 @@ FIRST_SHARE, LAST_SHARE, SHORT_LENGTH = 0.1, 0.2, 1.5
 """Of the rounds, for the first rows and the last of long histories. Those of this length need none."""
 EDGE_ONE_WAY_SHARE, LONG_LENGTH = Fraction(1, 40), 4
 """For the columns of the first rows, and as much for the last, where histories are longer than this."""
-CHANGES_SHARE, MIN_LENGTH_CHANGING = Fraction(1, 12), 1.2
+CHANGES_SHARE, MIN_LENGTH_CHANGING = Fraction(1, 8), 1.2
 TRIPLES = 1_500
 """How many are drawn to be offered, at each fit."""
 MAX_HIDDEN_MISMATCHES, SHARPENING = 0.05, 20

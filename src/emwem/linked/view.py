@@ -21,6 +21,8 @@ from emwem.marginals import Domain, Forbidden, Marginal
 _BEFORE, _AFTER = (0, 1, 2, 4, 8, 16), (0, 1, 2, 5, 14)
 _EDGES: tuple[tuple[str, Literal["before", "after"]], ...] = (("first", "before"), ("last", "after"))
 _CHANGES = (-4, -2, -1, 0, 1, 3)
+_FAR_SHARE = 0.8
+"""Of a column's bins. Hardly any row changes by more."""
 _MAX_CODES_COMPARED = 500
 
 
@@ -274,7 +276,9 @@ def _add_changes(view: View) -> dict[tuple[int, str], int]:
         for seen in _in_siblings(view, source) if own.value == "code" and 2 < own.size <= _MAX_CODES_COMPARED else ():
             change = replace(seen, name=f"change from {seen.name}", value="change")
             if view.ordered[source] > len(_CHANGES):
-                change = replace(change, size=len(_CHANGES) + 2, cuts=_CHANGES)
+                far = [each for each in view.table.shape.far_changes if each < _FAR_SHARE * view.ordered[source]]
+                cuts = tuple(sorted((*_CHANGES, *(-each for each in far), *(each - 1 for each in far))))
+                change = replace(change, size=len(cuts) + 2, cuts=cuts)
             else:
                 change = replace(change, size=3, cuts=(-1, 0), groups=(1, 0, 1))
             changes[source, seen.row] = view.add(change, 0)
