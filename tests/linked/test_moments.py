@@ -137,3 +137,27 @@ def test_the_second_version_of_the_model_still_loads():
 def test_a_damaged_move_is_refused(saved, tmp_path, damage):
     with pytest.raises(emwem.RefusedError, match="damaged"):
         emwem.load(with_manifest(saved, tmp_path, lambda manifest: damage(manifest["moves"])))
+
+
+def test_compare_sets_regressions_and_correlations_beside_the_real_ones(saved, tmp_path):
+    real = clinic()
+    comparison = emwem.compare(real, saved)
+    visits = comparison.summary["tables"]["visits"]
+    rows = real["visits"].merge(real["patients"])
+    pairs = {
+        tuple(each["columns"]): each["pearson"]["real"] for each in visits["correlations"]["pairs"] + visits["lags"]
+    }
+    assert pairs["high", "patients.weight"] == pytest.approx(rows.high.corr(rows.weight))
+    assert pairs["previous low", "low"] == pytest.approx(rows.low.corr(rows.groupby("id").low.shift()))
+    assert ("patients.height", "patients.weight") not in pairs
+    assert visits["tails"]["high"]["total"]["real"] == pytest.approx(rows.high.sum())
+    assert visits["regression"]["target"] == "high" and visits["regression"]["mean_error"] < 3
+    comparison.save(tmp_path / "page.html")
+    assert "patients.weight</b>" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+    # Copies of a person's rows tell nothing new, so they leave errors that are clustered by person as they were.
+    copied = emwem.compare(real | {"visits": pd.concat([real["visits"]] * 4)}, saved).summary["tables"]["visits"]
+    first, second = (each["regression"]["coefficients"][0]["standard_error"]["real"] for each in (visits, copied))
+    assert second == pytest.approx(first, rel=0.02)
+    shuffled = real["visits"].assign(low=real["visits"].low.to_numpy()[::-1])
+    assert emwem.compare(real | {"visits": shuffled}, saved).summary["tables"]["visits"]["regression"]["mean_error"] > 9

@@ -9,7 +9,7 @@ import numpy as np
 
 from emwem.analyses.formula import Family
 from emwem.coding.design import Rows
-from emwem.coding.text import Flags, Floats
+from emwem.coding.text import Flags, Floats, Integers
 
 _MIN_OWN_VARIANCE = 1e-9
 """A term is collinear if the terms before it leave less than this share of its variance unexplained."""
@@ -129,8 +129,11 @@ def _sums(count: int, groups: np.ndarray, values: Floats) -> Floats:
     return np.array([np.bincount(groups, column, count) for column in values.T], np.float64).reshape(-1, count).T
 
 
-def fit(family: Family, rows: Rows, weights: Floats | None = None) -> Fit:
-    """The maximum likelihood estimate. `weights` are for the rows that were kept. No rows make it raise."""
+def fit(family: Family, rows: Rows, weights: Floats | None = None, people: Integers | None = None) -> Fit:
+    """The maximum likelihood estimate. No rows make it raise.
+
+    `weights` are for the rows that were kept, and so are the `people` by whom the covariance is clustered.
+    """
     (count, terms), y = rows.x.shape, rows.y
     weights = np.ones(count) if weights is None else weights
     solution, covariance, nothing = np.zeros(terms), np.full((terms, terms), np.nan), np.zeros(terms, np.bool_)
@@ -159,6 +162,8 @@ def fit(family: Family, rows: Rows, weights: Floats | None = None) -> Fit:
     scores = last.row_scores() * weights[:, None]
     if count > len(start) and np.mean(scores**2) > _MIN_RESIDUAL_VARIANCE:  # An exact fit leaves only rounding.
         influences = scores @ (unit * back @ np.linalg.pinv(last.information, 1e-15, hermitian=True)).T
+        if people is not None:
+            influences = np.column_stack([np.bincount(people, each) for each in influences.T])
         covariance = influences.T @ influences * count / (count - len(start))
     solution = unit * back @ estimates
     solution[0] += level

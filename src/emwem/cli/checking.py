@@ -285,6 +285,11 @@ def _linked_lines(summary: dict[str, Any]) -> list[str]:
     for name, each in tables.items():
         if pairs := [f"{' and '.join(pair['columns'])} {pair['tv']:.1%}" for pair in each["worst_pairs"]]:
             lines.append(f"Worst pairs in {name}: {'; '.join(pairs[:_PAIRS_SHOWN])}")
+    for name, each in ((name, each) for name, each in tables.items() if "correlations" in each):
+        own = _correlation_lines(each["correlations"]) + (
+            _regression_lines(each["regression"]) if each["regression"] else []
+        )
+        lines += ["", f"In {name}:", *own[1:]] if own else []
     return lines
 
 

@@ -13,8 +13,10 @@ from emwem.coding.context import positions_among_siblings
 from emwem.coding.ordered import OrderedColumn
 from emwem.coding.text import Floats, Integers, to_arrow
 from emwem.curator.private_tree import PrivateTree, members_of, parents_of
-from emwem.diagnostics.comparing.page import distribution_of
-from emwem.diagnostics.comparing.paired import Both, PairedColumn, Text, by_real_values, read_columns
+from emwem.diagnostics.comparing.linked_numbers import Places, at_rows, numbers_of
+from emwem.diagnostics.comparing.page import distribution_of, for_numbers
+from emwem.diagnostics.comparing.paired import Both, Paired, PairedColumn, Text, by_real_values, read_columns
+from emwem.diagnostics.comparing.scatter import scatter_plots
 from emwem.errors import RefusedError
 from emwem.linked.files import full_name
 from emwem.linked.published import Published
@@ -35,7 +37,6 @@ KINDS = {
 _WORST_PAIRS, _MAX_PAIRS = 10, 500
 _GAP = "(gap)"
 
-Places = Both[Integers]
 Pair = tuple[PairedColumn, Places, PairedColumn, Places]
 """Two columns, each with the rows at which it is read."""
 
@@ -58,11 +59,21 @@ def compared_tables(real: Any, published: Published) -> tuple[dict[str, Any], st
         texts = members_of(private, name).batches(), table.codebook.format(own.select(names)).to_batches()
         parents = parents_of(private, name), published.parents[name]
         sides[name] = Both(*map(_rows, (table, table), texts, parents, Both._fields))
+    people, plots = dict[str, Places](), {}
     for name, table in tables.items():
         children = {child: sides[child] for child in tables if tables[child].shape.parent == name}
         both = [{**rows.text, **_sizes(children, side, len(rows.parents))} for side, rows in enumerate(sides[name])]
         columns[name] = {column.name: column for column in by_real_values(*both).columns} if both[0] else {}
         summaries[name] = _summary(table, sides[name], columns, published.is_flat)
+        parent, links = table.shape.parent, Both(*(rows.parents for rows in sides[name]))
+        people[name] = links if parent is None else Both(*map(np.take, people[parent], links))
+        if own := [each for each in columns[name].values() if each.name != _GAP]:
+            theirs = [each for each in columns.get(parent or "", {}).values() if each.name != _GAP]
+            beside = [at_rows(each, f"{parent}.{each.name}", links) for each in theirs]
+            wide = Paired((*own, *beside), "real table", {}, people=people[name])
+            outcomes = {*table.codebook.sources} - {table.shape.order}
+            summaries[name] |= numbers_of(wide, len(own), outcomes, _in_histories(table, sides[name])[:2])
+            plots[name] = scatter_plots(wide, summaries[name]["correlations"]["pairs"], {})
     errors = [error for each in summaries.values() for error in each["errors"].values()]
     if not errors:
         raise RefusedError("The release models no column, so there is nothing to compare.")
@@ -71,7 +82,8 @@ def compared_tables(real: Any, published: Published) -> tuple[dict[str, Any], st
         name: [distribution_of(each, summaries[name]["columns"][each.name]) for each in list(own.values())[:MAX_DRAWN]]
         for name, own in columns.items()
     }
-    return summary, render(Path(__file__).with_name("linked.jinja"), summary=summary, kinds=KINDS, charts=charts)
+    shown = {"summary": summary, "kinds": KINDS, "charts": charts, "scatter_plots": plots}
+    return summary, render(Path(__file__).with_name("linked.jinja"), **shown, **for_numbers())
 
 
 def _opened(real: Any, published: Published) -> PrivateTree:
@@ -127,8 +139,8 @@ def _summary(
         above, parents = columns[parent], Both(*(rows.parents for rows in sides))
         errors["sizes"] = [float(np.abs(np.subtract(*above[_size_name(table.name)].shares())).sum() / 2)]
         pairs["parent"] = [(a, every, b, parents) for a, b in product(own, above.values())]
-    if table.shape.order is not None:
-        before, after, first, last = (Both(*each) for each in zip(*map(_neighbours, sides), strict=True))
+    if histories := _in_histories(table, sides):
+        before, after, first, last = histories
         pairs["previous"] = [(each, after, each, before) for each in own]
         pairs["ends"] = [(each, last, each, first) for each in own]
     worst: list[dict[str, Any]] = []
@@ -144,6 +156,11 @@ def _summary(
         "columns": singles,
         "worst_pairs": sorted(worst, key=lambda each: -each["tv"])[:_WORST_PAIRS],
     }
+
+
+def _in_histories(table: Table, sides: Both[_Rows]) -> list[Places]:
+    """The `_neighbours` on both sides, if the rows have an order."""
+    return [] if table.shape.order is None else [Both(*each) for each in zip(*map(_neighbours, sides), strict=True)]
 
 
 def _some(pairs: Sequence[Pair]) -> list[Pair]:

@@ -63,8 +63,11 @@ def _tails(values: Floats) -> dict[str, float]:
     return sums | dict(zip(_PERCENTILES, percentiles.tolist(), strict=True))
 
 
-def correlations(columns: Sequence[PairedColumn], rng: np.random.Generator) -> dict[str, Any]:
-    """Pearson's and Spearman's correlations, each on the rows where both columns are filled. The worst come first."""
+def correlations(columns: Sequence[PairedColumn], rng: np.random.Generator, beside: int = 0) -> dict[str, Any]:
+    """Pearson's and Spearman's correlations, each on the rows where both columns are filled. The worst come first.
+
+    The last so many columns stand `beside` the others, and are not paired with each other.
+    """
     tables = Both(*([column.values[side] for column in columns if column.values] for side in range(2)))
     pairs: list[Marginal] = []
     if len(columns) > 1:
@@ -72,6 +75,7 @@ def correlations(columns: Sequence[PairedColumn], rng: np.random.Generator) -> d
         room = (_MAX_CELLS_RANKED if blanks else _MAX_CELLS_MULTIPLIED) // sum(len(table[0]) for table in tables)
         domain = Domain(tuple(column.name for column in columns), (1,) * len(columns))
         pairs = OfWidth(domain, columns=2).marginals(min(_MAX_PAIRS, max(_MIN_PAIRS, room)), rng)
+        pairs = [pair for pair in pairs if min(pair) < len(columns) - beside]
     listed: list[dict[str, Any]] = [{"columns": [columns[at].name for at in pair]} for pair in pairs]
     mean_error = {}
     for name, measure in (("pearson", _PEARSON), ("spearman", _SPEARMAN)):
@@ -81,7 +85,11 @@ def correlations(columns: Sequence[PairedColumn], rng: np.random.Generator) -> d
         errors = np.abs(found.real - np.nan_to_num(found.synthetic))[~np.isnan(found.real)]
         mean_error[name] = float(errors.mean()) if errors.size else None
     listed.sort(key=correlation_error, reverse=True)
-    return {"pairs_in_all": math.comb(len(columns), 2), "mean_error": mean_error, "pairs": listed}
+    return {
+        "pairs_in_all": math.comb(len(columns), 2) - math.comb(beside, 2),
+        "mean_error": mean_error,
+        "pairs": listed,
+    }
 
 
 def correlation_error(pair: dict[str, Any]) -> float:

@@ -41,15 +41,16 @@ def comparison_html(paired: Paired, by_width: list[Distances], summary: dict[str
         pair_map=_pair_map(paired, by_width[1]) if len(by_width) > 1 else None,
         shades=[f"{share:.0%}" for share in _SHADES_FROM],
         max_mapped=MAX_MAPPED,
-        correlations=summary["correlations"]["pairs"][:_CORRELATIONS_SHOWN],
+        types={name: each["type"] for name, each in summary["columns"].items()},
         scatter_plots=scatter_plots(paired, summary["correlations"]["pairs"], by_names),
-        max_points=MAX_POINTS,
-        tails=TAILS,
-        flags=FLAGS,
-        figure=figure,
-        term_name=term_name,
-        model_name=model_name,
+        **for_numbers(),
     )
+
+
+def for_numbers() -> dict[str, Any]:
+    """What the macros of `numbers.jinja` use."""
+    constants = {"correlations_shown": _CORRELATIONS_SHOWN, "max_points": MAX_POINTS, "tails": TAILS, "flags": FLAGS}
+    return constants | {"figure": figure, "term_name": term_name, "model_name": model_name}
 
 
 def figure(value: float | str | None) -> str:

@@ -93,6 +93,8 @@ class Paired:
     notes: tuple[str, ...] = ()
     unweighted: Both[int] | None = None
     """The tables' own numbers of rows, if these rows are copies made by weight."""
+    people: Both[NDArray[np.int64]] | None = None
+    """Each row's person, if a person may have several."""
 
     def __post_init__(self) -> None:
         if not self.columns:

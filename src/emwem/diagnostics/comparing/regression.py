@@ -1,7 +1,7 @@
 """The same regression on each table: which column it explains, its terms, and where its conclusions differ."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -71,11 +71,16 @@ class _Fit(NamedTuple):
         return float(self.coefficients[term]), float(self.standard_errors[term])
 
 
-def regression(paired: Paired, target: PairedColumn | None, rng: np.random.Generator) -> dict[str, Any] | None:
-    """The regression of `target` on the other columns. None if there are none, or no column is fit to be explained."""
+def regression(
+    paired: Paired, target: PairedColumn | None, rng: np.random.Generator, among: Collection[str] | None = None
+) -> dict[str, Any] | None:
+    """The regression of `target` on the other columns. None if there are none, or no column is fit to be explained.
+
+    Without a target, one is chosen, from `among` these if they are given.
+    """
     unmoved = {column: column.unmoved() for column in paired.columns}
     paired = replace(paired, columns=tuple(unmoved.values()))
-    if len(unmoved) < 2 or (target := unmoved[target] if target else _chosen(paired, rng)) is None:
+    if len(unmoved) < 2 or (target := unmoved[target] if target else _chosen(paired, among, rng)) is None:
         return None
     outcome = _outcome(target)
     rows = Both(*(np.flatnonzero(~np.isnan(side)) for side in outcome.values))
@@ -83,10 +88,10 @@ def regression(paired: Paired, target: PairedColumn | None, rng: np.random.Gener
     limit = min(_MAX_CELLS // (1 + len(terms)), _MAX_PRODUCTS // (1 + len(terms)) ** 2)
     rows = Both(*(_sample(side, limit, rng) for side in rows))
 
-    real = _fit(terms, outcome, _REAL, rows.real)
+    real = _fit(terms, outcome, _REAL, rows.real, paired.people)
     # A term that the real rows cannot tell from the others must go from both, or those would mean different things.
     shared = [at for at, term in enumerate(terms) if real.used[at] or not term.reported]
-    synthetic = _fit([terms[at] for at in shared], outcome, _SYNTHETIC, rows.synthetic)
+    synthetic = _fit([terms[at] for at in shared], outcome, _SYNTHETIC, rows.synthetic, paired.people)
     coefficients = [
         _compared(terms[at], real.of(at), synthetic.of(there)) for there, at in enumerate(shared) if terms[at].reported
     ]
@@ -138,7 +143,9 @@ def _sample(rows: Integers, limit: int, rng: np.random.Generator) -> Integers:
     return rows if len(rows) <= limit else np.sort(rng.choice(rows, limit, replace=False))
 
 
-def _fit(terms: Sequence[_Term], outcome: _Outcome, side: int, rows: Integers) -> _Fit:
+def _fit(
+    terms: Sequence[_Term], outcome: _Outcome, side: int, rows: Integers, people: Both[Integers] | None = None
+) -> _Fit:
     """With an intercept. Where terms are collinear, the later goes and the earlier stands for both."""
     matrix, units = np.ones((1 + len(terms), len(rows))), np.ones(len(terms))
     y, unit = scaled(outcome.values[side][rows])
@@ -146,7 +153,10 @@ def _fit(terms: Sequence[_Term], outcome: _Outcome, side: int, rows: Integers) -
         return _Fit(units * np.nan, units * np.nan, units == 0, math.nan)
     for at, term in enumerate(terms):
         matrix[1 + at], units[at] = scaled(term.values(side, rows))
-    found = fit("least_squares" if outcome.event is None else "logistic", Rows(matrix.T, y, None, rows >= 0))
+    owners = None if people is None else people[side][rows]
+    found = fit(
+        "least_squares" if outcome.event is None else "logistic", Rows(matrix.T, y, None, rows >= 0), None, owners
+    )
     freedom = len(rows) - found.used.sum()
     with np.errstate(all="ignore"):
         factors = np.where((found.used & found.bounded)[1:] & (freedom > 0), unit / units, np.nan)
@@ -157,14 +167,14 @@ def _fit(terms: Sequence[_Term], outcome: _Outcome, side: int, rows: Integers) -
         )
 
 
-def _chosen(paired: Paired, rng: np.random.Generator) -> PairedColumn | None:
+def _chosen(paired: Paired, among: Collection[str] | None, rng: np.random.Generator) -> PairedColumn | None:
     """The column of numbers with the most distinct values that the others explain in part.
 
     Amounts and measurements, which are what people explain, have more values than ages, counts and codes. Failing
     numbers, it is the last column with two values.
     """
-    trials = {}
-    for column in paired.columns:
+    trials, offered = {}, [each for each in paired.columns if among is None or each.name in among]
+    for column in offered:
         if column.values is not None and not column.is_calendar:
             rows = _sample(np.flatnonzero(~np.isnan(column.values.real)), _TRIAL_ROWS, rng)
             trials[column] = len(np.unique(column.values.real[rows])), rows
@@ -177,7 +187,7 @@ def _chosen(paired: Paired, rng: np.random.Generator) -> PairedColumn | None:
             return column
     if numbers:
         return numbers[0]
-    return next((each for each in reversed(paired.columns) if len(_by_frequency(each, blank=False)) == 2), None)
+    return next((each for each in reversed(offered) if len(_by_frequency(each, blank=False)) == 2), None)
 
 
 def _outcome(target: PairedColumn) -> _Outcome:
