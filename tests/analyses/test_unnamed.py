@@ -12,6 +12,7 @@ from support.noise import seeded_noise
 
 import emwem
 from emwem.analyses.unnamed import of_moments
+from emwem.synthesis.gauges import ByRow
 from emwem.synthesis.moment_fit import MomentFit
 from emwem.synthesis.scores import scored_columns
 
@@ -88,7 +89,7 @@ def test_the_floats_sum_to_what_the_kernel_does(monkeypatch, has_blanks):
     assert len(whitening.interactions) > 3
     text = contents.codebook.format(contents.codebook.typed(rows, 2000)).to_batches()[0]
     sums = whitening.sums(request.encoding.encode(text)) + 2000 * whitening.offsets
-    fit._last, fit._sums = [whitening], (sums, (1, 1))
+    fit._last, fit._sums = [ByRow(request)], (sums, (1, 1))
     found = of_moments(fit.last_sums(), fit.transport(), contents.codebook, rows)
     assert (np.abs(found.features.mean(axis=1) - found.sums / 2000) < 0.01 * found.features.std(axis=1)).all()
 

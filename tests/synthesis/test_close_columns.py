@@ -52,7 +52,7 @@ def blurred(real, blank):
 def test_placing_undoes_most_of_the_blur_of_bins_and_keeps_each_column():
     real = np.column_stack([close(0.3), np.random.default_rng(2).normal(size=ROWS)])
     plain, bins, old = blurred(real, np.zeros(real.shape, bool))
-    placings, placed = placings_for(plain, plain, bins, [8] * 4, old)
+    placings, placed = placings_for(plain, plain, bins, [8] * 4, old, np.zeros(4, bool))
     assert [each.place for each in placings] == [0, 1, 2]
     assert np.std(plain[:, 1] - plain[:, 0]) > 0.4 and np.std(placed[:, 1] - placed[:, 0]) < 0.35
     for at, each in enumerate(placings):
@@ -66,7 +66,7 @@ def test_a_row_that_lacks_what_would_place_it_stays():
     blank = np.zeros((ROWS, 3), bool)
     blank[::50, 0] = True
     plain, bins, old = blurred(close(0.3), blank)
-    moved = placings_for(plain, plain, bins, [8] * 3, old)[1] != plain
+    moved = placings_for(plain, plain, bins, [8] * 3, old, np.zeros(3, bool))[1] != plain
     assert not moved[::50].any() and moved[1::50].mean() > 0.99
 
 
@@ -86,7 +86,8 @@ def test_chances_are_uniform_and_unrelated_even_on_a_grid():
 
 
 def shifted(scores):
-    found, scores = tail_shifts(scores, scores - scores.mean(axis=0), np.isnan(scores), DOUBT), scores.copy()
+    found = tail_shifts(scores, scores - scores.mean(axis=0), np.isnan(scores), DOUBT, np.zeros(scores.shape[1], bool))
+    scores = scores.copy()
     for each in found:
         assert np.abs(np.subtract(each.after, each.before)).max() <= DOUBT + 1e-9
         order = np.argsort(scores[:, each.place])
