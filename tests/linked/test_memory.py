@@ -73,3 +73,14 @@ def test_a_finely_binned_number_keeps_most_of_a_weak_correlation_with_the_last(h
     rows = pd.DataFrame({"person": person, "visit": np.arange(len(person)) % 2, "level": level.round(1)})
     made = emwem.release(rows, person="person", order="visit", epsilon=5).synthetic()
     assert (0.25 < made["level"].corr(made.groupby("person")["level"].shift()) < 0.5) == has_far_changes  # Truly 0.41.
+
+
+def test_a_flag_keeps_its_value_though_no_round_selects_it(monkeypatch):
+    monkeypatch.setattr(ContextCandidates, "_could_help", lambda _, marginal: len(marginal) == 1)
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(2000), 3)
+    flag = (rng.random(2000) < 0.5)[person] ^ (rng.random(len(person)) < 0.05)
+    rows = pd.DataFrame({"person": person, "visit": np.arange(len(person)) % 3, "insured": np.where(flag, "yes", "no")})
+    schema = {"columns": {"visit": {}, "insured": {"values": ["no", "yes"], "missing": False}}}
+    made = emwem.release(rows, schema=schema, person="person", order="visit", epsilon=3).synthetic()
+    same = made.insured == made.groupby("person").insured.shift()
+    assert same[made.person.duplicated()].mean() == pytest.approx(0.905, abs=0.04)

@@ -161,3 +161,16 @@ def test_compare_sets_regressions_and_correlations_beside_the_real_ones(saved, t
     assert second == pytest.approx(first, rel=0.02)
     shuffled = real["visits"].assign(low=real["visits"].low.to_numpy()[::-1])
     assert emwem.compare(real | {"visits": shuffled}, saved).summary["tables"]["visits"]["regression"]["mean_error"] > 9
+
+
+def test_a_share_that_rounds_to_nothing_gives_a_note(monkeypatch):
+    monkeypatch.setattr("emwem.synthesis.tuning.moments_share", lambda _: 0.004)  # As for one number in 90 columns.
+    assert "rest on bins alone" in str(released(clinic(1000)).receipt["notes"])
+
+
+def test_a_childs_only_number_may_be_worked_out_from_its_parents():
+    tables = clinic(2000)
+    tables["visits"] = tables["visits"].merge(tables["patients"]).eval("dose = 3 * height")[["id", "day", "dose"]]
+    made = released(tables, epsilon=30).synthetic()
+    rows = made["visits"].merge(made["patients"])
+    assert (rows.dose == 3 * rows.height).all()

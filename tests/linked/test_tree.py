@@ -76,6 +76,7 @@ def test_drawn_contexts_are_those_that_the_curator_would_build(release):
     for name, each in made.items():
         view, order = population.views[name], each.table.shape.order
         codes = each.rows[[view.columns[column] for column in each.table.codebook.modelled]]
+        assert np.array_equal(codes, each.table.codebook.codes_of(each.values))
         times = order and np.where(each.values[order].blank, NO_TIME, each.values[order].units)
         tree[name] = Rows(codes, each.parents, times)
     assert losses.rows["tests"] == losses.rows["relatives"] == 0

@@ -36,11 +36,8 @@ def plan_linked(
     """The keys of a single table's plan, whose noise is that of the noisiest table, and `tables`."""
     outlines, is_flat = _outlines(declared, *asked), not declared.tables
     budget = forecast_budget(epsilon, delta, any(outline.needs_search for outline in outlines.values()))
-    stages, columns, tables = (
-        dict.fromkeys(("selecting", "measuring", "matching"), 0.0),
-        {},
-        dict[str, dict[str, Any]](),
-    )
+    stages = dict.fromkeys(("selecting", "measuring", "matching"), 0.0)
+    columns, tables = {}, dict[str, dict[str, Any]]()
     left = budget.rho - certificate.reserved(budget).rho - budget.rho * tuning.CONSTANTS_SHARE * is_flat
     lengths = dict[str | None, int]()
     for name, share in shares_of(outlines, left).items():

@@ -76,10 +76,8 @@ def tables_of(
     files: Sequence[File], population: Population, people: int, begun: Begun | None, rng: np.random.Generator
 ) -> tuple[dict[str, pa.Table], Losses]:
     """So many people, unless rules or the limit on rows forbid."""
-    books, losses = (
-        codebooks_of(files, population),
-        begun.cohort.losses if begun and begun.cohort is not None else Losses(),
-    )
+    books = codebooks_of(files, population)
+    losses = Losses() if begun is None or begun.cohort is None else begun.cohort.losses
     parts: dict[str, list[pa.Table]] = {file.table: [] for file in files}
     written = dict.fromkeys(population.tables, 0)
     for made in _batches(population, people, begun, rng, losses):
@@ -101,8 +99,7 @@ def _batches(
 ) -> Iterator[dict[str, Made]]:
     """At least one, so that even no rows have a header."""
     assert population.root is not None
-    cells = population.rows_a_person * max(1, *(len(view.features) for view in population.views.values()))
-    at_once, tried, done = max(1, round(tuning.CELLS_AT_ONCE / cells)), 0, 0
+    at_once, tried, done = population.people_at_once, 0, 0
     rarest = min((population.mean_rows[name] for name in population.moves), default=np.inf)
     least = min(at_once, round(population.root.total), round(tuning.MIN_ROWS_MOVED / max(rarest, 1e-9)))
     first, cohort = begun or (population.root.pool[:, :0], None)
@@ -111,8 +108,8 @@ def _batches(
             # Some people are dropped, so as many more are drawn. Those then take the place of the dropped.
             wanted = people - done if tried < people else max(tuning.MIN_REPLACEMENTS, 2 * (people - done))
             rows = first[:, tried : tried + (wanted := min(at_once, wanted))]
-            if more := wanted and max(0, least - rows.shape[1], wanted * (not rows.shape[1])):
-                rows = np.hstack([rows, population.root.draw(more, rng)])
+            if wanted and (lacking := max(least, rows.shape[1] or wanted) - rows.shape[1]):
+                rows = np.hstack([rows, population.root.draw(lacking, rng)])
             cohort = cohort_of(population, np.ascontiguousarray(rows), rng, losses)
         made = cohort.finished()
         made = only(made, np.arange(len(made[population.root_name])) < people - done)

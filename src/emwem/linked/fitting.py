@@ -106,9 +106,8 @@ def fit(curator: TreeCurator, described: Described, people: int | None, progress
     population.root, roots, of_root = _fit_root(described, population.views[root], task)
     roots = roots.take(rng.permutation(roots.shape[1]), axis=1)  # Rounding changes the first rows most.
     learned, model = {root: of_root}, population.root
-    wanted = math.ceil(
-        min(max(model.total, tuning.MIN_PEOPLE_FITTED), tuning.MAX_ROWS_FITTED / population.rows_a_person)
-    )
+    wanted = max(min(model.total, tuning.BATCHES_FITTED * population.people_at_once), tuning.MIN_PEOPLE_FITTED)
+    wanted = math.ceil(min(wanted, tuning.MAX_ROWS_FITTED / population.rows_a_person))
     # Moves are fitted to the very people who are published, if those are enough. That spares their sampling error.
     are_enough = roots.shape[1] >= min(wanted, round(model.total))
     cohort = Cohort(population, roots[:, :wanted].copy() if are_enough else model.draw(wanted, rng), rng, Losses())

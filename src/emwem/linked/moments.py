@@ -60,7 +60,8 @@ class TableMoments:
         if not own or len(wide.modelled) < 2 or not people.any():
             return Allowance([], [])
         part = smooth_part(table.codebook) * default_tuning.moments_share(len(own) / len(table.codebook.modelled))
-        usual = self.budget.rho * Fraction(part).limit_denominator(100)
+        if not (usual := self.budget.rho * Fraction(part).limit_denominator(100)):
+            return Allowance([], [])
         sigma, d = PrivacyUnit().sigma(self.budget, usual), len(own) + len(given)
         cap = _cap(people, scale, correlation_noise(d, 1, sigma))
         kept = np.minimum(people[people > 0], cap)

@@ -111,6 +111,12 @@ class Population:
         """In all the tables."""
         return sum(self.mean_rows.values())
 
+    @property
+    def people_at_once(self) -> int:
+        """As many as leave their context rows a modest size."""
+        cells = self.rows_a_person * max(1, *(len(view.features) for view in self.views.values()))
+        return max(1, round(tuning.CELLS_AT_ONCE / cells))
+
     @functools.cached_property
     def mean_rows(self) -> dict[str | None, float]:
         """Of a person in each table, going by the noisy sizes of families."""

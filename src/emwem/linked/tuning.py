@@ -80,6 +80,8 @@ def rounds(signal: float, own: int) -> int:
 # Fitting a child table.
 POOL_ROWS = 30_000
 MIN_PEOPLE_FITTED, MAX_ROWS_FITTED = 2_000, 1_000_000
+BATCHES_FITTED = 3
+"""The people who stand in for the real ones are held whole, so they fill no more batches than this."""
 FIRST_FITS, FITS = 2, 14
 FINAL_FITS = ((8, 1), (8, 1), (8, 1), (8, 2), (8, 3), (6, 4))
 """The steps of each, and the growth of its pool."""
