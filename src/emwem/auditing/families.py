@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from emwem.auditing.subjects import COLUMNS, NEWCOMER, PERSON, SMALL_SCHEMA, Row, written
+from emwem.auditing.subjects import COLUMNS, FULL_SCHEMA, NEWCOMER, PERSON, SMALL_SCHEMA, Row, written
 from emwem.curator.unit import MAX_CAP
 
-_FEE = {"type": "number", "min": 0, "max": 5000, "decimals": 2}
+_FEE = FULL_SCHEMA["columns"]["fee"]
 HISTORY_SCHEMA: dict[str, Any] = {"columns": {"ward": {}, "smoker": {}, "admitted": {}, "fee": _FEE}}
 TREE_SCHEMA = {
     "tables": {

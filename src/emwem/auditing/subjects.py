@@ -24,7 +24,7 @@ _FEW_COLUMNS: dict[str, Any] = {
 }
 SMALL_SCHEMA = {"columns": _FEW_COLUMNS}
 """Leaves no label or spike to discover, and has few enough cells for every method."""
-FULL_SCHEMA = {
+FULL_SCHEMA: dict[str, Any] = {
     "rules": ["discharged >= admitted"],
     "columns": {
         **_FEW_COLUMNS,

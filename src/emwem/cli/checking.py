@@ -286,9 +286,7 @@ def _linked_lines(summary: dict[str, Any]) -> list[str]:
         if pairs := [f"{' and '.join(pair['columns'])} {pair['tv']:.1%}" for pair in each["worst_pairs"]]:
             lines.append(f"Worst pairs in {name}: {'; '.join(pairs[:_PAIRS_SHOWN])}")
     for name, each in ((name, each) for name, each in tables.items() if "correlations" in each):
-        own = _correlation_lines(each["correlations"]) + (
-            _regression_lines(each["regression"]) if each["regression"] else []
-        )
+        own = _correlation_lines(each["correlations"]) + _regression_lines(each["regression"])
         lines += ["", f"In {name}:", *own[1:]] if own else []
     return lines
 
@@ -308,8 +306,7 @@ def _comparison_lines(summary: dict[str, Any]) -> list[str]:
     if summary["findings"]:
         lines += ["", "What differs in single columns, the worst first", *_causes_lines(summary["findings"])]
     lines += _tail_lines(summary["tails"], summary["columns"]) + _correlation_lines(summary["correlations"])
-    if summary["regression"]:
-        lines += _regression_lines(summary["regression"])
+    lines += _regression_lines(summary["regression"])
     notes = by_cause(summary["notes"])
     return [*lines, "", *notes] if notes else lines
 
@@ -344,9 +341,11 @@ def _correlation_lines(correlations: dict[str, Any]) -> list[str]:
     ]
 
 
-def _regression_lines(regression: dict[str, Any]) -> list[str]:
+def _regression_lines(regression: dict[str, Any] | None) -> list[str]:
     from emwem.diagnostics.comparing.page import FLAGS, figure, model_name, term_name
 
+    if regression is None:
+        return []
     if regression["undefined"]:
         return ["", f"{model_name(regression)}: undefined, because {regression['undefined']}."]
     terms, table = regression["coefficients"], []

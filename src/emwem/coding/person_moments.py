@@ -9,11 +9,10 @@ entry towards zero. So the part is no longer than its bound, whatever the public
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from emwem._kernels import in_parallel, kernel
+from emwem._kernels import blocks, in_parallel, kernel
 from emwem.coding.moments import Whitening, root_above
 from emwem.coding.text import Integers
 from emwem.marginals import Codes
@@ -63,8 +62,8 @@ class PersonCut:
             _add_people(each, np.diff(own), self.kept, self.centres, ends, shifts, bounds, sums, lengths)
             return sums, lengths
 
-        cuts = [*range(0, max(1, len(edges) - 1), max(1, _SUMS_AT_ONCE // whitening.size)), len(edges) - 1]
-        sums, lengths = zip(*in_parallel(of_block, pairwise(cuts)), strict=True)
+        parts = blocks(len(edges) - 1, max(1, _SUMS_AT_ONCE // whitening.size)) or [(0, 0)]
+        sums, lengths = zip(*in_parallel(of_block, parts), strict=True)
         return np.sum(sums, axis=0), np.vstack(lengths)
 
 

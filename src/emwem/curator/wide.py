@@ -6,7 +6,6 @@ there are no more of them than the cap. They are then like the capped rows of on
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ from emwem.coding.context import Wide, WideColumn, positions_among_siblings
 from emwem.coding.requests import Encoding
 from emwem.coding.text import Integers, dictionary, strings, to_arrow, to_numpy
 from emwem.curator.pieces import check_modelled, coded_in_order
-from emwem.marginals.people import first_rows
+from emwem.marginals.people import blocks_of_people
 from emwem.readers.cap import ranks_of
 from emwem.readers.links import Families, MemberTable
 from emwem.readers.table import OfFamilies
@@ -76,8 +75,7 @@ class _Piece:
         for table in {each.table for each in columns}:
             self._read(table, [each for each in columns if each.table == table and each not in self.cells])
         people, total = list(self.places.values())[-1], np.zeros(size, np.int64)
-        firsts = first_rows(people)
-        for start, stop in pairwise([*firsts[first_rows(firsts // _ROWS_AT_ONCE)], len(people)]):
+        for start, stop in blocks_of_people(people, _ROWS_AT_ONCE):
             rows = pa.record_batch({each.name: _used(self.cells[each][start:stop]) for each in columns})
             total += sums(rows, people[start:stop] - people[start])
         return total

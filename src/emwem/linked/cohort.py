@@ -67,11 +67,8 @@ class Cohort:
 
     def _undo_breaches(self, made: Made, before: DrawnRows) -> None:
         """Where a rule is now broken, the cells that it names go back. That may break others, so it is repeated."""
-        rules, every = (
-            [each for each in self._population.rules[made.table.name] if not each.counts],
-            np.arange(len(made)),
-        )
-        is_changing = True
+        rules = [each for each in self._population.rules[made.table.name] if not each.counts]
+        every, is_changing = np.arange(len(made)), True
         while is_changing:
             is_changing = False
             for rule in rules:

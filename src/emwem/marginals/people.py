@@ -7,6 +7,8 @@ limit in L2, exactly. The same functions serve real people, inside the curator, 
 """
 
 import math
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +66,12 @@ def norms(codes: Codes, people: People, domain: Domain, marginal: Marginal) -> N
 def first_rows(people: People) -> NDArray[np.intp]:
     """Where each person's rows start."""
     return np.flatnonzero(np.diff(people, prepend=-1))
+
+
+def blocks_of_people(people: People, size: int) -> Iterator[tuple[int, int]]:
+    """Starts and stops that cut the rows into runs of about `size`, each of whole people."""
+    firsts = first_rows(people)
+    return pairwise([*firsts[first_rows(firsts // size)], len(people)])
 
 
 def _cells(codes: Codes, domain: Domain, marginal: Marginal) -> NDArray[np.uint32]:

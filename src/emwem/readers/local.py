@@ -5,7 +5,7 @@ import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from emwem._kernels import blocks, overlapped
 from emwem.coding.text import occurrences, strings, to_arrow, to_numpy
 from emwem.errors import RefusedError
 from emwem.marginals import Codes, Domain, Marginal
-from emwem.marginals.people import first_rows
+from emwem.marginals.people import blocks_of_people, first_rows
 from emwem.readers.cap import Verdicts, apply_verdicts, choose_rows, keys_of, numbered, people_of
 from emwem.readers.hashing import shares
 from emwem.readers.source import Batch, Source
@@ -140,8 +140,7 @@ class LocalTable:
                 start += rows.num_rows
             gathered, order = pa.concat_batches(parts), np.argsort(owners[wanted], kind="stable")
             people = owners[wanted][order]
-            firsts = first_rows(people)
-            for start, stop in pairwise([*firsts[first_rows(firsts // at_once)], len(people)]):
+            for start, stop in blocks_of_people(people, at_once):
                 piece = [pc.dictionary_encode(each) for each in gathered.take(to_arrow(order[start:stop])).columns]
                 yield pa.record_batch(piece, names=columns), people[start:stop] - people[start]
 
