@@ -13,7 +13,10 @@ from typer.core import TyperGroup
 
 from emwem._places import masked
 from emwem.cli.analysing import regress, survival
-from emwem.cli.checking import audit, check, compare, init, plan
+from emwem.cli.auditing import audit
+from emwem.cli.checking import check, init
+from emwem.cli.comparing import compare
+from emwem.cli.planning import plan
 from emwem.cli.publishing import ask, budget, classify, predict, release, sample
 from emwem.cli.terminal import discard_output, say, set_up_streams, show_messages
 from emwem.cli.theory import combine, dimension, experts, game

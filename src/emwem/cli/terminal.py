@@ -6,10 +6,11 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any
 
 from emwem._places import masked
 
-_LIST_WIDTH = 116
+_LIST_WIDTH, _NAMES_SHOWN = 116, 30
 
 
 class _Forgiving(io.TextIOWrapper):
@@ -123,6 +124,16 @@ def listed(items: Iterable[str], start: str) -> list[str]:
         else:
             lines.append(f"{'    ' if lines else start}{item},")
     return [*lines[:-1], *(line.removesuffix(",") for line in lines[-1:])]
+
+
+def causes_lines(causes: Iterable[dict[str, Any]]) -> list[str]:
+    """Each cause's text, and under it the columns that it is about."""
+    lines = []
+    for cause in causes:
+        items = [f"{name!r} ({text})" if text else repr(name) for name, text in cause["columns"].items()]
+        more = [f"and {len(items) - _NAMES_SHOWN:,} more, which --json gives"] if len(items) > _NAMES_SHOWN else []
+        lines += [f"- {cause['text']}", *listed(items[:_NAMES_SHOWN] + more, "    ")]
+    return lines
 
 
 def show(lines: Iterable[str]) -> None:

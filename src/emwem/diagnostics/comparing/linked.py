@@ -64,7 +64,8 @@ def compared_tables(real: Any, published: Published) -> tuple[dict[str, Any], st
         children = {child: sides[child] for child in tables if tables[child].shape.parent == name}
         both = [{**rows.text, **_sizes(children, side, len(rows.parents))} for side, rows in enumerate(sides[name])]
         columns[name] = {column.name: column for column in by_real_values(*both).columns} if both[0] else {}
-        summaries[name] = _summary(table, sides[name], columns, published.is_flat)
+        histories = _in_histories(table, sides[name])
+        summaries[name] = _summary(table, sides[name], histories, columns, published.is_flat)
         parent, links = table.shape.parent, Both(*(rows.parents for rows in sides[name]))
         people[name] = links if parent is None else Both(*map(np.take, people[parent], links))
         if own := [each for each in columns[name].values() if each.name != _GAP]:
@@ -72,7 +73,7 @@ def compared_tables(real: Any, published: Published) -> tuple[dict[str, Any], st
             beside = [at_rows(each, f"{parent}.{each.name}", links) for each in theirs]
             wide = Paired((*own, *beside), "real table", {}, people=people[name])
             outcomes = {*table.codebook.sources} - {table.shape.order}
-            summaries[name] |= numbers_of(wide, len(own), outcomes, _in_histories(table, sides[name])[:2])
+            summaries[name] |= numbers_of(wide, len(own), outcomes, histories[:2])
             plots[name] = scatter_plots(wide, summaries[name]["correlations"]["pairs"], {})
     errors = [error for each in summaries.values() for error in each["errors"].values()]
     if not errors:
@@ -129,7 +130,11 @@ def _sizes(children: Mapping[str, Both[_Rows]], side: int, parents: int) -> dict
 
 
 def _summary(
-    table: Table, sides: Both[_Rows], columns: Mapping[str, Mapping[str, PairedColumn]], is_flat: bool
+    table: Table,
+    sides: Both[_Rows],
+    histories: Sequence[Places],
+    columns: Mapping[str, Mapping[str, PairedColumn]],
+    is_flat: bool,
 ) -> dict[str, Any]:
     own, every = list(columns[table.name].values()), Both(*(np.arange(len(rows.parents)) for rows in sides))
     singles = {each.name: _distance((each, every, each, every)) for each in own}
@@ -139,7 +144,7 @@ def _summary(
         above, parents = columns[parent], Both(*(rows.parents for rows in sides))
         errors["sizes"] = [float(np.abs(np.subtract(*above[_size_name(table.name)].shares())).sum() / 2)]
         pairs["parent"] = [(a, every, b, parents) for a, b in product(own, above.values())]
-    if histories := _in_histories(table, sides):
+    if histories:
         before, after, first, last = histories
         pairs["previous"] = [(each, after, each, before) for each in own]
         pairs["ends"] = [(each, last, each, first) for each in own]
