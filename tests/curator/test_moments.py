@@ -8,6 +8,7 @@ from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
 from emwem.coding import moments
+from emwem.coding.deviations import MAX_FEATURES, Deviations
 from emwem.coding.moments import DIAGONAL, MAX_VALUE, NO_SCORE, RESIDUAL_UNIT, SCORE_UNIT, Whitening
 from emwem.coding.person_moments import BOUND_BITS, PersonCut
 
@@ -178,14 +179,25 @@ def test_parameters_outside_the_argument_are_refused(change):
 
 
 @st.composite
+def deviations(draw):
+    rng, count = np.random.default_rng(draw(st.integers(0, 999))), draw(st.integers(1, MAX_FEATURES))
+    limit, bands = draw(st.sampled_from([1, SCORE_UNIT, MAX_VALUE])), draw(st.integers(1, 2))
+    tables = tuple(np.append(each, NO_SCORE) for each in rng.integers(-limit, limit + 1, (count, CODES - 1)))
+    whiteners = rng.integers(-limit, limit + 1, (bands, count, count))
+    made = Deviations(tuple(rng.integers(3, size=count).tolist()), tables, int(rng.integers(count)), whiteners)
+    made.check([CODES] * 3)
+    return made, rng.integers(CODES, size=(3, 5)).astype(np.uint16)
+
+
+@st.composite
 def families(draw):
-    whitening, codes = draw(problems())
+    whitening, codes = draw(problems() | deviations())
     rng, most = np.random.default_rng(draw(st.integers(0, 999))), draw(st.sampled_from([0, 2**10, 2**30]))
     cut = PersonCut(
         (rng.random(whitening.size) < 0.8).astype(np.int64),
         rng.integers(-most, most + 1, whitening.size),
-        draw(st.tuples(*[st.integers(0, 20)] * 2)),
-        draw(st.tuples(*[st.integers(1, 2**BOUND_BITS)] * 2)),
+        draw(st.tuples(*[st.integers(0, 20)] * len(whitening.parts))),
+        draw(st.tuples(*[st.integers(1, 2**BOUND_BITS)] * len(whitening.parts))),
     )
     cut.check(whitening)
     return cut, whitening, np.repeat(codes, rng.integers(1, 9, 5), axis=1)
@@ -199,7 +211,8 @@ def test_each_person_adds_their_own_share_within_the_bounds(family):
     alone = [cut.sums(whitening, codes[:, people == each], people[people == each])[0] for each in np.unique(people)]
     assert np.array_equal(sum(alone), cut.sums(whitening, codes, people)[0])
     assert not np.any(np.array(alone) * (1 - cut.kept))
-    parts = (zip(np.split(sums, [whitening.products]), cut.bounds, strict=True) for sums in alone)
+    ends = np.cumsum([*whitening.parts.values()])[:-1]
+    parts = (zip(np.split(sums, ends), cut.bounds, strict=True) for sums in alone)
     assert all(int(part @ part) <= bound**2 for both in parts for part, bound in both)
 
 
@@ -212,3 +225,15 @@ def test_a_person_who_is_not_cut_adds_their_centred_sums():
     for change in ({"bounds": (1, 2**BOUND_BITS + 1)}, {"kept": 2 * cut.kept}, {"centres": centres[1:]}):
         with pytest.raises(ValueError, match="passes a limit"):
             replace(cut, **change).check(whitening)
+
+
+def test_deviations_are_from_each_persons_own_mean_and_split_by_their_neighbours():
+    table, whiteners = np.array([0, 4, 8, NO_SCORE]), np.full((2, 1, 1), SCORE_UNIT)
+    made, codes = Deviations((0,), (table,), 0, whiteners), np.array([[2, 0, 1, 2, 1, 3, 1]], np.uint16)
+    # One row; then the deviations -4, 0 and 4, of which -1, 0 and 1 are fast; then a blank between equals.
+    edges = np.array([0, 1, 4, 7])
+    assert (made.sums_of_runs(codes, edges) / DIAGONAL).tolist() == [[0, 0], [18, 2], [0, 0]]
+    assert (replace(made, whiteners=whiteners[:1]).sums_of_runs(codes, edges) / DIAGONAL).tolist() == [[0], [32], [0]]
+    for change in ({"columns": (1,)}, {"given": 1}, {"tables": (table[1:],)}, {"whiteners": MAX_VALUE * whiteners}):
+        with pytest.raises(ValueError, match="do not suit"):
+            replace(made, **change).check([CODES])

@@ -47,6 +47,7 @@ from emwem.coding.requests import (
     Quantity,
     Request,
     RoundnessOf,
+    Steadiness,
     Strays,
     TextLabel,
     TruthSpellingOf,
@@ -252,8 +253,8 @@ OF_RELATIONS = {
 
 
 def test_every_type_of_request_is_tested():
-    others = {Encoding, Equations, EveryStray, Moments, MomentsByPerson, Partition, SumsByCode, Tallies, *OF_RELATIONS}
-    assert {*OF_TEXT, *others} == set(get_args(Request))
+    others = {Encoding, Equations, EveryStray, Moments, MomentsByPerson, Partition, Steadiness, SumsByCode, Tallies}
+    assert {*OF_TEXT, *OF_RELATIONS, *others} == set(get_args(Request))
 
 
 @pytest.mark.parametrize("kind", OF_TEXT, ids=lambda kind: kind.__name__)
@@ -305,6 +306,17 @@ def test_a_row_adds_to_the_moments_what_it_gives_alone(rows, at, sums_of):
         alone = np.arange(len(rows)) == at % len(rows)
         parts = sums_of(request, batch.filter(alone)) + sums_of(request, batch.filter(~alone))
         assert np.array_equal(sums_of(request, batch), parts)
+
+
+@given(ROWS, st.integers(0, 999), st.booleans())
+def test_a_person_votes_on_steadiness_alone_and_within_the_bound(rows, seed, respell):
+    closed.require(request := Steadiness(fitted_moments().encoding), Steadiness)
+    names, people = request.encoding.domain.names, np.sort(np.random.default_rng(seed).integers(3, size=2 * len(rows)))
+    cells = [pa.array([row[k % 2] for row in rows for _ in "ab"], pa.string()) for k in range(len(names))]
+    batch = pa.record_batch(cells, names)
+    alone = [request.sums(batch.filter(people == each), people[people == each], respell) for each in range(3)]
+    assert np.array_equal(sum(alone), request.sums(batch, people, respell))
+    assert all(each @ each <= request.bound**2 for each in alone)
 
 
 @settings(max_examples=200)

@@ -66,6 +66,7 @@ def test_a_steady_number_keeps_its_exact_value_and_long_histories_their_span():
 def test_a_finely_binned_number_keeps_most_of_a_weak_correlation_with_the_last(has_far_changes, monkeypatch):
     if not has_far_changes:
         monkeypatch.setattr(tuning, "FAR_CHANGES", ())
+    monkeypatch.setattr(tuning, "PERSISTENCE_PART", 0)  # As for a column that cannot be moved.
     monkeypatch.setattr(tuning, "rounds", lambda *_: 2)  # As when many other columns take the rounds.
     monkeypatch.setattr(ContextCandidates, "_could_help", lambda _, marginal: len(marginal) == 1)
     rng, person = np.random.default_rng(0), np.repeat(np.arange(8000), 2)

@@ -152,7 +152,7 @@ def test_the_commands_on_a_release(folder, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda manifest: manifest.update(version=3), "newer than this emwem"),
+        (lambda manifest: manifest.update(version=4), "newer than this emwem"),
         (lambda manifest: manifest["terms"][1].append([999]), "damaged"),
         (lambda manifest: manifest["shapes"][1].update(order="nothing"), "damaged"),
         (lambda manifest: manifest["shapes"][1]["lookups"][1].update(groups=[0]), "damaged"),

@@ -28,15 +28,17 @@ BESIDE = (
     WideColumn("tests", "visits", child="tests"),
 )
 BUDGET = Budget(Fraction(1))
+BINS = Bins(lows=(0,), highs=(100,), weights=(1.0,), starts=(0,))
+DAY = OrderedColumn(name="day", missing=False, scale=Scale(kind="integer"), low=0, high=100, bins=BINS)
 
 
-def wide_rows(private, request, names):
+def wide_rows(private, request, names, arranged=sorted):
     """For each person, their rows as tuples."""
     found = []
 
     def collect(rows, people):
         cells = [tuple(row.values()) for row in rows.to_pylist()]
-        found.extend(sorted(cells[at] for at in np.flatnonzero(people == each)) for each in np.unique(people))
+        found.extend(arranged(cells[at] for at in np.flatnonzero(people == each)) for each in np.unique(people))
         return np.zeros(0, np.int64)
 
     private.curator(Accountant(BUDGET)).wide(request, BUDGET)._rows.total_of_people(names, collect, 0)
@@ -81,11 +83,20 @@ def test_a_persons_rows_depend_on_that_person_alone_and_keep_to_the_cap(people, 
 
 def test_a_file_of_histories_keeps_each_persons_first_rows():
     rows = pd.DataFrame({"id": [*"abaaba"], "day": [30, 5, 4, 100, 6, 20]})
-    bins = Bins(lows=(0,), highs=(100,), weights=(1.0,), starts=(0,))
-    day = OrderedColumn(name="day", missing=False, scale=Scale(kind="integer"), low=0, high=100, bins=bins)
-    request = Wide("rows", (WideColumn("size", "people", child="rows"),), 9, day)
+    request = Wide("rows", (WideColumn("size", "people", child="rows"),), 9, DAY)
     found = wide_rows(PrivateTree.open_flat(rows, emwem.Schema(), "id", "day", 3), request, ["day", "size"])
     assert found == [[("20", "3"), ("30", "3"), ("4", "3")], [("5", "2"), ("6", "2")]]
+
+
+@pytest.mark.parametrize("order", [DAY, None])
+def test_a_persons_rows_come_by_time_or_else_in_an_order_of_their_own(order):
+    def days(rows):
+        private = PrivateTree.open_flat(rows, emwem.Schema(), "id", "day")
+        return wide_rows(private, Wide("rows", (), 9, order), ["day"], list)
+
+    rows = pd.DataFrame({"id": [*"abaaba"], "day": [30, 5, 4, 100, 6, 20]})
+    assert days(rows) == days(rows[::-1])
+    assert order is None or [("4",), ("20",), ("30",), ("100",)] in days(rows)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from emwem.auditing.subjects import COLUMNS, FULL_SCHEMA, NEWCOMER, PERSON, SMALL_SCHEMA, Row, written
+from emwem.auditing.subjects import COLUMNS, FULL_SCHEMA, NEWCOMER, PERSON, SMALL_SCHEMA, Row, frequent_visits, written
 from emwem.curator.unit import MAX_CAP
 
 _FEE = FULL_SCHEMA["columns"]["fee"]
@@ -32,6 +32,12 @@ TREE_SCHEMA = {
     }
 }
 _WARDS: list[Row] = [{"ward": ward, "floor": at // 2} for at, ward in enumerate(["annex", "east", "north", "west"])]
+
+
+def slow_visits(count: int, seed: int) -> list[Row]:
+    """A person's fees stay in one bin and never repeat, so the real ones must be asked whether they do."""
+    rows = frequent_visits(count, seed)
+    return [row | {"fee": zlib.crc32(ascii(row[PERSON]).encode()) % 400 + at % 97 / 100} for at, row in enumerate(rows)]
 
 
 def in_own_order(rows: Sequence[Row]) -> list[Row]:

@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from emwem.api.publishing import release
-from emwem.auditing.families import HISTORY_SCHEMA, TREE_SCHEMA, in_own_order, written_as_tree
+from emwem.auditing.families import HISTORY_SCHEMA, TREE_SCHEMA, in_own_order, slow_visits, written_as_tree
 from emwem.auditing.neighbours import HABITS
 from emwem.auditing.subjects import (
     CANARY_LABELS,
@@ -189,14 +189,20 @@ def _uncapped(name: str, schema: Any, delta: float = DELTA, **options: Any) -> S
     )
 
 
-def _linked(name: str, source: Callable[[Subject], Path], person: Mapping[str, object], **options: Any) -> Scenario:
+def _linked(
+    name: str,
+    source: Callable[[Subject], Path],
+    person: Mapping[str, object],
+    rows: Callable[[int, int], list[Row]] = frequent_visits,
+    **options: Any,
+) -> Scenario:
     def publish(table: Subject, _: None) -> Published:
         return _published(release(source(table), epsilon=_LINKED_EPSILON, delta=DELTA, **table.options(), **options))
 
     return replace(
         _variant(Scenario(name, publish, epsilon=_LINKED_EPSILON, person=person)),
         newcomers=("many new labels",),
-        table=lambda count, rng: frequent_visits(count, rng.randrange(2**32)),
+        table=lambda count, rng: rows(count, rng.randrange(2**32)),
     )
 
 
@@ -381,6 +387,7 @@ SCENARIOS = (
         "histories",
         lambda table: replace(table, rows=in_own_order(table.rows)).file(),
         {"column": PERSON, "max_rows": None, "order": "admitted"},
+        slow_visits,
         schema=HISTORY_SCHEMA | {"person": {"column": PERSON, "order": "admitted"}},
     ),
     _linked(

@@ -104,6 +104,11 @@ class Whitening(NamedTuple):
         return self.products + self.features * len(self.factor)
 
     @property
+    def parts(self) -> dict[str, int]:
+        """The size of each part of the sums that is cut by itself."""
+        return {"products of numbers": self.products, "sums of numbers by label": self.size - self.products}
+
+    @property
     def offsets(self) -> Integers:
         """What each row takes from each sum: c from the squares. This c gives the least bound."""
         first, second, _ = pairs_of(d := len(self.factor))

@@ -25,12 +25,13 @@ from emwem.coding.context import Feature, WideColumn
 from emwem.coding.dates import FIRST_DAY, LAST_DAY
 from emwem.coding.derivations import Derivation, Matches
 from emwem.coding.design import DesignMatrix, Values, Variable, evaluate
+from emwem.coding.deviations import Deviations
 from emwem.coding.equations import Clock, Probe
 from emwem.coding.fine_forms import FINE_FORMS, fine_forms_of
 from emwem.coding.limits import MAX_DECIMALS, MAX_LABEL_LENGTH, MAX_UNITS, MIN_FIXED
-from emwem.coding.moments import Whitening
+from emwem.coding.moments import Whitening, root_above
 from emwem.coding.ordered import Anchor, Bins, Columns, Modelled, OrderedColumn
-from emwem.coding.person_moments import PersonCut
+from emwem.coding.person_moments import PersonCut, Summed
 from emwem.coding.regions import Region
 from emwem.coding.residuals import UNITS, Losses, Predictor, Pulls, Spreads
 from emwem.coding.respelling import Respelling
@@ -560,7 +561,7 @@ class MomentsByPerson:
     """A person's clipped products. `coding.person_moments` bounds them."""
 
     encoding: Encoding
-    whitening: Whitening
+    whitening: Summed
     cut: PersonCut
 
     def __post_init__(self) -> None:
@@ -570,6 +571,28 @@ class MomentsByPerson:
     def sums(self, batch: pa.RecordBatch, people: Integers | None, respell: bool) -> Integers:
         codes = self.encoding.encode_respelled(batch) if respell else self.encoding.encode(batch)
         return self.cut.sums(self.whitening, codes, np.arange(batch.num_rows) if people is None else people)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Steadiness:
+    """A person's vote on each column: 1 if its code repeats the previous row's over one time in four, and -1 if less.
+
+    Blanks do not count. A vote follows from that person's rows and their order, so the votes' length is within `bound`.
+    """
+
+    encoding: Encoding
+
+    @property
+    def bound(self) -> int:
+        return root_above(len(self.encoding.modelled))
+
+    def sums(self, batch: pa.RecordBatch, people: Integers | None, respell: bool) -> Integers:
+        codes = self.encoding.encode_respelled(batch) if respell else self.encoding.encode(batch)
+        people, votes = np.arange(batch.num_rows) if people is None else people, []
+        for own, column in zip(codes, self.encoding.modelled, strict=True):
+            counts = (people[1:] == people[:-1]) & (np.maximum(own[1:], own[:-1]) < column.ordered)
+            votes.append(np.sign(np.bincount(people[1:], counts * (4 * (own[1:] == own[:-1]) - 1))).sum())
+        return np.array(votes, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -613,7 +636,9 @@ LabelRequest = TextLabel | PrefixLabel | ValueLabel | FirstStrayLabel
 """Gives a row one label, or null for none."""
 Totalled = SumsByCode | Comparisons | Matches | Losses | Spreads | Pulls | Scatter | EveryStray
 """Adds a row's share to a table of integers."""
-Request = CellRequest | LabelRequest | Totalled | Encoding | Partition | Moments | MomentsByPerson | Equations | Tallies
+OfPeople = MomentsByPerson | Steadiness | Equations
+"""Adds each person's share to a vector of integers."""
+Request = CellRequest | LabelRequest | Totalled | OfPeople | Encoding | Partition | Moments | Tallies
 
 
 def respellings(request: CellRequest | LabelRequest) -> tuple[Respelling, ...]:
@@ -665,6 +690,7 @@ _PARTS = {
     Feature,
     WideColumn,
     PersonCut,
+    Deviations,
     Derivation,
     Condition,
     Clock,

@@ -1,7 +1,7 @@
 """The part of a curator that measures how numbers go together. It needs nothing of the rows but totals."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple, Protocol
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from emwem.coding.comparisons import Comparisons
 from emwem.coding.derivations import Matches
-from emwem.coding.requests import Moments, MomentsByPerson, Totalled, require
+from emwem.coding.requests import Moments, MomentsByPerson, Steadiness, Totalled, require
 from emwem.coding.residuals import UNITS, Losses, Pulls, Spreads
 from emwem.coding.scatter import RUNGS, Scatter
 from emwem.coding.text import Integers
@@ -51,23 +51,28 @@ class MomentsCurator:
         """The noise on each count that `rho` would buy."""
         return self.unit.sigma(self.budget, rho)
 
-    def moments(self, request: Moments, for_products: Fraction, for_crosses: Fraction) -> tuple[NoisySums, NoisySums]:
+    def moments(self, request: Moments, for_products: Fraction, for_crosses: Fraction) -> list[NoisySums]:
         """The products and the crosses of `coding.moments`, which argues their sensitivity, from one pass."""
         require(request, Moments)
         whitening, sums_of = request.whitening, request.sums_respelled if self._is_frame else request.sums
         sums = self._rows.total(self._published(request.encoding.domain.names), sums_of, whitening.size)
-        parts, bounds = np.split(sums, [whitening.products]), (whitening.products_bound, whitening.cross_radius)
-        return _noisy_parts(self._mechanisms, parts, (for_products, for_crosses), bounds)
+        bounds = whitening.products_bound, whitening.cross_radius
+        return _noisy_parts(self._mechanisms, sums, whitening.parts, (for_products, for_crosses), bounds)
 
-    def moments_by_person(
-        self, request: MomentsByPerson, for_products: Fraction, for_crosses: Fraction
-    ) -> tuple[NoisySums, NoisySums]:
-        """As `moments`. `coding.person_moments` bounds each person's."""
+    def moments_by_person(self, request: MomentsByPerson, *rhos: Fraction) -> list[NoisySums]:
+        """Each part of the sums, for its own rho, from one pass. `coding.person_moments` bounds each person's."""
         require(request, MomentsByPerson)
         whitening, sums_of = request.whitening, functools.partial(request.sums, respell=self._is_frame)
         sums = self._rows.total_of_people(self._published(request.encoding.domain.names), sums_of, whitening.size)
-        parts = np.split(sums, [whitening.products])
-        return _noisy_parts(self._mechanisms.per_person, parts, (for_products, for_crosses), request.cut.bounds)
+        return _noisy_parts(self._mechanisms.per_person, sums, whitening.parts, rhos, request.cut.bounds)
+
+    def steadiness(self, request: Steadiness, rho: Fraction) -> NoisySums:
+        """The people's votes on each column, from one pass. The request argues their sensitivity."""
+        require(request, Steadiness)
+        names, what = self._published(request.encoding.domain.names), "find the numbers that repeat within a person"
+        votes = self._rows.total_of_people(names, functools.partial(request.sums, respell=self._is_frame), len(names))
+        values, step = self._mechanisms.per_person.gaussian(what, Purpose.MOMENTS, votes, rho, request.bound)
+        return NoisySums(values, step.sigma)
 
     def comparisons(self, request: Comparisons) -> ComparisonsCurator:
         """How pairs of numbers compare, from one pass. `curator.comparisons` selects, and adds the noise."""
@@ -117,10 +122,10 @@ class MomentsCurator:
 
 
 def _noisy_parts(
-    mechanisms: Mechanisms, parts: Sequence[Integers], rhos: Sequence[Fraction], bounds: Sequence[int]
-) -> tuple[NoisySums, NoisySums]:
-    def noisy(what: str, at: int) -> NoisySums:
-        values, step = mechanisms.gaussian(what, Purpose.MOMENTS, parts[at], rhos[at], bounds[at])
-        return NoisySums(values, step.sigma)
-
-    return noisy("measure products of numbers", 0), noisy("measure sums of numbers by label", 1)
+    mechanisms: Mechanisms, sums: Integers, sizes: Mapping[str, int], rhos: Sequence[Fraction], bounds: Sequence[int]
+) -> list[NoisySums]:
+    found, parts = [], np.split(sums, np.cumsum([*sizes.values()])[:-1])
+    for what, part, rho, bound in zip(sizes, parts, rhos, bounds, strict=True):
+        values, step = mechanisms.gaussian(f"measure {what}", Purpose.MOMENTS, part, rho, bound)
+        found.append(NoisySums(values, step.sigma))
+    return found

@@ -1,7 +1,8 @@
 """Wide rows: some of each person's rows in one table, with their ancestors' cells and numbers of children.
 
 Every lookup follows the links that gave the row its person, so a person's wide rows depend on that person alone, and
-there are no more of them than the cap. They are then like the capped rows of one table.
+there are no more of them than the cap. They are then like the capped rows of one table. So does their order, which is
+by time or else by hash.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -61,10 +62,9 @@ class _Piece:
         cls, request: Wide, specs: Mapping[str, TableSpec], tables: Mapping[str, MemberTable], cap: int | None
     ) -> "_Piece":
         members, name = tables[request.table].members, request.table
-        at = np.argsort(members.people, kind="stable")
+        encoding = Encoding(() if request.order is None else (request.order,))
+        at = coded_in_order(tables[name], encoding, specs[name].order, members.people)[2]
         if cap is not None and specs[name].parent is not None:  # Only a flat file has one, so a parent is a person.
-            encoding = Encoding(() if request.order is None else (request.order,))
-            at = coded_in_order(tables[name], encoding, specs[name].order, members.parents)[2]
             at = at[positions_among_siblings(members.parents[at]) < cap]
         places = {name: at[ranks_of(members.people[at], members.hashes[at], request.max_rows) < request.max_rows]}
         while (parent := specs[name].parent) is not None:

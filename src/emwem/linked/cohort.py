@@ -10,6 +10,7 @@ from emwem.coding.text import Flags
 from emwem.linked.population import Losses, Made, Population
 from emwem.marginals import Codes
 from emwem.rules.decoding import DrawnRows, taken
+from emwem.transport.relations import worked_out
 
 
 class Cohort:
@@ -46,9 +47,11 @@ class Cohort:
         if name not in population.moves or not len(before):
             return
         view, codebook = population.views[name], population.widened(name).codebook
-        wide = population.moves[name].applied(codebook, self.wide_rows(name), before.parents, self._rng)
-        made = replace(before, table=view.table, values={each: wide[each] for each in before.values})
-        self._undo_breaches(made, before.values)
+        move, made = population.moves[name], replace(before, table=view.table)
+        wide = move.applied(codebook, self.wide_rows(name), before.parents, before.people, self._rng)
+        made = self._within_rules(made, wide)
+        if derivations := move.transport.derivations:  # After the rules, which may have put their sources back.
+            made = self._within_rules(made, worked_out(derivations, codebook, wide | made.values))
         old, new = (view.table.codebook.codes_of(each.values) for each in (before, made))
         made.rows[view.coded] = np.where(old == new, made.rows[view.coded], new)
         self.made[name] = made
@@ -65,8 +68,9 @@ class Cohort:
         sizes = {name: self._population.sizes(name, made, np.arange(len(made)), self._rng) for name in children}
         self.made[made.table.name] = replace(made, sizes=sizes)
 
-    def _undo_breaches(self, made: Made, before: DrawnRows) -> None:
-        """Where a rule is now broken, the cells that it names go back. That may break others, so it is repeated."""
+    def _within_rules(self, made: Made, wide: DrawnRows) -> Made:
+        """With these values, but the cells that a broken rule names go back. That may break others, so it repeats."""
+        before, made = made.values, replace(made, values={each: wide[each] for each in made.values})
         rules = [each for each in self._population.rules[made.table.name] if not each.counts]
         every, is_changing = np.arange(len(made)), True
         while is_changing:
@@ -80,6 +84,7 @@ class Cohort:
                         now[at] = old[at]
             if is_changing:
                 made.table.codebook.undo_breaches(made.values, before)
+        return made
 
 
 def cohort_of(population: Population, roots: Codes, rng: np.random.Generator, losses: Losses) -> Cohort:

@@ -22,7 +22,7 @@ from emwem.releases.archive import LINKED_FORMAT, Archive, measurement_members, 
 from emwem.schema import Codebook
 from emwem.schema.tables import MAX_TABLES, is_file_name
 
-VERSION = 2
+VERSION = 3
 _Chances = dict[int, Annotated[float, Field(ge=0, le=1)]]
 
 
@@ -38,8 +38,8 @@ class LinkedContents:
 
 class _Manifest(Frozen):
     format: str
-    version: Literal[1, 2]
-    """Version 2 adds `moves`."""
+    version: Literal[1, 2, 3]
+    """Version 2 adds `moves`, and 3 their `persistence`."""
     total: Annotated[float, Field(ge=1, lt=np.inf)]
     pool_size: Annotated[int, Field(ge=1)]
     shapes: Annotated[tuple[Shape, ...], Field(min_length=1, max_length=MAX_TABLES)]
@@ -58,7 +58,7 @@ def write_model(file: BinaryIO, contents: LinkedContents) -> None:
     models: list[Model | ChildModel] = [root, *population.models.values()]
     manifest = _Manifest(
         format=LINKED_FORMAT,
-        version=2,
+        version=3,
         total=root.total,
         pool_size=root.pool.shape[1],
         shapes=tuple(table.shape for table in population.tables.values()),

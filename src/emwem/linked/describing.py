@@ -58,7 +58,7 @@ def describe(
         own = curator.table(name, shares[name] * tuning.CAP_SHARE, tuning.THINNING)
         caps[name] = own.unit.sensitivity()
         people = max(people, 0 if own.unit.clipping is None else own.unit.clipping.people)
-        rho = shares[name] * discovery_share(outline.schema)
+        rho = shares[name] * discovery_share(outline.schema) * (tuning.CHILD_DISCOVERY if outline.spec.parent else 1)
         delta = curator.budget.delta / len(searching) if name in searching else Fraction(0)
         if outline.is_modelled:
             found[name] = discover(

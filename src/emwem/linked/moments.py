@@ -13,22 +13,26 @@ import numpy as np
 
 from emwem.coding.context import Wide
 from emwem.coding.moments import MAX_SCORED
+from emwem.coding.requests import Steadiness
 from emwem.coding.text import Integers
-from emwem.curator import PrivacyUnit
+from emwem.curator import MomentsCurator, PrivacyUnit
 from emwem.curator.linked import TreeCurator
 from emwem.linked import tuning
 from emwem.linked.cohort import Cohort
 from emwem.linked.histories import random_ranks
 from emwem.linked.moves import Move, movable, repeats
+from emwem.linked.persistence_fit import People, with_persistence
 from emwem.linked.population import Made, Population
 from emwem.marginals import Codes, Measurement, count
 from emwem.notes import Note, NoteKind
 from emwem.privacy import Budget
-from emwem.rules.decoding import taken
+from emwem.rules.decoding import DrawnRows, taken
 from emwem.schema import Codebook
 from emwem.synthesis import tuning as default_tuning
 from emwem.synthesis.derived import with_room
+from emwem.synthesis.moment_request import Lookup
 from emwem.synthesis.moments import Sample, affordable, correlation_noise, matched, rows_fitted, smooth_part
+from emwem.synthesis.scales import scores_for
 from emwem.synthesis.scores import scored_columns
 from emwem.transport import Mover, Quantities
 
@@ -41,6 +45,8 @@ class Allowance(NamedTuple):
     max_rows: int = 1
     rho: Fraction = Fraction(0)
     thrift: float = 1.0
+    within: Fraction = Fraction(0)
+    """The part of `rho` that is for moments within a person."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +73,10 @@ class TableMoments:
         kept = np.minimum(people[people > 0], cap)
         thrift = 1.0 if table.shape.parent is None else tuning.thrift(kept, cap, len(own), len(given))
         rho = affordable(usual, d, scale * kept.sum(), thrift * cap * sigma, at_hand)
-        return Allowance(own, given, cap, rho, thrift)
+        extra = tuning.PERSISTENCE_PART * bool(1 - len(kept) / kept.sum() > tuning.LEAST_FREE_SHARE)
+        if table.shape.parent is not None:
+            rho = min(rho * (1 + extra), at_hand * tuning.MOST_FOR_MOMENTS)
+        return Allowance(own, given, cap, rho, thrift, rho * extra / (1 + extra))
 
     def fit(
         self,
@@ -78,7 +87,8 @@ class TableMoments:
         rng: np.random.Generator,
     ) -> list[Note]:
         """Give the population the table's move. The `measured` marginals are of its own columns, in all its rows."""
-        population, made, (own, given, max_rows, rho, thrift) = self.population, cohort.made[self.name], allowance
+        population, made = self.population, cohort.made[self.name]
+        own, given, max_rows, rho, thrift, within = allowance
         if not rho or not len(made):
             return self._note_on_unmoved([])
         widened, every, book = population.widened(self.name), cohort.wide_rows(self.name), made.table.codebook
@@ -90,12 +100,29 @@ class TableMoments:
         judges = list(_of_some_rows(measured, book, book.codes_of(made.values), scale, book.codes_of(rows), total))
         curator = self.curator.wide(Wide(self.name, tuple(widened.beside), max_rows, made.table.order), self.budget)
         sample = Sample(widened.codebook, rows, total, judges, people, thrift)
-        transport, notes, _, _ = matched(curator, sample, [*own, *given], given, rho, rng)
+        steady, left = [name for name in own if self._is_steady(name, made)], curator.rho_left
+        changing = [name for name in own if within and _has_many_values(book, name, rows)]
+        # Farther down, a person's rows have several parents, and no one order.
+        are_siblings = made.table.shape.parent == population.root_name
+        if are_siblings and (doubted := [name for name in changing if name in steady]):
+            drifting = _seldom_repeating(curator, book, doubted, rows, within * tuning.STEADINESS_PART)
+            steady = [name for name in steady if name not in drifting]
+        changing, rho = [name for name in changing if name not in steady], rho - (left - curator.rho_left)
+        within *= bool(changing)
+        transport, notes, _, _ = matched(curator, sample, [*own, *given], given, rho - within, rng)
         if transport.derivations:
             moved = Mover(transport.underived(), widened.codebook, given=given).shuffle(every, rng)
             population.widen_bounds(self.name, with_room(widened.codebook, transport.derivations, moved)[0])
-        steady = [each.column for each in transport.scores if each.column in own and self._is_steady(each.column, made)]
-        population.moves[self.name] = Move(transport=transport, given=given, steady=steady)
+        scored = [each.column for each in transport.scores]
+        move = Move(transport=transport, given=given, steady=[name for name in scored if name in steady])
+        if changing := [name for name in scored if name in changing]:
+            stop = np.searchsorted(made.people, made.people[: tuning.PERSISTENCE_ROWS][-1], "right")
+            traded = move.traded(widened.codebook, taken(every, slice(stop)), made.parents[:stop], rng)
+            kept = chosen[chosen < stop]
+            some = People(widened.codebook, traded, made.people[:stop], kept, total / len(kept))
+            bands = 2 if are_siblings and made.table.order is not None else 1
+            move = with_persistence(curator, move, changing, some, bands, within, rng)
+        population.moves[self.name] = move
         return notes + self._note_on_unmoved(own)
 
     def _note_on_unmoved(self, moved: Sequence[str]) -> list[Note]:
@@ -116,6 +143,20 @@ class TableMoments:
         units = Quantities.of(made.table.codebook, [name], made.values).units[both]
         by_chance = ((np.unique(units, return_counts=True)[1] / len(units)) ** 2).sum()
         return bool(same[both].mean() > by_chance + tuning.LEAST_STEADY * (1 - by_chance))
+
+
+def _has_many_values(codebook: Codebook, name: str, rows: DrawnRows) -> bool:
+    return len(np.unique(Quantities.of(codebook, [name], rows).sorted()[0])) > tuning.FEW_VALUES
+
+
+def _seldom_repeating(
+    curator: MomentsCurator, codebook: Codebook, names: Sequence[str], rows: DrawnRows, rho: Fraction
+) -> list[str]:
+    """An age stays in its bin as a dose does, and only the real values can tell the two apart."""
+    old = Quantities.of(codebook, names, rows)
+    scores = scores_for([codebook.ordered_columns[name] for name in names], old, old.sorted())
+    votes, sigma = curator.steadiness(Steadiness(Lookup(codebook, scores, {}, ()).encoding), rho)
+    return [name for name, each in zip(names, votes, strict=True) if each < -tuning.DRIFT_SIGMAS * sigma]
 
 
 def _cap(people: Integers, scale: float, noise: float) -> int:

@@ -15,6 +15,7 @@ from emwem.coding.context import WideColumn
 from emwem.coding.ordered import Modelled, OrderedColumn, with_anchors
 from emwem.coding.scale import Frozen, Scale
 from emwem.coding.text import Flags, Integers
+from emwem.linked.persistence import Persistence
 from emwem.linked.rules import Rule
 from emwem.linked.table import Table
 from emwem.rules.decoding import DrawnRows
@@ -29,21 +30,35 @@ class Move(Frozen):
     """The scored columns that stay as they are."""
     steady: tuple[str, ...] = ()
     """In these, a value that repeats the previous sibling's still does."""
+    persistence: Persistence | None = None
 
     def suits(self, codebook: Codebook, movable: Collection[str]) -> bool:
         """Whether it fits these wide columns and changes only the `movable`, as one from a file may not."""
         transport = self.transport
         moved = {each.column for each in transport.scores} - set(self.given)
         changed = moved | {each.column for each in (*transport.relations, *transport.derivations)}
-        return transport.suits(codebook) and changed <= set(movable) and moved >= set(self.steady)
+        is_sound = self.persistence is None or self.persistence.suits(transport, moved)
+        return transport.suits(codebook) and changed <= set(movable) and moved >= set(self.steady) and is_sound
 
-    def applied(self, codebook: Codebook, rows: DrawnRows, parents: Integers, rng: np.random.Generator) -> DrawnRows:
-        """`rows` are wide, and grouped by their `parents`."""
-        firsts = {}
+    def applied(
+        self, codebook: Codebook, rows: DrawnRows, parents: Integers, people: Integers, rng: np.random.Generator
+    ) -> DrawnRows:
+        """`rows` are wide, and grouped by their `parents` and `people`. Derived columns are not yet worked out."""
+        rows = self.traded(codebook, rows, parents, rng)
+        if (persistence := self.persistence) is not None:
+            split = persistence.features.split(self.transport, codebook, rows, people, persistence.bands, rng)
+            rows = persistence.applied(codebook, split)
+        return self.related(codebook, rows, rng)
+
+    def traded(self, codebook: Codebook, rows: DrawnRows, parents: Integers, rng: np.random.Generator) -> DrawnRows:
+        firsts, linear = {}, self.transport.underived().model_copy(update={"relations": ()})
         for name in self.steady:
             is_new = ~repeats(codebook, name, rows, parents)[1]
             firsts[name] = np.flatnonzero(is_new)[np.cumsum(is_new) - 1]
-        return Mover(self.transport, codebook, given=self.given).shuffle(rows, rng, firsts)
+        return Mover(linear, codebook, given=self.given).shuffle(rows, rng, firsts)
+
+    def related(self, codebook: Codebook, rows: DrawnRows, rng: np.random.Generator) -> DrawnRows:
+        return Mover(self.transport, codebook).related(self.transport.relations, rows, rng)
 
 
 @dataclass(frozen=True, eq=False)

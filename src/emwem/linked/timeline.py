@@ -170,10 +170,14 @@ def _choose(
         # A history that cannot end where its parent says ends sooner, or else later.
         for attempt in range(3):
             lowest, highest = limits[0, row] if attempt == 0 else 0, limits[1, row] if attempt < 2 else size - 1
+            room = gaps[0, 0] * limits[3, row] if attempt < 2 else 0  # A row leaves time for those that follow it.
+            latest = bins[1, timed - 1] - room if room else NO_TIME
             if not limits[2, row]:
                 for code in range(lowest, min(highest + 1, timed)):
+                    if bins[0, code] > latest:
+                        break
                     choices[count, 0], choices[count, 1] = code, no_gap
-                    choices[count, 2], choices[count, 3] = bins[0, code], bins[1, code]
+                    choices[count, 2], choices[count, 3] = bins[0, code], min(bins[1, code], latest)
                     masses[count] = (below_bins[code + 1] - below_bins[code]) / below[-1]
                     count += 1
             elif before != NO_TIME:
@@ -189,10 +193,10 @@ def _choose(
                     coming *= math.exp(lead * _STEERING * max(0.0, math.sqrt(untied * rows) - 1))
                 reached, later = passed, 1.0
                 for gap in range(no_gap):
-                    low, high = before + gaps[0, gap], before + gaps[1, gap]
+                    low, high = before + gaps[0, gap], min(before + gaps[1, gap], latest)
                     while first < timed and bins[1, first] < low:
                         first += 1
-                    if first >= timed or first > highest:
+                    if first >= timed or first > highest or low > high:
                         break
                     least, most = _weight_below(low, cells, below), _weight_below(high + 1, cells, below)
                     # Rows that share a time go together, so a history may end on a tie, a little short of its end.

@@ -105,6 +105,8 @@ CARRIED_BETWEEN, LEAST_MOVING = (0.5, 0.85), 0.5
 """How far from chance to always a number stays in its bin, when it never and when it always keeps its value."""
 
 # Moments.
+MOST_FOR_MOMENTS = Fraction(2, 3)
+CHILD_DISCOVERY = Fraction(1)
 MAX_GIVEN = 12
 """The most numbers that stay as they are and only move the others. Each adds to the noise on all moments."""
 CAP_OVER_MEAN = 2.5
@@ -113,6 +115,21 @@ LEAST_STEADY = 0.5
 """If a number repeats its previous sibling's so far from chance to always, a move keeps its repeats."""
 MIN_ROWS_MOVED = 5_000
 """Values are handed out by rank, so a short sample is drawn among more people."""
+
+# Moments within a person.
+PERSISTENCE_PART = Fraction(1, 5)
+"""Their rho, as a part of that of the rows' moments. Each person has many deviations, so little is needed."""
+STEADINESS_PART, DRIFT_SIGMAS = Fraction(1, 8), 2
+LEAST_FREE_SHARE = 0.2
+"""Of the rows, once each person's first is left out. With fewer, most people have nothing to compare."""
+FEW_VALUES = 8
+"""The model counts the changes of a column with no more values well, and a linear map would suit it badly."""
+MAX_VARYING_LABELS, LEAST_WITHIN_VARIANCE = 8, 0.03
+PERSISTENCE_ROUNDS, PERSISTENCE_STEPS, PERSISTENCE_ROWS = 2, 3, 100_000
+UNCLIPPED_PEOPLE = 0.8
+LEAST_THINNING, LEAST_STEP = 0.02, 0.15
+"""The share of its variance that a direction keeps in one round, and in one step."""
+BETWEEN_RIDGE = 0.005
 
 
 def thrift(rows: NDArray[np.int64], cap: int, own: int, given: int) -> float:

@@ -112,8 +112,8 @@ def squared_columns(derivations: Sequence[Derivation]) -> set[str]:
 
 
 def note_on(derivation: Derivation, breaking: float) -> Note:
-    text = f"Column {derivation.column!r} is worked out as `{derivation.sql}`, to its decimals and within its bounds; "
-    text += f"probably under {math.ceil(100 * breaking)}% of real rows differ."
+    text = f"Column {derivation.column!r} is worked out as `{derivation.sql}`, to its decimals and within its bounds "
+    text += f"and rules; probably under {math.ceil(100 * breaking)}% of real rows differ."
     if not derivation.shares_blanks:
         text += " Its blanks do not follow from the formula."
     return Note(NoteKind.COLUMN, text, derivation.column)

@@ -1,19 +1,24 @@
 """How one round takes its moments of the private rows, and in just the same way of the synthetic ones."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from emwem.coding.moments import pairs_of
-from emwem.coding.person_moments import BOUND_BITS, PersonCut
-from emwem.coding.requests import Moments, MomentsByPerson
+from emwem.coding.deviations import Deviations
+from emwem.coding.moments import DIAGONAL, MAX_VALUE, RESIDUAL_UNIT, SCORE_UNIT, pairs_of
+from emwem.coding.person_moments import BOUND_BITS, PersonCut, Summed, free_rows
+from emwem.coding.requests import Encoding, Moments, MomentsByPerson
 from emwem.coding.text import Floats, Integers
 from emwem.curator import MomentsCurator
 from emwem.marginals import Codes
 from emwem.marginals.people import first_rows
 from emwem.synthesis.moment_target import Means
+
+_RIDGE = 1e-4
 
 
 class Seen(NamedTuple):
@@ -53,17 +58,8 @@ class ByPerson(ByRow):
         self._people, self.unseen, whitening, d = people, given, request.whitening, len(request.whitening.factor)
         kept = (np.append(pairs_of(d)[1], np.tile(np.arange(d), whitening.features)) >= given).astype(np.int64)
         centres = np.rint(whitening.sums(codes) / len(people) + whitening.offsets).astype(np.int64)
-        rows = np.diff(first_rows(people), append=len(people))
-        # A first look, in units so coarse that hardly any sum is cut, finds the usual lengths.
         most = whitening.products_bound, whitening.cross_radius
-        shifts = _shifts(np.array(most) * np.quantile(rows, unclipped) / 4)
-        lengths = PersonCut(kept, centres, shifts, (1, 1)).sums(whitening, codes, people)[1] * np.exp2(shifts)
-        bounds = np.maximum(np.quantile(lengths, unclipped, axis=0), np.maximum(lengths.mean(axis=0) / 2, 1))
-        shifts = _shifts(bounds)
-        first, second = np.ceil(bounds / np.exp2(shifts)).astype(int).tolist()
-        self._cut = PersonCut(kept, centres, shifts, (first, second))
-        # A change in the rows shows in the sums only as far as their people are not cut.
-        self._scales = self._by_part(*np.exp2(shifts) * rows.sum() / (rows @ (bounds / np.maximum(lengths, bounds))))
+        self._cut, self._scales = _cut_for(whitening, codes, people, kept, centres, most, unclipped)
 
     def means(self, codes: Codes) -> Means:
         sums, rows = self._cut.sums(self.whitening, codes, self._people)[0], codes.shape[1]
@@ -76,7 +72,75 @@ class ByPerson(ByRow):
         return Seen(sums, self._scales * self._by_part(products.sigma, crosses.sigma))
 
 
-def _shifts(lengths: Floats) -> tuple[int, int]:
-    """Those that bring the two lengths within the limit on a bound."""
-    first, second = (max(0, math.ceil(math.log2(each)) - BOUND_BITS) for each in lengths)
-    return first, second
+class WithinPerson:
+    """Each person's deviations are whitened, and their sums clipped, by the synthetic people as they now stand.
+
+    Means have a line for each band, and are the gaps from those people's.
+    """
+
+    def __init__(self, summed: Deviations, codes: Codes, people: Integers, unclipped: float) -> None:
+        self._summed, self._people, self._edges = summed, people, np.append(first_rows(people), len(people))
+        self._free, count = free_rows(summed, self._edges).sum(), len(summed.tables)
+        self.factors = np.linalg.cholesky(covariances := self.covariances(codes))
+        whiteners = np.rint(RESIDUAL_UNIT * np.linalg.inv(self.factors)).astype(np.int64)
+        self._summed, weights = replace(summed, whiteners=whiteners.clip(-MAX_VALUE, MAX_VALUE)), summed.pairs[2]
+        usual = weights * self.entries(whiteners @ (covariances - _RIDGE * np.eye(count)) @ whiteners.mT)
+        centres, most = np.rint(usual).astype(np.int64).ravel(), [DIAGONAL * count * RESIDUAL_UNIT**2] * len(usual)
+        self._cut, scales = _cut_for(self._summed, codes, people, np.ones_like(centres), centres, most, unclipped)
+        self._scales = scales.reshape(usual.shape) / (weights * RESIDUAL_UNIT**2 * self._free)
+
+    def covariances(self, codes: Codes) -> Floats:
+        """Of each band, neither whitened nor clipped."""
+        bands = np.array(self._summed.bands(codes, self._edges)) / SCORE_UNIT
+        return np.asarray(bands @ bands.mT / self._free + _RIDGE * np.eye(bands.shape[1]))
+
+    def means(self, codes: Codes) -> Floats:
+        sums = self._cut.sums(self._summed, codes, self._people)[0]
+        return np.asarray(self._scales * sums.reshape(self._scales.shape))
+
+    def measured(
+        self, curator: MomentsCurator, encoding: Encoding, scale: float, rho: Fraction
+    ) -> tuple[Floats, Floats]:
+        """The real people's means, and the sigma of each. There are `scale` times as many of them."""
+        request, bands = MomentsByPerson(encoding, self._summed, self._cut), len(self.factors)
+        values, sigmas = zip(*curator.moments_by_person(request, *[rho / bands] * bands), strict=True)
+        return self._scales / scale * values, self._scales / scale * np.array(sigmas)[:, None]
+
+    def matrices(self, means: Floats) -> Floats:
+        (first, second, _), matrices = self._summed.pairs, np.zeros_like(self.factors)
+        matrices[:, first, second] = matrices[:, second, first] = means
+        return matrices
+
+    def entries(self, matrices: Floats) -> Floats:
+        return matrices[:, *self._summed.pairs[:2]]
+
+
+def _cut_for(
+    whitening: Summed,
+    codes: Codes,
+    people: Integers,
+    kept: Integers,
+    centres: Integers,
+    most: Sequence[float],
+    unclipped: float,
+) -> tuple[PersonCut, Floats]:
+    """The cut that leaves the share `unclipped` of these people whole, and the factor that undoes it on each sum.
+
+    A row adds about this `most` to the length of each part.
+    """
+    rows = free_rows(whitening, np.append(first_rows(people), len(people)))
+    # A first look, in units so coarse that hardly any sum is cut, finds the usual lengths.
+    shifts = _shifts(np.array(most) * np.quantile(rows[rows > 0], unclipped) / 4)
+    lengths = PersonCut(kept, centres, shifts, (1,) * len(most)).sums(whitening, codes, people)[1] * np.exp2(shifts)
+    lengths, rows = lengths[rows > 0], rows[rows > 0]
+    bounds = np.maximum(np.quantile(lengths, unclipped, axis=0), np.maximum(lengths.mean(axis=0) / 2, 1))
+    shifts = _shifts(bounds)
+    cut = PersonCut(kept, centres, shifts, tuple(np.ceil(bounds / np.exp2(shifts)).astype(int).tolist()))
+    # A change in the rows shows in the sums only as far as their people are not cut.
+    scales = np.exp2(shifts) * rows.sum() / (rows @ (bounds / np.maximum(lengths, bounds)))
+    return cut, np.repeat(scales, [*whitening.parts.values()])
+
+
+def _shifts(lengths: Floats) -> tuple[int, ...]:
+    """Those that bring the lengths within the limit on a bound."""
+    return tuple(max(0, math.ceil(math.log2(each)) - BOUND_BITS) for each in lengths)

@@ -173,8 +173,10 @@ class MomentFit:
             self._latent_curves += (each.along(self._latent[~self._blank[:, each.place], each.place]),)
         self._bends = np.pad(self._bends, [(0, len(waves)), (0, 0)])
 
-    def close_groups(self) -> list[list[int]]:
-        return close_groups(self._lookup, self._as_they_stand().scores, self._values, self._given)
+    def close_groups(self, with_given: bool = False) -> list[list[int]]:
+        """Each has a column that is not given."""
+        groups = close_groups(self._lookup, self._as_they_stand().scores, self._values, self._given & (not with_given))
+        return [each for each in groups if not self._given[each].all()]
 
     def measure_and_fan(self, curator: MomentsCurator, total: float, each: Fraction, most: Fraction) -> None:
         """After a round without curves has found the close relationships. Spends `each` on a group, up to `most`."""

@@ -20,7 +20,7 @@ from emwem.schema import Codebook
 from emwem.synthesis import tuning
 from emwem.synthesis.moment_target import CURVE_UNIT, WEIGHT_UNIT
 from emwem.synthesis.scores import in_fixed_point
-from emwem.transport import Curves, Indicators, Interactions, Score, bent, count_of, places_of
+from emwem.transport import Curves, Indicators, Interactions, Quantities, Score, bent, count_of, places_of
 
 _SCORE_STEPS = 2048
 """A private value's score is looked up in a table of at most this many steps."""
@@ -52,6 +52,12 @@ class Lookup:
         """These rows' labels, with a blank for every number."""
         blanks = [np.full(size_of(rows), column.value_codes) for column in self.columns]
         return np.array([*blanks, *(rows[name].units for name in self._numbers)], np.uint16)
+
+    def codes_of(self, rows: DrawnRows, quantities: Quantities) -> Codes:
+        codes = self.blank_codes(rows)
+        for own, column, units, blank in zip(codes, self.columns, quantities.units.T, quantities.blank.T, strict=False):
+            own[~blank] = column.bins.find(units[~blank].astype(float))
+        return codes
 
     def scores(self, codes: Codes) -> Floats:
         looked_up = np.column_stack([self._tables[at][codes[at]] for at in range(len(self.columns))])

@@ -176,7 +176,7 @@ def matched(
     marginals = Marginals(codebook, scored, fitted, judges, total)
     fit.temper(marginals, tuning.marginals_weight(noise, total, len(scored) / len(codebook.domain)))
     transport = fit.transport()
-    notes = [*_notes_on_tails(transport), *(_note_on_close(transport, each) for each in fit.close_groups())]
+    notes = _notes_on_tails(transport) + [_note_on_close(transport, each) for each in fit.close_groups(with_given=True)]
     mover = Mover(transport, codebook, given=given)
     relations = _relations(mover, pairs, followers, fitted, total, rng) if pairs or followers else ()
     transport = transport.model_copy(update={"relations": relations, "derivations": derivations})

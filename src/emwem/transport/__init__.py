@@ -12,7 +12,7 @@ from emwem.transport.close_columns import Fan, Placing, TailShift, chances_of
 from emwem.transport.interactions import Interaction, Interactions, bent, multiplied, suit_places
 from emwem.transport.mover import Mover, Spread, Transport, by_rank
 from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
-from emwem.transport.rows import Indicators, Quantities, count_of
+from emwem.transport.rows import Indicators, Quantities, count_of, rebuilt
 from emwem.transport.scores import Curve, Curves, Score, Wave, places_of, suit_scores
 
 __all__ = [
@@ -42,6 +42,7 @@ __all__ = [
     "jitter_of",
     "multiplied",
     "places_of",
+    "rebuilt",
     "suit_places",
     "suit_scores",
 ]

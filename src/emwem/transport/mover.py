@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from emwem._kernels import blocks, in_parallel
-from emwem.coding.columns import Drawn
 from emwem.coding.derivations import Derivation
 from emwem.coding.ordered import with_anchors
 from emwem.coding.search import places_in
@@ -22,7 +21,7 @@ from emwem.transport.close_columns import Fan, TailShift
 from emwem.transport.interactions import Interactions, bent, suit_places
 from emwem.transport.preparing import Alignment, Levels, Odds, Winsorizer, filled, jitter_of
 from emwem.transport.relations import Follower, Tie, worked_out
-from emwem.transport.rows import Indicators, Quantities, count_of
+from emwem.transport.rows import Indicators, Quantities, count_of, rebuilt
 from emwem.transport.scores import Curves, Finite, Score, suit_scores
 
 _REFERENCE_ROWS = 100_000
@@ -277,16 +276,4 @@ class Mover:
         return np.asarray(scores + jitter * np.diag(mixing))
 
     def _rebuilt(self, before: DrawnRows, new: Quantities) -> DrawnRows:
-        rows, columns = dict(before), self.codebook.ordered_columns
-        for name in with_anchors(columns, self.codebook.modelled):
-            column = columns[name]
-            if name in self.names and name not in self.given:
-                source, at = new, self.names.index(name)
-            else:
-                source, at = Quantities.of(self.codebook, [name], before), 0
-            units, stays = source.units[:, at], source.blank[:, at]
-            if column.anchor is not None:
-                units = column.from_gap(rows[column.anchor.name].units, units)
-            rows[name] = Drawn(np.where(stays, before[name].units, units), before[name].blank)
-        self.codebook.undo_breaches(rows, before)
-        return rows
+        return rebuilt(self.codebook, self.names, new, before, self.given)

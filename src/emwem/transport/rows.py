@@ -1,12 +1,14 @@
 """Drawn rows as the map sees them: indicators for their labels, and a quantity for each ordered column."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from emwem._kernels import kernel
+from emwem.coding.columns import Drawn
+from emwem.coding.ordered import with_anchors
 from emwem.coding.text import Flags, Floats, Integers
 from emwem.rules.decoding import DrawnRows, size_of
 from emwem.schema import Codebook
@@ -92,3 +94,22 @@ class Quantities(NamedTuple):
     def scores(self, scores: Sequence[Score]) -> Floats:
         """With 0 for a blank."""
         return np.where(self.blank, 0, np.column_stack(list(map(Score.of, scores, self.units.T))))
+
+
+def rebuilt(
+    codebook: Codebook, names: Sequence[str], new: Quantities, before: DrawnRows, given: Container[str] = ()
+) -> DrawnRows:
+    """The rows with `new` quantities in the named columns that are not `given`, as far as the rules allow."""
+    rows, columns = dict(before), codebook.ordered_columns
+    for name in with_anchors(columns, codebook.modelled):
+        column = columns[name]
+        if name in names and name not in given:
+            source, at = new, names.index(name)
+        else:
+            source, at = Quantities.of(codebook, [name], before), 0
+        units, stays = source.units[:, at], source.blank[:, at]
+        if column.anchor is not None:
+            units = column.from_gap(rows[column.anchor.name].units, units)
+        rows[name] = Drawn(np.where(stays, before[name].units, units), before[name].blank)
+    codebook.undo_breaches(rows, before)
+    return rows
