@@ -11,12 +11,14 @@ from emwem import certificate
 from emwem.curator import PrivacyUnit
 from emwem.curator.linked import PEOPLE, ROWS
 from emwem.diagnostics.planning import VERSION, VISIBLE_SIGMAS, column_facts, forecast_budget
-from emwem.discovery.budget import forecast
+from emwem.discovery.budget import discovery_share, forecast
 from emwem.errors import RefusedError
 from emwem.linked import tuning
+from emwem.linked.describing import discovery_share_of
 from emwem.linked.files import full_name
 from emwem.linked.fitting import features_of, shares_of
 from emwem.linked.learning import schedule_of
+from emwem.linked.moments import for_child
 from emwem.linked.opening import flat_columns
 from emwem.linked.outline import Outline, flat_outlines
 from emwem.linked.synthesis import Request
@@ -44,7 +46,9 @@ def plan_linked(
         outline, parent = outlines[name], outlines[name].spec.parent
         lengths[name] = length = 1 if parent is None else lengths[parent] * _ASSUMED_CHILDREN
         unit, rows = PrivacyUnit(Person(column="", max_rows=length)), people * length
-        own = Budget(share, budget.delta / len(outlines))
+        own = Budget(
+            share * discovery_share_of(outline) / discovery_share(outline.schema), budget.delta / len(outlines)
+        )
         counting, found = forecast(outline.schema, own, rows, unit) if outline.is_modelled else (Fraction(0), {})
         rho = share - counting - sum(each.rho for each in found.values())
         if parent is not None:
@@ -100,7 +104,8 @@ def _for_moments(outline: Outline, budget: Budget, length: int, rows: int, at_ha
         spec.kind in ORDERED_KINDS and spec.by is None and name != outline.spec.order for name, spec in specs.items()
     )
     unit = PrivacyUnit(Person(column="", max_rows=length))
-    return rho_for_moments(budget, unit, own, max(2, len(specs)), rows, Fraction(1), at_hand)
+    rho = rho_for_moments(budget, unit, own, max(2, len(specs)), rows, Fraction(1), at_hand)
+    return rho if outline.spec.parent is None else for_child(rho, at_hand, 1 - 1 / length)[0]
 
 
 def _outlines(declared: Schema, person: str | None, order: str | None, max_rows: int | None) -> Mapping[str, Outline]:

@@ -58,7 +58,7 @@ def describe(
         own = curator.table(name, shares[name] * tuning.CAP_SHARE, tuning.THINNING)
         caps[name] = own.unit.sensitivity()
         people = max(people, 0 if own.unit.clipping is None else own.unit.clipping.people)
-        rho = shares[name] * discovery_share(outline.schema) * (tuning.CHILD_DISCOVERY if outline.spec.parent else 1)
+        rho = shares[name] * discovery_share_of(outline)
         delta = curator.budget.delta / len(searching) if name in searching else Fraction(0)
         if outline.is_modelled:
             found[name] = discover(
@@ -128,6 +128,12 @@ def describe(
         tables[name] = Table(shape, codebook)
     left = {name: shares[name] - spent[name] for name in shares}
     return Described(_with_rules(tables, outlines, notes), coded, found, counts, caps, left, shares, notes)
+
+
+def discovery_share_of(outline: Outline) -> Fraction:
+    """Of its table's budget."""
+    usual = discovery_share(outline.schema)
+    return usual if outline.spec.parent is None else min(usual, tuning.MOST_FOR_DISCOVERY)
 
 
 def _in_bins(noisy: Measurement, highs: np.ndarray, bins: Bins) -> Measurement:

@@ -73,10 +73,10 @@ class TableMoments:
         kept = np.minimum(people[people > 0], cap)
         thrift = 1.0 if table.shape.parent is None else tuning.thrift(kept, cap, len(own), len(given))
         rho = affordable(usual, d, scale * kept.sum(), thrift * cap * sigma, at_hand)
-        extra = tuning.PERSISTENCE_PART * bool(1 - len(kept) / kept.sum() > tuning.LEAST_FREE_SHARE)
-        if table.shape.parent is not None:
-            rho = min(rho * (1 + extra), at_hand * tuning.MOST_FOR_MOMENTS)
-        return Allowance(own, given, cap, rho, thrift, rho * extra / (1 + extra))
+        if table.shape.parent is None:
+            return Allowance(own, given, cap, rho)
+        rho, within = for_child(rho, at_hand, 1 - len(kept) / kept.sum())
+        return Allowance(own, given, cap, rho, thrift, within)
 
     def fit(
         self,
@@ -100,15 +100,9 @@ class TableMoments:
         judges = list(_of_some_rows(measured, book, book.codes_of(made.values), scale, book.codes_of(rows), total))
         curator = self.curator.wide(Wide(self.name, tuple(widened.beside), max_rows, made.table.order), self.budget)
         sample = Sample(widened.codebook, rows, total, judges, people, thrift)
-        steady, left = [name for name in own if self._is_steady(name, made)], curator.rho_left
-        changing = [name for name in own if within and _has_many_values(book, name, rows)]
-        # Farther down, a person's rows have several parents, and no one order.
-        are_siblings = made.table.shape.parent == population.root_name
-        if are_siblings and (doubted := [name for name in changing if name in steady]):
-            drifting = _seldom_repeating(curator, book, doubted, rows, within * tuning.STEADINESS_PART)
-            steady = [name for name in steady if name not in drifting]
-        changing, rho = [name for name in changing if name not in steady], rho - (left - curator.rho_left)
-        within *= bool(changing)
+        left = curator.rho_left
+        steady, changing = self._steady_and_changing(curator, allowance, made)
+        rho, within = rho - (left - curator.rho_left), within * bool(changing)
         transport, notes, _, _ = matched(curator, sample, [*own, *given], given, rho - within, rng)
         if transport.derivations:
             moved = Mover(transport.underived(), widened.codebook, given=given).shuffle(every, rng)
@@ -120,10 +114,26 @@ class TableMoments:
             traded = move.traded(widened.codebook, taken(every, slice(stop)), made.parents[:stop], rng)
             kept = chosen[chosen < stop]
             some = People(widened.codebook, traded, made.people[:stop], kept, total / len(kept))
-            bands = 2 if are_siblings and made.table.order is not None else 1
+            bands = 2 if self._has_people_for_parents and made.table.order is not None else 1
             move = with_persistence(curator, move, changing, some, bands, within, rng)
         population.moves[self.name] = move
         return notes + self._note_on_unmoved(own)
+
+    @property
+    def _has_people_for_parents(self) -> bool:
+        """Farther down, a person's rows have several parents, and no one order."""
+        return self.population.tables[self.name].shape.parent == self.population.root_name
+
+    def _steady_and_changing(
+        self, curator: MomentsCurator, allowance: Allowance, made: Made
+    ) -> tuple[list[str], list[str]]:
+        """The own columns that keep their repeats, and those that get moments within a person."""
+        book, steady = made.table.codebook, [name for name in allowance.own if self._is_steady(name, made)]
+        fine = [name for name in allowance.own if allowance.within and _has_many_values(book, name, made.values)]
+        if self._has_people_for_parents and (doubted := [name for name in fine if name in steady]):
+            drifting = _seldom_repeating(curator, book, doubted, made.values, allowance.within * tuning.STEADINESS_PART)
+            steady = [name for name in steady if name not in drifting]
+        return steady, [name for name in fine if name not in steady]
 
     def _note_on_unmoved(self, moved: Sequence[str]) -> list[Note]:
         table = self.population.tables[self.name]
@@ -143,6 +153,13 @@ class TableMoments:
         units = Quantities.of(made.table.codebook, [name], made.values).units[both]
         by_chance = ((np.unique(units, return_counts=True)[1] / len(units)) ** 2).sum()
         return bool(same[both].mean() > by_chance + tuning.LEAST_STEADY * (1 - by_chance))
+
+
+def for_child(rho: Fraction, at_hand: Fraction, free_share: float) -> tuple[Fraction, Fraction]:
+    """What a child table's moments get in place of this `rho`, and the part of that for moments within a person."""
+    extra = tuning.PERSISTENCE_PART if free_share > tuning.LEAST_FREE_SHARE else Fraction(0)
+    rho = min(rho * (1 + extra), at_hand * tuning.MOST_FOR_MOMENTS)
+    return rho, rho * extra / (1 + extra)
 
 
 def _has_many_values(codebook: Codebook, name: str, rows: DrawnRows) -> bool:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 # The budget. The first share is of the whole, and the others are of one table's.
 CONSTANTS_SHARE = Fraction(1, 40)
 CAP_SHARE, SIZES_SHARE, GAPS_SHARE = Fraction(1, 40), Fraction(1, 12), Fraction(1, 30)
+MOST_FOR_DISCOVERY = Fraction(2, 5)
+"""In a child table, which also pays for those three, and has its ancestors and siblings to relate."""
 ONE_WAY_SHARE = Fraction(1, 10)
 SELECTION_SHARE = Fraction(1, 10)
 ROOT_WEIGHT, FULL_ROOT = 0.5, 8
@@ -106,7 +108,7 @@ CARRIED_BETWEEN, LEAST_MOVING = (0.5, 0.85), 0.5
 
 # Moments.
 MOST_FOR_MOMENTS = Fraction(2, 3)
-CHILD_DISCOVERY = Fraction(1)
+"""Of what discovery leaves a child table, whose rounds must still find how histories go."""
 MAX_GIVEN = 12
 """The most numbers that stay as they are and only move the others. Each adds to the noise on all moments."""
 CAP_OVER_MEAN = 2.5
@@ -117,19 +119,22 @@ MIN_ROWS_MOVED = 5_000
 """Values are handed out by rank, so a short sample is drawn among more people."""
 
 # Moments within a person.
-PERSISTENCE_PART = Fraction(1, 5)
+PERSISTENCE_PART = Fraction(1, 3)
 """Their rho, as a part of that of the rows' moments. Each person has many deviations, so little is needed."""
 STEADINESS_PART, DRIFT_SIGMAS = Fraction(1, 8), 2
+"""What it costs beside that to ask whether steady numbers really repeat, and how clear a no must be."""
 LEAST_FREE_SHARE = 0.2
 """Of the rows, once each person's first is left out. With fewer, most people have nothing to compare."""
 FEW_VALUES = 8
 """The model counts the changes of a column with no more values well, and a linear map would suit it badly."""
 MAX_VARYING_LABELS, LEAST_WITHIN_VARIANCE = 8, 0.03
+"""What hardly changes within a person would only add noise."""
 PERSISTENCE_ROUNDS, PERSISTENCE_STEPS, PERSISTENCE_ROWS = 2, 3, 100_000
 UNCLIPPED_PEOPLE = 0.8
 LEAST_THINNING, LEAST_STEP = 0.02, 0.15
 """The share of its variance that a direction keeps in one round, and in one step."""
 BETWEEN_RIDGE = 0.005
+"""More would leave part of each change within people in the slopes over all rows."""
 
 
 def thrift(rows: NDArray[np.int64], cap: int, own: int, given: int) -> float:

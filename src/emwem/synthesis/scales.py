@@ -67,14 +67,15 @@ def _choices(column: OrderedColumn, ascending: Integers) -> _Choices:
 
     plain, logarithm = standardised(low, 1e3 * max(1.0, high - low)), None
     choices = [(skew_of(plain), plain)]
-    if len(np.unique(values)) > tuning.MAX_PLAIN_VALUES:
+    if len(distinct := np.unique(values)) > tuning.MAX_PLAIN_VALUES:
+        least_width = tuning.LEAST_BEND_STEPS * np.diff(distinct).min()
         has_zero = first >= 0 and (column.anchor is not None or column.scale.has_zero)
         if has_zero and first > 0:
             # A few values near zero must not count against it, but they keep scores of their own.
             judged, logarithm = (standardised(0.0, first / 100, max(low, first / each)) for each in (2, 100))
             choices.append((skew_of(judged) + tuning.LOGARITHM_HANDICAP, logarithm))
         for origin, share in itertools.product((0.0 if has_zero else first, last), tuning.BENDS):
-            score = standardised(origin, share * max(1.0, last - first))
+            score = standardised(origin, max(share * max(1.0, last - first), least_width))
             choices.append((skew_of(score) + tuning.BEND_HANDICAP, score))
     return _Choices(plain, min(choices, key=lambda pair: pair[0])[1], logarithm)
 

@@ -311,6 +311,8 @@ LOGARITHM_HANDICAP, BEND_HANDICAP = 0.1, 0.25
 """By how much a logarithm, or any other bent scale, must lower the skewness to be chosen."""
 BENDS = (0.01, 0.1)
 """The shares of a column's range over which a bent scale stays linear."""
+LEAST_BEND_STEPS = 2
+"""And the least width, in steps between its values. A narrower one would make a count little more than zero or not."""
 SAME_SCALE_CORRELATION, PLAIN_GAIN_SHARE = 0.5, 0.98
 """Columns so related all stay plain, if they then explain each other this nearly as well. It is under 1 since the wide
 bins of a tail fan out any scatter, which favours a bent scale."""
