@@ -85,3 +85,13 @@ def test_a_flag_keeps_its_value_though_no_round_selects_it(monkeypatch):
     made = emwem.release(rows, schema=schema, person="person", order="visit", epsilon=3).synthetic()
     same = made.insured == made.groupby("person").insured.shift()
     assert same[made.person.duplicated()].mean() == pytest.approx(0.905, abs=0.04)
+
+
+def test_a_history_starts_and_goes_on_in_time_for_all_its_rows():
+    rng = np.random.default_rng(0)
+    years = [np.sort(rng.choice(12, size, replace=False)) for size in rng.integers(1, 11, 2000)]
+    rows = pd.DataFrame({"id": np.repeat(np.arange(2000), list(map(len, years))), "year": 2000 + np.concatenate(years)})
+    schema = {"columns": {"year": {"type": "integer", "min": 2000, "max": 2011, "missing": False}}}
+    made = emwem.release(rows, schema=schema, person="id", order="year", epsilon=2)
+    assert len(made.synthetic()) == pytest.approx(len(rows), rel=0.03)
+    assert "ended" not in str(made.receipt["notes"])

@@ -174,3 +174,22 @@ def test_a_childs_only_number_may_be_worked_out_from_its_parents():
     made = released(tables, epsilon=30).synthetic()
     rows = made["visits"].merge(made["patients"])
     assert (rows.dose == 3 * rows.height).all()
+
+
+def test_a_formula_holds_where_a_rule_has_put_its_source_back():
+    rows = clinic(2000)["visits"]
+    rows = rows.assign(start=rows.day + rows.high.round().astype(int))
+    rows["stop"] = rows.start + np.minimum(rows.low.round(), rows.groupby("id").start.diff(-1).abs()).fillna(9)
+    rows = rows[rows.groupby("id").start.cummax() == rows.start].assign(cost=lambda each: 3 * each.stop)
+    schema = {"rules": ["start >= previous.stop"]}
+    made = released(rows[["id", "day", "start", "stop", "cost"]], schema, 30, person="id", order="day")
+    assert "Column 'cost' is worked out" in str(made.receipt["notes"])
+    assert (made.synthetic().cost == 3 * made.synthetic().stop).all()
+
+
+def test_a_skewed_number_that_is_close_to_its_parents_gets_a_note():
+    rng, tables = np.random.default_rng(0), clinic(2000)
+    people = tables["patients"][["id"]].assign(income=rng.lognormal(5, 0.7, 2000).round())
+    visits = tables["visits"].merge(people).eval("fee = income * high / 100")[["id", "day", "fee"]].round()
+    made = released({"patients": people, "visits": visits}, epsilon=10)
+    assert "In visits: The columns 'fee', 'income' go closely together" in str(made.receipt["notes"])

@@ -64,3 +64,12 @@ def test_the_least_hundredth_of_a_column_is_told_apart_on_a_logarithm():
 def test_skewed_columns_stay_plain_only_where_their_scatter_is_even(combine, bent):
     scores = emwem.release(skewed(combine), epsilon=1)._contents.transport.scores
     assert {each.column for each in scores if each.width < each.high - each.low} == set(bent)
+
+
+def test_a_count_with_many_zeros_is_scored_as_more_than_zero_or_not():
+    visits = pd.DataFrame(
+        {"visits": np.random.default_rng(0).negative_binomial(0.7, 0.2, ROWS), "age": np.arange(ROWS)}
+    )
+    scores = emwem.release(visits, epsilon=5)._contents.transport.scores
+    none, one, two, ten = next(each for each in scores if each.column == "visits").of(np.array([0, 1, 2, 10]))
+    assert one - none < 1.5 * (two - one) < ten - two

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emwem._kernels import in_parallel
 from emwem.coding.context import positions_among_siblings
 from emwem.coding.text import Floats, Integers
 from emwem.linked import tuning
@@ -17,7 +18,7 @@ from emwem.linked.histories import ChildModel, Children, Histories, by_step, ran
 from emwem.linked.repeats import Repeats
 from emwem.linked.view import View
 from emwem.marginals import Codes, Domain, Layout, Marginal, Measurement, count_flat
-from emwem.marginals.people import clipped_counts, first_rows, norms
+from emwem.marginals.people import cells_of, clipped_counts, first_rows, norms
 from emwem.model import Pool, Terms
 from emwem.model.chapters import Chapters, Levels
 from emwem.model.fit import Observations
@@ -126,11 +127,10 @@ class HistoryPool(Pool):
             for own in filter(None, by_step(self._view, terms).values()):
                 for term in own:
                     terms.table(self._steps, term)[...] += (table := terms.table(change, term))
-                    weights *= np.exp(table)[tuple(drawn[at] for at in term)]
+                    weights *= np.exp(table).take(cells_of(drawn, self._domain, term))
                 chosen = np.array([terms.position[term] for term in widest(own)])
-                self._steps += rake(drawn, terms, targets, tuning.RAKING_PASSES, tuning.SLACK_ROWS, (chosen, weights))[
-                    1
-                ]
+                _, raked = rake(drawn, terms, targets, tuning.RAKING_PASSES, tuning.SLACK_ROWS, (chosen, weights))
+                self._steps += raked
         for term in terms.layout.marginals:
             if term[0] >= self._view.given:  # Drawing cannot change the context.
                 terms.table(self._theta, term)[...] = 0
@@ -179,7 +179,7 @@ class HistoryPool(Pool):
         self._observe()
 
     def _observe(self) -> None:
-        measurements = [*self._rough, *map(self._unclipped, self._measured)]
+        measurements = [*self._rough, *in_parallel(self._unclipped, self._measured)]
         # Reweighting could also change how common each context is, which drawing cannot. So that is held still.
         held: dict[Marginal, float] = {}
         for each in measurements:

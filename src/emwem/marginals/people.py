@@ -40,7 +40,7 @@ def clipped_units(
 
     First each person's rows lose weight evenly, until together they weigh `less` rows less.
     """
-    cells, size = _cells(codes, domain, marginal), domain.cells(marginal)
+    cells, size = cells_of(codes, domain, marginal), domain.cells(marginal)
     units = np.zeros(size, np.int64)
     _add_clipped(cells, _checked(people, cells), limit, less, np.zeros(size, np.int64), units)
     return units.reshape(domain.shape(marginal))
@@ -55,7 +55,7 @@ def clipped_counts(
 
 def squared_norms(codes: Codes, people: People, domain: Domain, marginal: Marginal) -> NDArray[np.int64]:
     """Of the counts of each person who has rows."""
-    cells, squares = _cells(codes, domain, marginal), np.empty(len(people), np.int64)
+    cells, squares = cells_of(codes, domain, marginal), np.empty(len(people), np.int64)
     return squares[: _fill_squares(cells, _checked(people, cells), np.zeros(domain.cells(marginal), np.int64), squares)]
 
 
@@ -74,7 +74,7 @@ def blocks_of_people(people: People, size: int) -> Iterator[tuple[int, int]]:
     return pairwise([*firsts[first_rows(firsts // size)], len(people)])
 
 
-def _cells(codes: Codes, domain: Domain, marginal: Marginal) -> NDArray[np.uint32]:
+def cells_of(codes: Codes, domain: Domain, marginal: Marginal) -> NDArray[np.uint32]:
     layout, cells = Layout.of(domain, [marginal]), np.zeros(codes.shape[1], np.uint32)
     if marginal:
         locate(np.require(codes, np.uint16, ["C", "W"]), 0, layout.columns[0], layout.strides[0], 0, cells)
