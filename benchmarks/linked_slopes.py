@@ -87,7 +87,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     for name, real, order, formulas in tables():
         (truth, errors), usual = slopes(real, formulas), lags(real, order)
-        varying = real.groupby("id").std().mean() > real.std() / 10
+        varying = real.groupby("id").std().mean() > real.drop(columns="id").std() / 10
         changing = [[term for term in terms if varying[term]] for terms in formulas]
         changing = [terms for terms in changing if len(terms) > 1]
         fixed, fixed_errors = slopes(real, changing, within=True)

@@ -45,7 +45,7 @@ def facts(rows):
 
 
 def misses(rows):
-    real, limits = facts(panel()), {"pooled effect": 1, "effect": 1, "lag": 0.04, "ageing": 0.2, "repeats": 0.12}
+    real, limits = facts(panel()), {"pooled effect": 1, "effect": 1, "lag": 0.04, "ageing": 0.1, "repeats": 0.12}
     return {name for name, value in facts(rows).items() if not abs(value - real[name]) < limits[name]}
 
 
@@ -65,6 +65,15 @@ def test_the_rows_and_fresh_samples_change_within_a_person_as_the_real_ones_do(s
 def test_without_these_moments_they_do_not(monkeypatch):
     monkeypatch.setattr(tuning, "PERSISTENCE_PART", 0)
     assert {"effect", "ageing"} <= misses(released().synthetic())
+
+
+def test_an_age_does_not_jump_with_a_label_that_goes_with_it():
+    rows, rng = panel(), np.random.default_rng(1)
+    wards = np.clip(np.rint(rng.normal((rows.age - 20) / 6, 3)), 0, 11).astype(int)
+    rows = rows[["id", "year", "age", "pressure"]].assign(ward=[f"ward {each}" for each in wards])
+    made = emwem.release(rows, person="id", order="year", epsilon=4).synthetic()
+    assert made.groupby("id").age.diff().std() < 1
+    assert made.age.cov(made.pressure) == pytest.approx(rows.age.cov(rows.pressure), rel=0.1)
 
 
 def test_a_persons_level_holds_across_the_parents_of_their_rows():
@@ -93,14 +102,9 @@ def test_the_third_version_of_the_model_still_loads():
     "damage",
     [
         lambda each: each["changes"][1].pop(),
-        lambda each: each["centre"].pop(),
-        lambda each: each["features"]["effects"].pop(),
-        lambda each: each["features"].update(indicators=[99]),
-        lambda each: each["features"]["given"].append("nothing"),
-        lambda each: each["features"].update(
-            given=each["features"]["moved"][:1] + each["features"]["given"][1:],
-            moved=each["features"]["given"][:1] + each["features"]["moved"][1:],
-        ),
+        lambda each: each["changes"].extend(each["changes"]),
+        lambda each: each.update(moved=[0, *each["moved"][1:]]),
+        lambda each: each.update(moved=each["moved"][:1] * 2),
     ],
 )
 def test_a_damaged_map_is_refused(saved, tmp_path, damage):

@@ -67,9 +67,8 @@ def test_skewed_columns_stay_plain_only_where_their_scatter_is_even(combine, ben
 
 
 def test_a_count_with_many_zeros_is_scored_as_more_than_zero_or_not():
-    visits = pd.DataFrame(
-        {"visits": np.random.default_rng(0).negative_binomial(0.7, 0.2, ROWS), "age": np.arange(ROWS)}
-    )
+    rng = np.random.default_rng(0)
+    visits = pd.DataFrame({"visits": rng.negative_binomial(0.7, 0.2, ROWS), "age": rng.integers(20, 90, ROWS)})
     scores = emwem.release(visits, epsilon=5)._contents.transport.scores
     none, one, two, ten = next(each for each in scores if each.column == "visits").of(np.array([0, 1, 2, 10]))
     assert one - none < 1.5 * (two - one) < ten - two

@@ -15,7 +15,7 @@ from emwem.coding.context import WideColumn
 from emwem.coding.ordered import Modelled, OrderedColumn, with_anchors
 from emwem.coding.scale import Frozen, Scale
 from emwem.coding.text import Flags, Integers
-from emwem.linked.persistence import Persistence
+from emwem.linked.persistence import Persistence, Split
 from emwem.linked.rules import Rule
 from emwem.linked.table import Table
 from emwem.rules.decoding import DrawnRows
@@ -46,8 +46,8 @@ class Move(Frozen):
         """`rows` are wide, and grouped by their `parents` and `people`. Derived columns are not yet worked out."""
         rows = self.traded(codebook, rows, parents, rng)
         if (persistence := self.persistence) is not None:
-            split = persistence.features.split(self.transport, codebook, rows, people, persistence.bands, rng)
-            rows = persistence.applied(codebook, split)
+            split = Split.of(self.transport, codebook, rows, people, persistence.bands)
+            rows = persistence.applied(self.transport, codebook, split, rng)
         return self.related(codebook, rows, rng)
 
     def traded(self, codebook: Codebook, rows: DrawnRows, parents: Integers, rng: np.random.Generator) -> DrawnRows:

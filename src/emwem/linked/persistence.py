@@ -28,80 +28,62 @@ _JITTER = 0.01
 
 
 class Split(NamedTuple):
-    """Rows as the maps see them."""
+    """Rows as the maps see them. The people are ascending, and each has their rows in order."""
 
     rows: DrawnRows
-    old: Quantities
+    people: Integers
+    indicators: Indicators
     scores: Floats
-    """Both are of the moved columns."""
+    """All the transport's, with NaN for a blank."""
     parts: list[Floats]
-    """Of the features, less their `effects`: the people's means, and then each band."""
-    freedom: Floats
-    """The share of the person's rows that their mean leaves free. With one row it is 0, and the scores stay."""
+    """Of those scores."""
+
+    @classmethod
+    def of(cls, transport: Transport, codebook: Codebook, rows: DrawnRows, people: Integers, bands: int) -> "Split":
+        old = Quantities.of(codebook, [each.column for each in transport.scores], rows)
+        scores = np.where(old.blank, np.nan, old.scores(transport.scores))
+        return cls(rows, people, transport.indicators_of(rows, old.blank), scores, parts_of(scores, people, bands))
 
 
-class Features(Finite):
-    """Some of a transport's indicators and scores, in this order."""
+def parts_of(values: Floats, people: Integers, bands: int) -> list[Floats]:
+    """The people's means, and then each band. `values` have a column for each feature, and NaN for a blank."""
+    edges = np.append(first_rows(people), len(people))
+    return [each.T / SCORE_UNIT for each in split_up(np.ascontiguousarray(as_scores(values).T), edges, bands)]
 
-    indicators: tuple[int, ...]
-    given: tuple[str, ...]
-    moved: Annotated[tuple[str, ...], Field(min_length=1)]
-    effects: Table = ()
-    """On each, of all the transport's indicators. They are set aside, and so kept."""
 
-    def of(self, transport: Transport, codebook: Codebook, rows: DrawnRows) -> tuple[Floats, Indicators]:
-        """With NaN for a blank. Also all the indicators."""
-        names = [each.column for each in transport.scores]
-        old, places = Quantities.of(codebook, names, rows), list(map(names.index, self.given + self.moved))
-        indicators, scores = transport.indicators_of(rows, old.blank), old.scores(transport.scores)
-        flags = (indicators.column(number, slice(None)) for number in self.indicators)
-        return np.column_stack([*flags, np.where(old.blank, np.nan, scores)[:, places]]), indicators
+def as_scores(values: Floats) -> Integers:
+    """In fixed point, where NaN is a blank."""
+    return np.where(np.isnan(values), NO_SCORE, in_fixed_point(np.nan_to_num(values)))
 
-    def split(
-        self,
-        transport: Transport,
-        codebook: Codebook,
-        rows: DrawnRows,
-        people: Integers,
-        bands: int,
-        rng: np.random.Generator,
-    ) -> Split:
-        """The `people` are ascending, and each has their rows in order."""
-        (values, indicators), edges = self.of(transport, codebook, rows), np.append(first_rows(people), len(people))
-        left = np.nan_to_num(values) - indicators.times(np.array(self.effects))
-        fixed_point = np.ascontiguousarray(np.where(np.isnan(values), NO_SCORE, in_fixed_point(left)).T)
-        parts = [each.T / SCORE_UNIT for each in split_up(fixed_point, edges, bands)]
-        old = Quantities.of(codebook, self.moved, rows)
-        scores = values[:, -len(self.moved) :] + _JITTER * rng.random(old.units.shape)
-        return Split(rows, old, scores, parts, 1 - 1 / np.bincount(people)[people])
+
+def freedom_of(people: Integers) -> Floats:
+    """For each row, the share of its person's rows that their mean leaves free. With one row there is none."""
+    return np.asarray(1 - 1 / np.bincount(people)[people])
 
 
 class Persistence(Finite):
-    features: Features
-    centre: tuple[float, ...]
-    """Of the people's means."""
+    moved: Annotated[tuple[int, ...], Field(min_length=1)]
+    """Places among a transport's scores."""
     changes: Annotated[tuple[Table, ...], Field(min_length=2, max_length=3)]
-    """What the means, and then each band, add to the moved scores."""
+    """What the means, times their freedom, and then each band add to those. Each has a line for each *feature*: the
+    transport's indicators, and then its scores."""
 
     @property
     def bands(self) -> int:
         return len(self.changes) - 1
 
     def suits(self, transport: Transport, movable: Collection[str]) -> bool:
-        features, count = self.features, len(transport.shifts)
-        size = len(features.indicators) + len(names := features.given + features.moved)
-        return (
-            sorted(names) == sorted(each.column for each in transport.scores)
-            and set(features.moved) <= set(movable)
-            and all(0 < number < count for number in features.indicators)
-            and list(map(len, (self.centre, *features.effects))) == [size] * (1 + count)
-            and all(list(map(len, each)) == [len(features.moved)] * size for each in self.changes)
-        )
+        places = {at for at, each in enumerate(transport.scores) if each.column in movable}
+        shape = [len(places & set(self.moved))] * (len(transport.shifts) + len(transport.scores))
+        return shape[0] == len(self.moved) and all(list(map(len, each)) == shape for each in self.changes)
 
-    def applied(self, codebook: Codebook, split: Split) -> DrawnRows:
-        (rows, old, scores, (means, *bands), freedom), (of_means, *of_bands) = split, map(np.array, self.changes)
-        scores = scores + freedom[:, None] * (means @ of_means - np.array(self.centre) @ of_means)
-        scores += sum(band @ change for band, change in zip(bands, of_bands, strict=True))
-        new = old._replace(units=old.units.copy())
-        by_rank(scores, old.blank, old.sorted(), new.units)
-        return rebuilt(codebook, self.features.moved, new, rows)
+    def applied(self, transport: Transport, codebook: Codebook, split: Split, rng: np.random.Generator) -> DrawnRows:
+        (rows, people, indicators, scores, parts), names = split, [transport.scores[at].column for at in self.moved]
+        scores = scores[:, self.moved] + _JITTER * rng.random((len(people), len(names)))
+        for at, (part, change) in enumerate(zip(parts, self.changes, strict=True)):
+            of_labels, of_scores = np.split(np.array(change), [indicators.count])
+            shifts = part @ of_scores + parts_of(indicators.times(of_labels), people, self.bands if at else 1)[at]
+            scores += shifts if at else shifts * freedom_of(people)[:, None]
+        new = Quantities.of(codebook, names, rows)
+        by_rank(scores, new.blank, new.sorted(), new.units)
+        return rebuilt(codebook, names, new, rows)

@@ -127,8 +127,10 @@ LEAST_FREE_SHARE = 0.2
 """Of the rows, once each person's first is left out. With fewer, most people have nothing to compare."""
 FEW_VALUES = 8
 """The model counts the changes of a column with no more values well, and a linear map would suit it badly."""
-MAX_VARYING_LABELS, LEAST_WITHIN_VARIANCE = 8, 0.03
+MAX_VARYING_LABELS, LEAST_WITHIN_VARIANCE = 6, 0.03
 """What hardly changes within a person would only add noise."""
+FALSE_EFFECTS_BETWEEN = (0.25, 0.5)
+"""The share of a column's variance within people that is left, when none and when all of the labels' effects stay."""
 PERSISTENCE_ROUNDS, PERSISTENCE_STEPS, PERSISTENCE_ROWS = 2, 3, 100_000
 UNCLIPPED_PEOPLE = 0.8
 LEAST_THINNING, LEAST_STEP = 0.02, 0.15

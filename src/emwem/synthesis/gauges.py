@@ -79,20 +79,16 @@ class WithinPerson:
     """
 
     def __init__(self, summed: Deviations, codes: Codes, people: Integers, unclipped: float) -> None:
-        self._summed, self._people, self._edges = summed, people, np.append(first_rows(people), len(people))
-        self._free, count = free_rows(summed, self._edges).sum(), len(summed.tables)
-        self.factors = np.linalg.cholesky(covariances := self.covariances(codes))
+        self._people, edges, count = people, np.append(first_rows(people), len(people)), len(summed.tables)
+        bands, free = np.array(summed.bands(codes, edges)) / SCORE_UNIT, free_rows(summed, edges).sum()
+        covariances = bands @ bands.mT / free
+        self.factors = np.linalg.cholesky(covariances + _RIDGE * np.eye(count))
         whiteners = np.rint(RESIDUAL_UNIT * np.linalg.inv(self.factors)).astype(np.int64)
         self._summed, weights = replace(summed, whiteners=whiteners.clip(-MAX_VALUE, MAX_VALUE)), summed.pairs[2]
-        usual = weights * self.entries(whiteners @ (covariances - _RIDGE * np.eye(count)) @ whiteners.mT)
+        usual = weights * self.entries(whiteners @ covariances @ whiteners.mT)
         centres, most = np.rint(usual).astype(np.int64).ravel(), [DIAGONAL * count * RESIDUAL_UNIT**2] * len(usual)
         self._cut, scales = _cut_for(self._summed, codes, people, np.ones_like(centres), centres, most, unclipped)
-        self._scales = scales.reshape(usual.shape) / (weights * RESIDUAL_UNIT**2 * self._free)
-
-    def covariances(self, codes: Codes) -> Floats:
-        """Of each band, neither whitened nor clipped."""
-        bands = np.array(self._summed.bands(codes, self._edges)) / SCORE_UNIT
-        return np.asarray(bands @ bands.mT / self._free + _RIDGE * np.eye(bands.shape[1]))
+        self._scales = scales.reshape(usual.shape) / (weights * RESIDUAL_UNIT**2 * free)
 
     def means(self, codes: Codes) -> Floats:
         sums = self._cut.sums(self._summed, codes, self._people)[0]
