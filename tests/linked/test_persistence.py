@@ -59,7 +59,8 @@ def test_the_rows_and_fresh_samples_change_within_a_person_as_the_real_ones_do(s
     loaded = emwem.load(saved)
     assert facts(panel())["pooled effect"] > 5 > -5 > facts(panel())["effect"]
     assert misses(loaded.synthetic()) == misses(loaded.sample(20_000, seed=1)) == set()
-    assert sum(step["rho"] for step in loaded.receipt["steps"]) == pytest.approx(loaded.receipt["rho_cap"])
+    steps = pd.DataFrame(loaded.receipt["steps"]).query("purpose == 'moments'")
+    assert steps.rho[steps.what.str.contains("changes of numbers")].sum() == pytest.approx(steps.rho.sum() / 4)
 
 
 def test_without_these_moments_they_do_not(monkeypatch):

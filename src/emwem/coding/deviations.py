@@ -71,7 +71,8 @@ class Deviations:
         """Raise unless these suit codes of these sizes, and nothing can overflow."""
         count = len(self.tables)
         if not (
-            0 <= self.given < count == len(self.columns) <= MAX_FEATURES
+            type(self.given) is int
+            and 0 <= self.given < count == len(self.columns) <= MAX_FEATURES
             and all(0 <= at < len(sizes) for at in self.columns)
             and [each.shape for each in self.tables] == [(sizes[at],) for at in self.columns]
             and self.whiteners.shape in ((1, count, count), (2, count, count))

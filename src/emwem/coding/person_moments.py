@@ -3,9 +3,9 @@
 A person's rows mostly differ, so their sum is far shorter than the bound on one row times their number. It is shorter
 still without the sums that are about given columns alone, which no move could change.
 
-Sensitivity in L2. A person's sums follow from that person's rows alone. Each part of them is then scaled by no
-more than its bound over its length. That length is rounded up, and the factor and each entry towards zero. So the part
-is no longer than its bound, whatever the public parameters and the rows are.
+Sensitivity in L2. A person's sums follow from that person's rows alone. Each part of them is then scaled by no more
+than its bound over its length. That length is rounded up, and the factor and each entry towards zero. So the part is no
+longer than its bound, whatever the public parameters and the rows are.
 """
 
 from dataclasses import dataclass
