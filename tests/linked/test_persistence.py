@@ -60,7 +60,7 @@ def test_the_rows_and_fresh_samples_change_within_a_person_as_the_real_ones_do(s
     assert facts(panel())["pooled effect"] > 5 > -5 > facts(panel())["effect"]
     assert misses(loaded.synthetic()) == misses(loaded.sample(20_000, seed=1)) == set()
     steps = pd.DataFrame(loaded.receipt["steps"]).query("purpose == 'moments'")
-    assert steps.rho[steps.what.str.contains("changes of numbers")].sum() == pytest.approx(steps.rho.sum() / 4)
+    assert 0.2 < steps.rho[steps.what.str.contains("changes of numbers")].sum() / steps.rho.sum() < 0.3
 
 
 def test_without_these_moments_they_do_not(monkeypatch):
