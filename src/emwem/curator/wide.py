@@ -1,8 +1,8 @@
 """Wide rows: some of each person's rows in one table, with their ancestors' cells and numbers of children.
 
-Every lookup follows the links that gave the row its person, so a person's wide rows depend on that person alone, and
-there are no more of them than the cap. They are then like the capped rows of one table. So does their order, which is
-by time or else by hash.
+Every lookup follows the links that gave the row its person, so a person's wide rows depend on that person alone. So
+does their order, which is by time or else by hash. There are no more of them than the cap, so they are like the capped
+rows of one table.
 """
 
 from collections.abc import Callable, Mapping, Sequence
