@@ -17,7 +17,7 @@ from emwem.coding.deviations import Deviations
 from emwem.coding.moments import Whitening, root_above
 from emwem.coding.text import Integers
 from emwem.marginals import Codes
-from emwem.marginals.people import first_rows
+from emwem.marginals.people import edges_of
 
 BOUND_BITS = 14
 _MAX_ENTRY, _FACTOR_BITS, _MAX_CENTRE, _MAX_SHIFT = 2**20, 24, 2**30, 48
@@ -55,7 +55,7 @@ class PersonCut:
 
     def sums(self, whitening: Summed, codes: Codes, people: Integers) -> tuple[Integers, Integers]:
         """Over these `people`, who are ascending. Also the length that each part of each had before the cut."""
-        edges, ends = np.append(first_rows(people), len(people)), np.cumsum([0, *whitening.parts.values()])
+        edges, ends = edges_of(people), np.cumsum([0, *whitening.parts.values()])
         shifts, bounds = np.array([self.shifts, self.bounds], np.int64)
 
         def of_block(block: tuple[int, int]) -> tuple[Integers, Integers]:

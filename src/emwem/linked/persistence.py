@@ -15,7 +15,7 @@ from pydantic import Field
 from emwem.coding.deviations import split_up
 from emwem.coding.moments import NO_SCORE, SCORE_UNIT
 from emwem.coding.text import Floats, Integers
-from emwem.marginals.people import first_rows
+from emwem.marginals.people import edges_of
 from emwem.rules.decoding import DrawnRows
 from emwem.schema import Codebook
 from emwem.synthesis.scores import in_fixed_point
@@ -47,7 +47,7 @@ class Split(NamedTuple):
 
 def parts_of(values: Floats, people: Integers, bands: int) -> list[Floats]:
     """The people's means, and then each band. `values` have a column for each feature, and NaN for a blank."""
-    edges = np.append(first_rows(people), len(people))
+    edges = edges_of(people)
     return [each.T / SCORE_UNIT for each in split_up(np.ascontiguousarray(as_scores(values).T), edges, bands)]
 
 

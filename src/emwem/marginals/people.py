@@ -68,6 +68,11 @@ def first_rows(people: People) -> NDArray[np.intp]:
     return np.flatnonzero(np.diff(people, prepend=-1))
 
 
+def edges_of(people: People) -> NDArray[np.intp]:
+    """Where each person's rows start, and where the last one's end."""
+    return np.append(first_rows(people), len(people))
+
+
 def blocks_of_people(people: People, size: int) -> Iterator[tuple[int, int]]:
     """Starts and stops that cut the rows into runs of about `size`, each of whole people."""
     firsts = first_rows(people)

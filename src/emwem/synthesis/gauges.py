@@ -15,7 +15,7 @@ from emwem.coding.requests import Encoding, Moments, MomentsByPerson
 from emwem.coding.text import Floats, Integers
 from emwem.curator import MomentsCurator
 from emwem.marginals import Codes
-from emwem.marginals.people import first_rows
+from emwem.marginals.people import edges_of
 from emwem.synthesis.moment_target import Means
 
 _RIDGE = 1e-4
@@ -79,7 +79,7 @@ class WithinPerson:
     """
 
     def __init__(self, summed: Deviations, codes: Codes, people: Integers, unclipped: float) -> None:
-        self._people, edges, count = people, np.append(first_rows(people), len(people)), len(summed.tables)
+        self._people, edges, count = people, edges_of(people), len(summed.tables)
         bands, free = np.array(summed.bands(codes, edges)) / SCORE_UNIT, free_rows(summed, edges).sum()
         covariances = bands @ bands.mT / free
         self.factors = np.linalg.cholesky(covariances + _RIDGE * np.eye(count))
@@ -124,7 +124,7 @@ def _cut_for(
 
     A row adds about this `most` to the length of each part.
     """
-    rows = free_rows(whitening, np.append(first_rows(people), len(people)))
+    rows = free_rows(whitening, edges_of(people))
     # A first look, in units so coarse that hardly any sum is cut, finds the usual lengths.
     shifts = _shifts(np.array(most) * np.quantile(rows[rows > 0], unclipped) / 4)
     lengths = PersonCut(kept, centres, shifts, (1,) * len(most)).sums(whitening, codes, people)[1] * np.exp2(shifts)
